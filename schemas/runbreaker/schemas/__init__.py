@@ -1,0 +1,1 @@
+"""The messages that runbreaker's parts exchange, their Avro encoding, and money."""

@@ -1,0 +1,69 @@
+"""Derives each Avro schema from its typed message. `python -m runbreaker.schemas.avsc` writes the .avsc files.
+
+A released file never changes: to change a message, raise its number in VERSIONS. The codec goes on reading the older
+files, and fields that they lack take the message's defaults.
+"""
+
+import json
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin
+
+from msgspec import Struct
+from msgspec.structs import fields
+
+from runbreaker.schemas.answers import Answers
+from runbreaker.schemas.commands import Commands
+from runbreaker.schemas.directory import DirectoryRow
+from runbreaker.schemas.events import Events
+from runbreaker.schemas.trips import Trip
+
+NAMESPACE: Final = "runbreaker"
+FOLDER: Final = Path(__file__).parent
+VERSIONS: Final[dict[type[Struct], tuple[str, int]]] = {
+    Commands: ("commands", 1),
+    Answers: ("answers", 1),
+    Events: ("events", 1),
+    DirectoryRow: ("directory", 1),
+    Trip: ("trip", 1),
+}
+_PRIMITIVES: Final = {NoneType: "null", bool: "boolean", int: "long", str: "string"}
+
+
+def path_of(message: type[Struct]) -> Path:
+    stem, version = VERSIONS[message]
+    return FOLDER / f"{stem}.v{version}.avsc"
+
+
+def schema_of(message: type[Struct]) -> Any:
+    return _describe(message, set()) | {"namespace": NAMESPACE}
+
+
+def _describe(annotation: Any, defined: set[type]) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _describe(arguments[0], defined)
+    if origin is Literal:
+        return "string"  # not an enum, so that a new value breaks no subscriber
+    if origin in (Union, UnionType):
+        return [_describe(member, defined) for member in sorted(arguments, key=lambda member: member is not NoneType)]
+    if origin is list:
+        return {"type": "array", "items": _describe(arguments[0], defined)}
+    if origin is dict:
+        return {"type": "map", "values": _describe(arguments[1], defined)}
+    if annotation in _PRIMITIVES:
+        return _PRIMITIVES[annotation]
+    if annotation in defined:
+        return annotation.__name__
+    defined.add(annotation)
+    return {
+        "type": "record",
+        "name": annotation.__name__,
+        "doc": " ".join(annotation.__doc__.split()),
+        "fields": [{"name": field.name, "type": _describe(field.type, defined)} for field in fields(annotation)],
+    }
+
+
+if __name__ == "__main__":
+    for each in VERSIONS:
+        path_of(each).write_text(json.dumps(schema_of(each), indent=1) + "\n")

@@ -1,0 +1,86 @@
+"""What the ledger records: receipts, chained by hash, and the runs as those receipts left them."""
+
+import hashlib
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from runbreaker.schemas.fields import Mode, RunState
+
+
+class Receipt(Struct, omit_defaults=True, gc=False):
+    """One decision. seq has no gaps within an organization. Money is in nano-dollars and time in Unix milliseconds.
+
+    The run's figures are as they stood just after. event is the type published for it on the trips topic, if any.
+    detail holds what only some kinds have, such as a cap's window or what a change set.
+    """
+
+    org_id: str
+    seq: int
+    kind: str
+    recorded_at: int
+    run_id: str = ""
+    key_id: str = ""
+    call_id: str = ""
+    tags: dict[str, str] = {}
+    model: str = ""
+    label: str = ""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: int = 0
+    hold: int = 0
+    estimated: bool = False
+    code: str = ""
+    run_spent: int = 0
+    run_held: int = 0
+    run_budget: int = 0
+    actor: str = ""
+    event: str = ""
+    pricing: str = ""
+    detail: dict[str, str] = {}
+    hash: str = ""
+
+
+class RunRow(Struct, gc=False):
+    """A run as of its organization's receipt seq. spent includes sub-runs; ancestors begins with the parent."""
+
+    org_id: str
+    id: str
+    seq: int
+    key_id: str
+    state: RunState
+    mode: Mode
+    ancestors: list[str]
+    tags: dict[str, str]
+    budget: int
+    declared: int
+    clamp_reason: str
+    spent: int
+    own_spent: int
+    held: int
+    opened_at: int
+    expires_at: int
+    closed_at: int
+
+
+class Events(Struct):
+    """One record of the events topic. A repeat carries the same receipts, though perhaps grouped otherwise."""
+
+    receipts: list[Receipt]
+    runs: list[RunRow]
+
+
+_canonical: Final = msgspec.json.Encoder(order="deterministic").encode
+
+
+def chain_hash(previous: str, receipt: Receipt) -> str:
+    """SHA-256 of the previous receipt's hash (empty for the first) and this receipt's JSON without its own.
+
+    Fields at their defaults are left out of the JSON, so that adding a field changes no earlier hash.
+    """
+    if receipt.hash:
+        receipt = msgspec.structs.replace(receipt, hash="")
+    return hashlib.sha256(previous.encode() + _canonical(receipt)).hexdigest()
