@@ -1,0 +1,1 @@
+"""A client for agent code. It needs the standard library only."""

@@ -1,0 +1,1 @@
+"""The console: API, pages, server-sent events and webhooks."""

@@ -1,0 +1,1 @@
+"""The history in ClickHouse: migrations, the sink and the queries."""

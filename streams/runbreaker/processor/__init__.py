@@ -1,0 +1,1 @@
+"""The Faust worker that runs the ledger on Kafka."""
