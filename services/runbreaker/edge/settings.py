@@ -1,0 +1,98 @@
+"""What an operator can set on an edge."""
+
+from typing import Annotated, Final, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, StringConstraints
+
+from runbreaker.schemas.money import parse_usd
+
+MIB: Final = 1024 * 1024
+
+
+def _base_url(text: str) -> str:
+    parts = urlsplit(text := text.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL such as https://api.openai.com/v1")
+    if parts.username is not None or parts.query or parts.fragment:
+        raise ValueError("must have no user name, query or fragment; the key has a setting of its own")
+    return text.rstrip("/")
+
+
+def _api_key(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value().strip()
+    if not all("!" <= character <= "~" for character in text):
+        raise ValueError("must be one line of visible ASCII characters")
+    return SecretStr(text)
+
+
+def _rate(value: object) -> int:
+    return parse_usd(str(value), decimals=9)
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+ApiKey = Annotated[SecretStr, AfterValidator(_api_key)]
+Rate = Annotated[int, BeforeValidator(_rate)]
+UpstreamName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+
+
+class UpstreamPrice(BaseModel):
+    """Given as dollars for a million tokens, kept as nano-dollars."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input_per_mtok: Rate
+    output_per_mtok: Rate
+    cache_read_per_mtok: Rate | None = None
+    cache_write_per_mtok: Rate | None = None
+    cache_write_1h_per_mtok: Rate | None = None
+
+
+class NamedUpstream(BaseModel):
+    """An OpenAI-compatible service, reached at /upstreams/NAME/v1."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    base_url: BaseUrl
+    api_key: ApiKey | None = None
+    api_key_file: str | None = None
+    api_key_header: Literal["authorization", "api-key", "x-api-key"] = "authorization"
+    price_list: str | None = None
+    prices: dict[str, UpstreamPrice] = {}
+
+
+class EdgeSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
+    edge_port: int = Field(8400, ge=0, le=65535, description="The port that callers point their SDKs at.")
+
+    openai_base_url: BaseUrl | None = Field(None, description="OpenAI's address, if not https://api.openai.com/v1.")
+    openai_api_key: ApiKey | None = Field(None, description="The key that the edge gives OpenAI.")
+    anthropic_base_url: BaseUrl | None = Field(
+        None, description="Anthropic's address, if not https://api.anthropic.com."
+    )
+    anthropic_api_key: ApiKey | None = Field(None, description="The key that the edge gives Anthropic.")
+    gemini_base_url: BaseUrl | None = Field(
+        None, description="Gemini's address, if not https://generativelanguage.googleapis.com."
+    )
+    gemini_api_key: ApiKey | None = Field(None, description="The key that the edge gives Gemini.")
+    upstreams: dict[UpstreamName, NamedUpstream] = Field(
+        {},
+        description='OpenAI-compatible services by name, as JSON: {"NAME": {"base_url", "api_key", "api_key_file", '
+        '"api_key_header", "price_list", "prices"}}. Only base_url is required.',
+    )
+    update_prices: bool = Field(False, description="Fetch the newest public price list every hour.")
+
+    max_body_mib: int = Field(64, ge=1, le=1024, description="The largest request body, once decompressed.")
+    max_buffered_mib: int = Field(
+        512, ge=1, description="The most memory for request and reply bodies at one time, in each process."
+    )
+    max_calls: int = Field(10_000, ge=1, le=100_000, description="The most requests under way in each process.")
+    max_waiting: int = Field(5_000, ge=0, description="The most calls waiting for budget in each process.")
+    sender_timeout: float = Field(
+        30, gt=0, description="Seconds that a caller may take over its headers, or over each 256 KiB of its body."
+    )
+    reader_timeout: float = Field(600, gt=0, description="Seconds for which a caller may leave a reply unread.")
+    connect_timeout: float = Field(10, gt=0, description="Seconds allowed for connecting to a provider.")
+    provider_timeout: float = Field(3900, gt=0, description="Seconds for which a provider may stay silent in a call.")
+    drain_seconds: float = Field(600, ge=0, description="Seconds that calls under way get to finish at a stop.")
