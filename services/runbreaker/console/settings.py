@@ -1,0 +1,62 @@
+"""The console's settings, and those of the commands that talk to its API."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+
+
+def _header_safe(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]{1,512}", secret.get_secret_value()):
+        raise ValueError("must be 1 to 512 visible ASCII characters, with no spaces")
+    return secret
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
+        raise ValueError("must be an http or https URL, such as https://runbreaker.example.com")
+    return url.rstrip("/")
+
+
+Token = Annotated[SecretStr, AfterValidator(_header_safe)]
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+
+
+class ConsoleSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    console_port: int = Field(default=8401, ge=0, le=65535, description="Port of the console's pages and API.")
+    owner_token: Token | None = Field(
+        default=None, description="Token of the first Owner of the organization `default`. Ignored once that exists."
+    )
+    edge_url: BaseUrl | None = Field(
+        default=None, description="The edge's URL as callers reach it, for the examples on the console's pages."
+    )
+    console_proxies: int = Field(
+        default=0,
+        ge=0,
+        le=8,
+        description="Reverse proxies in front of the console. Above 0, X-Forwarded-For gives a client's address.",
+    )
+    console_drain_seconds: float = Field(
+        default=10, ge=0, le=600, description="How long a stopping console lets requests under way finish."
+    )
+    max_subscribers: int = Field(
+        default=1000, ge=1, description="Event streams that one console keeps open; an organization may have a tenth."
+    )
+    webhook_key: SecretStr | None = Field(
+        default=None,
+        min_length=16,
+        description="Secret from which webhooks' signing secrets are derived; the same on every console. "
+        "Unset, the owner token setting serves.",
+    )
+    webhook_allow_private: bool = Field(default=False, description="Let webhooks reach private and loopback addresses.")
+
+
+class ApiSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    console_url: BaseUrl = Field(default="http://127.0.0.1:8401", description="Where the console is.")
+    token: Token | None = Field(default=None, description="A member's token.")
