@@ -1,0 +1,99 @@
+"""A run, for asyncio code. It mirrors `run`."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from types import TracebackType
+from typing import Self
+
+from runbreaker.client.errors import RunbreakerError, raise_refusal
+from runbreaker.client.status import RunStatus
+from runbreaker.client.terms import Dollars, Duration, Mode, RunTerms
+
+
+class AsyncRun(RunTerms):
+    """A run and its budget. Tasks may share one.
+
+    As an `async with` block it is checked on entry, raises any SDK's refusal as a `Refusal`, and is finished on success.
+    """
+
+    async def __aenter__(self) -> Self:
+        await self.check()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            raise_refusal(error)
+            return
+        try:
+            await self.finish()
+        except RunbreakerError as failure:
+            self._warn("not finished, so it stays open until its TTL", failure)
+
+    async def check(self) -> None:
+        """May this run go on? Raises the `Refusal` that a call would get, and waits as one would. Opens a new run."""
+        await self._endpoint.send_async(self._check())
+        self._opened = True
+
+    async def charge(self, amount: Dollars, label: str = "", *, idempotency_key: str | None = None) -> None:
+        """Record money already spent. No line refuses it, and a closed run takes it too."""
+        await self._endpoint.send_async(self._charge(amount, label, idempotency_key))
+
+    @asynccontextmanager
+    async def hold(
+        self, amount: Dollars, label: str = "", *, ttl: Duration | None = None, idempotency_key: str | None = None
+    ) -> AsyncIterator["AsyncHold"]:
+        """Ask before a paid tool runs: a `Refusal` is raised before the block begins.
+
+        Unless the block settles or releases the hold, all of `amount` is charged when it ends, even by an error.
+        """
+        hold = AsyncHold(self, (await self._endpoint.send_async(self._hold(amount, label, ttl, idempotency_key)))["id"])
+        try:
+            yield hold
+        finally:
+            if not hold.settled:
+                await hold.settle(amount)
+
+    async def sub_run(
+        self,
+        id: str | None = None,
+        *,
+        budget: Dollars | None = None,
+        ttl: Duration | None = None,
+        mode: Mode | None = None,
+        tags: Mapping[str, str] | None = None,
+    ) -> Self:
+        """A run whose spend also counts against this one, and which has its tags. This one is opened if need be."""
+        child = self._child(id, budget, ttl, mode, tags)
+        if not self._opened:
+            await self.check()
+        return child
+
+    async def status(self) -> RunStatus:
+        """The run as the ledger has it now."""
+        return RunStatus.from_json(await self._endpoint.send_async(self._status()))
+
+    async def finish(self) -> RunStatus:
+        """Close the run as a success. One that is closed already stays as it is."""
+        return RunStatus.from_json(await self._endpoint.send_async(self._finish()))
+
+
+class AsyncHold:
+    """Money set aside for a paid tool."""
+
+    def __init__(self, run: AsyncRun, id: str) -> None:
+        self.id = id
+        self.settled = False
+        self._run = run
+
+    async def settle(self, amount: Dollars) -> None:
+        """Charge the real cost instead. If that fails it is logged, not raised: the tool's result is paid for."""
+        request = self._run._settle(self.id, amount)
+        self.settled = True
+        try:
+            await self._run._endpoint.send_async(request)
+        except RunbreakerError as failure:
+            self._run._warn(f"hold {self.id} not settled, so it is charged as an estimate at its TTL", failure)
+
+    async def release(self) -> None:
+        """The tool cost nothing."""
+        await self.settle(0)

@@ -1,0 +1,121 @@
+"""The edge's refusals as exceptions, read from its replies or from the error that any SDK made of one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Final
+
+REFUSAL_HEADER: Final = "x-runbreaker-refusal"
+
+
+class RunbreakerError(Exception):
+    """The base of the errors below. `code` is the edge's, such as `budget_exceeded`."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class InvalidRequest(RunbreakerError):
+    """The request itself is wrong (a bad key, an unknown hold, a malformed term), so repeating it will not help."""
+
+
+class Refusal(RunbreakerError):
+    """The work may not go ahead. Nothing was spent on it."""
+
+
+class BudgetExceeded(Refusal):
+    """A line was reached. With `scope` "run" that is for good; a "key" or "org" cap clears with its `window`."""
+
+    def __init__(self, message: str, code: str = "budget_exceeded", scope: str = "run", window: str = "run") -> None:
+        super().__init__(message, code)
+        self.scope = scope
+        self.window = window
+
+
+class RunClosed(Refusal):
+    """The run is over, though not for lack of money."""
+
+
+class RunExpired(RunClosed):
+    """The run's TTL ran out."""
+
+
+class RunStopped(RunClosed):
+    """A member stopped the run, or its own key finished it."""
+
+
+class BudgetUnverifiable(Refusal):
+    """Spend could not be verified, or (code `budget_busy`) the wait for room ran out. A later try may succeed."""
+
+
+_REFUSALS: Final[dict[str, tuple[type[Refusal], str]]] = {
+    "budget_exceeded": (BudgetExceeded, "A budget was reached."),
+    "run_expired": (RunExpired, "The run has expired."),
+    "run_stopped": (RunStopped, "The run was stopped or finished."),
+    "budget_unverifiable": (BudgetUnverifiable, "The budget could not be verified."),
+    "budget_busy": (BudgetUnverifiable, "The call waited too long for room in the budget."),
+}
+
+
+def refusal_in(headers: Any, body: Any) -> Refusal | None:
+    """The refusal in a reply. Only the edge's header counts: a provider's own 402 is no refusal of ours."""
+    code = headers.get(REFUSAL_HEADER)
+    if code not in _REFUSALS:
+        return None
+    kind, sentence = _REFUSALS[code]
+    message = error_field(body, "message") or sentence
+    if kind is BudgetExceeded:
+        scope, window = headers.get("x-recovea-budget-scope", "run"), headers.get("x-recovea-budget-window", "run")
+        return BudgetExceeded(message, code, scope, window)
+    return kind(message, code)
+
+
+def error_field(body: Any, name: str) -> str:
+    """A field of `{"error": {...}}`, or of the inner object alone, which is what the OpenAI SDK keeps."""
+    error = body.get("error", body) if isinstance(body, dict) else None
+    value = error.get(name) if isinstance(error, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+def refusal_of(error: BaseException) -> Refusal | None:
+    """The refusal behind an SDK's or an HTTP library's error, however a framework wrapped it; else None.
+
+    A group of errors counts only if all of them are refusals, so that no other failure is hidden.
+    """
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        if isinstance(link, Refusal):
+            return link
+        if isinstance(link, BaseExceptionGroup):
+            refusals = [refusal_of(each) for each in link.exceptions]
+            return refusals[0] if all(refusals) else None
+        for carrier in (getattr(link, "response", None), link):
+            headers = getattr(carrier, "headers", None)
+            if hasattr(headers, "get"):
+                refusal = refusal_in(headers, getattr(link, "body", None) or getattr(link, "details", None))
+                if refusal is not None:
+                    return refusal
+        link = link.__cause__
+    return None
+
+
+def raise_refusal(error: BaseException) -> None:
+    """Raise the refusal behind `error` in its place, if there is one."""
+    refusal = refusal_of(error)
+    if refusal is None or refusal is error:
+        return
+    if refusal.__traceback__ is not None:  # raised before, inside `error`: it keeps its own cause
+        raise refusal
+    raise refusal from error
+
+
+@contextmanager
+def guard() -> Iterator[None]:
+    """Within this block, in sync or async code, any SDK's refusal is raised as a `Refusal`. Other errors pass."""
+    try:
+        yield
+    except Exception as error:
+        raise_refusal(error)
+        raise
