@@ -1,0 +1,81 @@
+"""Caps on a key's or the organization's spend. An empty key id means the organization's."""
+
+from typing import Final, Literal, get_args
+
+from pydantic import Field
+
+from runbreaker.console import views
+from runbreaker.console.actions import action
+from runbreaker.console.actions.keys import get_key
+from runbreaker.console.context import Session
+from runbreaker.console.errors import invalid, not_found
+from runbreaker.console.inputs import Data, Input, LimitUsd, parse
+from runbreaker.console.paging import Page
+from runbreaker.schemas.commands import MAX_INSPECTED_RUNS, SetCap
+from runbreaker.schemas.directory import Cap
+from runbreaker.schemas.fields import Window
+
+WINDOWS: Final[tuple[Window, ...]] = get_args(Window)
+
+
+class NewCap(Input):
+    limit_usd: LimitUsd
+    armed: bool = Field(default=True, description="False makes a shadow, which records what it would have refused.")
+    mode: Literal["line", "loose"] = "line"
+
+
+@action("viewer")
+async def list_caps(session: Session, key_id: str = "") -> Page[views.Cap]:
+    """List caps, each with its present window's figures."""
+    if key_id:
+        await get_key(session, key_id)
+    report = await session.inspect(key_ids=[key_id] if key_id else [])
+    rows = sorted((row for row in report.caps if row.key_id == key_id), key=lambda row: WINDOWS.index(row.cap.window))
+    return Page(data=[views.Cap.of(row) for row in rows], next_cursor=None)
+
+
+@action("viewer")
+async def all_caps(session: Session) -> Page[views.Cap]:
+    """List the caps of the organization and of every working key."""
+    capped = [key.id for key in session.org.keys.values() if key.caps and not key.revoked_at]
+    caps: dict[tuple[str, int], views.Cap] = {}
+    for start in range(0, len(capped) or 1, MAX_INSPECTED_RUNS):
+        report = await session.inspect(key_ids=capped[start : start + MAX_INSPECTED_RUNS])
+        caps |= {(row.key_id, WINDOWS.index(row.cap.window)): views.Cap.of(row) for row in report.caps}
+    return Page(data=[caps[place] for place in sorted(caps)], next_cursor=None)
+
+
+@action("viewer")
+async def get_cap(session: Session, window: str, key_id: str = "") -> views.Cap:
+    """Read a cap, with its present window's figures."""
+    wanted = _window(window)
+    for cap in (await list_caps(session, key_id)).data:
+        if cap.window == wanted:
+            return cap
+    raise not_found("cap")
+
+
+@action("admin")
+async def set_cap(session: Session, window: str, body: Data, key_id: str = "") -> views.Cap:
+    """Set or replace a cap."""
+    wanted, new = _window(window), parse(NewCap, body)
+    await _put(session, key_id, wanted, Cap(wanted, new.limit_usd, new.armed, new.mode))
+    return await get_cap(session, window, key_id)
+
+
+@action("admin")
+async def remove_cap(session: Session, window: str, key_id: str = "") -> views.Removed:
+    """Remove a cap."""
+    await _put(session, key_id, _window(window), None)
+    return views.Removed(removed=True)
+
+
+async def _put(session: Session, key_id: str, window: Window, cap: Cap | None) -> None:
+    command = SetCap(org_id=session.org_id, actor=session.member.id, key_id=key_id, window=window, cap=cap)
+    await session.change(command, malformed=not_found("key"))
+
+
+def _window(text: str) -> Window:
+    if text not in WINDOWS:
+        raise invalid("window", f"must be one of {', '.join(WINDOWS)}")
+    return text

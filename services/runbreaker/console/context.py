@@ -1,0 +1,127 @@
+"""What the API and the pages share: the console's connections, and a signed-in member's session on them."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from aiohttp import web
+
+from runbreaker.console import metrics
+from runbreaker.console.attempts import Attempts, client_address
+from runbreaker.console.errors import ConsoleError, ledger_away
+from runbreaker.console.settings import ConsoleSettings
+from runbreaker.history.database import Database
+from runbreaker.log.directory import Directory, Org
+from runbreaker.log.interface import Log, LogUnavailableError
+from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.schemas.answers import Done, Report
+from runbreaker.schemas.codec import MalformedError
+from runbreaker.schemas.commands import Change, Inspect
+from runbreaker.schemas.directory import MemberEntry
+from runbreaker.schemas.fields import Role
+
+_RANKS: Final[dict[Role, int]] = {"viewer": 0, "admin": 1, "owner": 2}
+_STATUSES: Final = {"not_found": 404, "conflict": 409, "forbidden": 403, "invalid": 400}
+
+
+@dataclass
+class Context:
+    settings: ConsoleSettings
+    log: Log
+    link: Link
+    database: Database
+    attempts: Attempts = field(default_factory=Attempts)
+    connected: bool = False  # the link has started, so the directory has been read
+
+    @property
+    def directory(self) -> Directory:
+        return self.link.directory
+
+    async def sign_in(self, request: web.BaseRequest, token: str) -> "Session":
+        """The session of the member with this token, or 401.
+
+        An address with too many failures gets 429 instead, and no longer costs a read of the directory. Its valid
+        tokens still work: many people may share one address, and one of them must not lock out the others.
+        """
+        if not self.connected:
+            raise ledger_away("The console is still starting. Try again shortly.")
+        address = client_address(request, self.settings.console_proxies)
+        member = self.directory.member(token)
+        if member is None and token and not self.attempts.wait(address):
+            await self.refresh_directory()
+            member = self.directory.member(token)
+        if member is not None and not member.removed_at:
+            return Session(self, member)
+        metrics.FAILED_SIGN_INS.inc()
+        if wait := self.attempts.wait(address):
+            message = f"That token is not valid, and too many like it came from this address. Wait {wait} seconds."
+            raise ConsoleError(429, "too_many_attempts", message, retry_after=wait)
+        self.attempts.failed(address)
+        raise ConsoleError(401, "invalid_token", "That is not a member's token, or its member was removed.")
+
+    async def refresh_directory(self) -> None:
+        """Catch up with what other consoles have changed, before saying that something does not exist."""
+        try:
+            async with asyncio.timeout(LEDGER_TIMEOUT):
+                await self.log.refresh_directory()
+        except (LogUnavailableError, TimeoutError):
+            raise ledger_away("What was made in the last moments cannot be looked up. Try again shortly.") from None
+
+
+@dataclass(frozen=True)
+class Session:
+    """One member at work in their organization. Every action takes one, and takes the organization from it alone."""
+
+    context: Context
+    member: MemberEntry
+
+    @property
+    def org_id(self) -> str:
+        return self.member.org_id
+
+    @property
+    def org(self) -> Org:
+        return self.context.directory.orgs[self.org_id]
+
+    @property
+    def present(self) -> bool:
+        """The member has not been removed since signing in."""
+        return not self.org.members[self.member.id].removed_at
+
+    def may(self, role: Role) -> bool:
+        return _RANKS[self.member.role] >= _RANKS[role]
+
+    def require(self, role: Role) -> None:
+        if not self.may(role):
+            raise ConsoleError(403, "forbidden", f"This needs the role {role}; yours is {self.member.role}.")
+
+    async def change(self, command: Change, *, malformed: ConsoleError | None = None) -> None:
+        """Have the ledger make a change. `malformed` is raised for an id from a path that no id could be."""
+        try:
+            done = await self.context.link.change(command)
+        except MalformedError as error:
+            raise malformed or ConsoleError(400, "invalid_value", f"A value is out of bounds: {error}.") from None
+        except LogUnavailableError:
+            raise ledger_away("The change may still take effect: look before you repeat it.") from None
+        _raise_refusal(done)
+
+    async def inspect(self, *, run_ids: Sequence[str] = (), key_ids: Sequence[str] = ()) -> Report:
+        """The ledger's own figures for these runs, and for the caps of the organization and of these keys."""
+        try:
+            answer = await self.context.link.ask(
+                Inspect(org_id=self.org_id, run_ids=list(run_ids), key_ids=list(key_ids))
+            )
+        except LogUnavailableError:
+            raise ledger_away("Try again shortly.") from None
+        if isinstance(answer, Done):
+            _raise_refusal(answer)
+        assert isinstance(answer, Report)
+        return answer
+
+
+def _raise_refusal(done: Done) -> None:
+    if done.error:
+        raise ConsoleError(
+            _STATUSES[done.error], "invalid_value" if done.error == "invalid" else done.error, done.message
+        )

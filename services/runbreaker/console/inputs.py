@@ -1,0 +1,87 @@
+"""Turns a JSON body, a query string or a form into a validated model, or into an error that names the field."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Final, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, WithJsonSchema
+
+from runbreaker.console.errors import ConsoleError, invalid
+from runbreaker.schemas.fields import MAX_NAME, MAX_TAG_NAME, MAX_TAG_VALUE, MAX_TAGS
+from runbreaker.schemas.money import MAX_AMOUNT, MAX_LIMIT, parse_usd
+
+Data = Mapping[str, Any]
+_MAX_QUOTED: Final = 80
+
+
+class Form(dict[str, Any]):
+    """Values that arrived as text, from a query string or an HTML form: "300" may stand for 300."""
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+M = TypeVar("M", bound=Input)
+
+
+def parse(model: type[M], data: Data) -> M:
+    try:
+        return model.model_validate(dict(data), strict=not isinstance(data, Form))
+    except ValidationError as error:
+        # A misspelt field is also a missing one, and the spelling is the cause.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    param = ".".join(str(part)[:_MAX_QUOTED] for part in first["loc"] if part != "[key]")
+    match first["type"]:
+        case "extra_forbidden":
+            known = f" The fields are {', '.join(field_names(model))}." if len(first["loc"]) == 1 else ""
+            known = known if model.model_fields else " This route takes none."
+            raise ConsoleError(400, "unknown_field", f"`{param}` is not a known field.{known}", param=param)
+        case "missing":
+            raise ConsoleError(400, "missing_field", f"`{param}` is required.", param=param)
+        case "value_error":
+            raise invalid(param, str(first["ctx"]["error"]))
+        case "model_type" | "dict_type":
+            raise invalid(param, "must be an object")
+    _, should, problem = first["msg"].partition("should ")
+    subject = "has a name that " if "[key]" in first["loc"] else ""
+    raise invalid(param, f"{subject}must {problem}" if should else f"is not valid: {first['msg']}")
+
+
+def field_names(model: type[Input]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _dollars(decimals: int, most: int) -> PlainValidator:
+    def read(value: object) -> int:
+        if not isinstance(value, str):
+            raise ValueError('must be dollars in a string, such as "0.50"')
+        return parse_usd(value, decimals=decimals, most=most)
+
+    return PlainValidator(read)
+
+
+def _decimal_schema(decimals: int) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "pattern": rf"^[0-9]+(\.[0-9]{{1,{decimals}}})?$", "examples": ["0.50"]})
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+def _visible_ascii(text: str) -> str:
+    if not all("!" <= character <= "~" for character in text):
+        raise ValueError("must be visible ASCII characters, with no spaces")
+    return text
+
+
+LimitUsd = Annotated[int, _dollars(6, MAX_LIMIT), _decimal_schema(6)]
+RateUsd = Annotated[int, _dollars(9, MAX_LIMIT), _decimal_schema(9)]
+CostUsd = Annotated[int, _dollars(9, MAX_AMOUNT), _decimal_schema(9)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_not_blank)]
+RunId = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_visible_ascii)]
+Tags = Annotated[
+    dict[Annotated[str, Field(min_length=1, max_length=MAX_TAG_NAME)], Annotated[str, Field(max_length=MAX_TAG_VALUE)]],
+    Field(max_length=MAX_TAGS),
+]
