@@ -1,0 +1,1 @@
+"""Kafka and the three roles on this machine, for development and tests."""
