@@ -1,0 +1,60 @@
+"""The operator's settings for prices: updates of the price list, and what a named upstream charges."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from runbreaker.schemas.directory import Price
+from runbreaker.schemas.money import parse_usd
+
+
+def _as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _checked(text: str) -> str:
+    parse_usd(text, decimals=9)
+    return text
+
+
+Dollars = Annotated[str, BeforeValidator(_as_text), AfterValidator(_checked)]
+
+
+class PriceSettings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    price_updates: bool = Field(False, description="Fetch the newest genai-prices list at the start and every hour.")
+    price_updates_url: str = Field(
+        "https://genai-prices.pydantic.dev/v1/prices",
+        pattern=r"^https?://",
+        description="Where price updates come from.",
+    )
+
+
+class ModelPrice(BaseModel):
+    """Dollars for a million tokens, with the same names as in the console's API."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input_per_mtok: Dollars
+    output_per_mtok: Dollars
+    cache_read_per_mtok: Dollars | None = None
+    cache_write_per_mtok: Dollars | None = None
+    cache_write_1h_per_mtok: Dollars | None = None
+
+    def price(self) -> Price:
+        rates = {name.removesuffix("_per_mtok"): parse_usd(text, decimals=9) for name, text in self if text is not None}
+        return Price(**rates)
+
+
+class PricedUpstream(BaseModel):
+    """What pricing needs to know of a named upstream."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    base_url: str = Field(description="The base URL, as the OpenAI SDK takes it.")
+    price_list: str | None = Field(
+        None,
+        description="Whose prices in genai-prices apply, such as azure or openrouter. Unset, the base URL decides.",
+    )
+    prices: dict[str, ModelPrice] = Field({}, description="Prices by model name; * stands for any other model.")
