@@ -1,0 +1,42 @@
+"""Numbered migrations. Every statement is safe to repeat, so one that was cut short is simply run again."""
+
+from importlib.resources import files
+from typing import Final
+
+from runbreaker.history.database import Database
+from runbreaker.schemas.errors import SetupError
+
+_SCRIPTS: Final = {int(file.name[:4]): file for file in files(__name__).iterdir() if file.name.endswith(".sql")}
+LATEST: Final = max(_SCRIPTS)
+
+
+async def version(database: Database) -> int:
+    """The last migration that was applied; 0 if none."""
+    if not await database.value(
+        int, "SELECT count() FROM system.tables WHERE database = 'runbreaker' AND name = 'migrations'"
+    ):
+        return 0
+    return await database.value(int, "SELECT max(version) FROM runbreaker.migrations")
+
+
+async def migrate(database: Database) -> list[str]:
+    """Create or upgrade the tables. Returns the names of the migrations that this applied."""
+    await database.command("CREATE DATABASE IF NOT EXISTS runbreaker")
+    await database.command(
+        "CREATE TABLE IF NOT EXISTS runbreaker.migrations (version UInt32, name String, applied_at DateTime('UTC') "
+        "DEFAULT now()) ENGINE = ReplacingMergeTree ORDER BY version"
+    )
+    applied = []
+    for number in range(await version(database) + 1, LATEST + 1):
+        script = _SCRIPTS[number]
+        for statement in script.read_text(encoding="utf-8").split(";\n")[:-1]:
+            await database.command(statement)
+        applied.append(script.name.removesuffix(".sql"))
+        await database.insert("migrations", [{"version": number, "name": applied[-1]}])
+    return applied
+
+
+async def require_migrated(database: Database) -> None:
+    """Raise SetupError unless the tables are at least as new as this release. Migrations only ever add."""
+    if await version(database) < LATEST:
+        raise SetupError(f"The tables at {database.address} are missing or out of date. Run `runbreaker migrate`.")
