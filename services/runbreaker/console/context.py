@@ -1,15 +1,15 @@
 """What the API and the pages share: the console's connections, and a signed-in member's session on them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, TypeVar
 
 from aiohttp import web
 
 from runbreaker.console import metrics
 from runbreaker.console.attempts import Attempts, client_address
-from runbreaker.console.errors import ConsoleError, ledger_away
+from runbreaker.console.errors import ConsoleError, ledger_away, not_found
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.history.database import Database
 from runbreaker.log.directory import Directory, Org
@@ -19,7 +19,9 @@ from runbreaker.schemas.answers import Done, Report
 from runbreaker.schemas.codec import MalformedError
 from runbreaker.schemas.commands import Change, Inspect
 from runbreaker.schemas.directory import MemberEntry
-from runbreaker.schemas.fields import Role
+from runbreaker.schemas.fields import DEFAULT_ORG, Role
+
+R = TypeVar("R")
 
 _RANKS: Final[dict[Role, int]] = {"viewer": 0, "admin": 1, "owner": 2}
 _STATUSES: Final = {"not_found": 404, "conflict": 409, "forbidden": 403, "invalid": 400}
@@ -32,7 +34,6 @@ class Context:
     link: Link
     database: Database
     attempts: Attempts = field(default_factory=Attempts)
-    connected: bool = False  # the link has started, so the directory has been read
 
     @property
     def directory(self) -> Directory:
@@ -44,8 +45,6 @@ class Context:
         An address with too many failures gets 429 instead, and no longer costs a read of the directory. Its valid
         tokens still work: many people may share one address, and one of them must not lock out the others.
         """
-        if not self.connected:
-            raise ledger_away("The console is still starting. Try again shortly.")
         address = client_address(request, self.settings.console_proxies)
         member = self.directory.member(token)
         if member is None and token and not self.attempts.wait(address):
@@ -53,6 +52,8 @@ class Context:
             member = self.directory.member(token)
         if member is not None and not member.removed_at:
             return Session(self, member)
+        if DEFAULT_ORG not in self.directory.orgs:
+            raise ledger_away("The first organization is not made yet. Try again once a ledger runs.")
         metrics.FAILED_SIGN_INS.inc()
         if wait := self.attempts.wait(address):
             message = f"That token is not valid, and too many like it came from this address. Wait {wait} seconds."
@@ -95,6 +96,14 @@ class Session:
     def require(self, role: Role) -> None:
         if not self.may(role):
             raise ConsoleError(403, "forbidden", f"This needs the role {role}; yours is {self.member.role}.")
+
+    async def find(self, what: str, rows: Mapping[str, R], row_id: str) -> R:
+        """A row of one of the organization's tables in the directory, even if another console has only just made it."""
+        if row_id not in rows:
+            await self.context.refresh_directory()
+        if row_id not in rows:
+            raise not_found(what)
+        return rows[row_id]
 
     async def change(self, command: Change, *, malformed: ConsoleError | None = None) -> None:
         """Have the ledger make a change. `malformed` is raised for an id from a path that no id could be."""

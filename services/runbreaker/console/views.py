@@ -321,10 +321,11 @@ class Delivery(View):
     type: str
     attempt: int
     attempted_at: Time
-    state: Literal["delivered", "retrying", "failed"]
+    outcome: Literal["delivered", "retrying", "failed"]
     status: int | None
     error: str | None
     duration_ms: int
+    next_attempt_at: Time | None
 
 
 class SpendRow(View):
@@ -336,3 +337,15 @@ class SpendRow(View):
     calls: int
     input_tokens: int
     output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class Spend(View):
+    """Every group at once, so `next_cursor` is always null."""
+
+    data: list[SpendRow]
+    next_cursor: None
+    group_by: str
+    timezone: str
+    total_usd: Usd

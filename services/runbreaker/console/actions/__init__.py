@@ -1,13 +1,19 @@
 """All that a member can do, each with its validation and its role. The API's routes and the pages' forms call these."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 from runbreaker.console.context import Session
+from runbreaker.console.errors import history_away, invalid
+from runbreaker.history.database import HistoryUnavailableError
+from runbreaker.history.paging import BadCursorError
 from runbreaker.schemas.fields import Role
 
 P = ParamSpec("P")
 V = TypeVar("V")
+
+logger = logging.getLogger(__name__)
 
 
 class Action(Generic[P, V]):
@@ -17,7 +23,13 @@ class Action(Generic[P, V]):
 
     async def __call__(self, session: Session, /, *args: P.args, **kwargs: P.kwargs) -> V:
         session.require(self.role)
-        return await self.function(session, *args, **kwargs)
+        try:
+            return await self.function(session, *args, **kwargs)
+        except BadCursorError:
+            raise invalid("cursor", "must be the `next_cursor` of an earlier page of this list") from None
+        except HistoryUnavailableError as error:
+            logger.warning("The history did not answer: %s", error)
+            raise history_away() from None
 
 
 def action(role: Role) -> Callable[[Callable[Concatenate[Session, P], Awaitable[V]]], Action[P, V]]:

@@ -28,11 +28,7 @@ async def list_keys(session: Session, query: Data) -> Page[views.Key]:
 @action("viewer")
 async def get_key(session: Session, key_id: str) -> views.Key:
     """Read a key."""
-    if key_id not in session.org.keys:
-        await session.context.refresh_directory()
-    if key_id not in session.org.keys:
-        raise not_found("key")
-    return views.Key.of(session.org.keys[key_id])
+    return views.Key.of(await session.find("key", session.org.keys, key_id))
 
 
 @action("admin")

@@ -53,11 +53,7 @@ async def list_members(session: Session, query: Data) -> Page[views.Member]:
 @action("viewer")
 async def get_member(session: Session, member_id: str) -> views.Member:
     """Read a member, present or removed."""
-    if member_id not in session.org.members:
-        await session.context.refresh_directory()
-    if member_id not in session.org.members:
-        raise not_found("member")
-    return views.Member.of(session.org.members[member_id])
+    return views.Member.of(await session.find("member", session.org.members, member_id))
 
 
 @action("owner")

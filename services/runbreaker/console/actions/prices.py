@@ -42,9 +42,7 @@ async def list_prices(session: Session, query: Data) -> Page[views.Price]:
 @action("viewer")
 async def get_price(session: Session, model: str) -> views.Price:
     """Read the organization's own price for a model."""
-    if model not in session.org.prices:
-        raise not_found("price")
-    return _view(model, session.org.prices[model])
+    return _view(model, await session.find("price", session.org.prices, model))
 
 
 @action("admin")

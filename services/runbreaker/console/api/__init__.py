@@ -1,0 +1,1 @@
+"""The JSON API under /api/v1: routes over the actions, the event stream and the OpenAPI description."""

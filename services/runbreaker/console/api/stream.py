@@ -1,0 +1,112 @@
+"""An organization's events as Server-Sent Events."""
+
+import asyncio
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Final
+
+from aiohttp import web
+from pydantic import Field
+
+from runbreaker.console import metrics
+from runbreaker.console.actions import action
+from runbreaker.console.cloudevents import Event, event_id
+from runbreaker.console.context import Session
+from runbreaker.console.errors import ConsoleError, invalid
+from runbreaker.console.events import Events, Reader
+from runbreaker.console.inputs import Data, Input, parse
+from runbreaker.history.receipts import stored_through
+
+KEEP_ALIVE_SECONDS: Final = 15
+WRITE_SECONDS: Final = 30
+_CHECK_SECONDS: Final = 0.5
+_HEADERS: Final = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+class StreamQuery(Input):
+    after: str = Field(
+        default="", description="An event's `id` or `seq`, or 0 for every event. `Last-Event-ID` wins. Default: now."
+    )
+
+
+@action("viewer")
+async def follow_events(session: Session, query: Data, last_event_id: str = "") -> int:
+    """Follow the organization's events, as Server-Sent Events. Resumes from `Last-Event-ID`."""
+    asked = parse(StreamQuery, query)
+    param, text = ("Last-Event-ID", last_event_id) if last_event_id else ("after", asked.after)
+    if not text:
+        return await stored_through(session.context.database, session.org_id)
+    seq = text.removeprefix(f"{session.org_id}-")
+    if not re.fullmatch(r"[0-9]{1,18}", seq):
+        raise invalid(
+            param, f"must be the id of one of this organization's events, such as {event_id(session.org_id, 7)}"
+        )
+    return int(seq)
+
+
+class Streams:
+    def __init__(self, events: Events, most: int) -> None:
+        self._events = events
+        self._most = most
+        self._most_of_one_org = max(1, most // 10)
+        self._open: Counter[str] = Counter()
+        self._closing = False
+
+    def close(self) -> None:
+        """End every stream. Subscribers resume on another console, or on this one once it is back."""
+        self._closing = True
+
+    async def serve(self, request: web.Request, session: Session, after: int) -> web.StreamResponse:
+        if self._open.total() >= self._most or self._open[session.org_id] >= self._most_of_one_org:
+            message = (
+                f"A console keeps {self._most:,} event streams open, {self._most_of_one_org:,} for one organization."
+            )
+            raise ConsoleError(429, "too_many_subscribers", message, retry_after=5)
+        response = web.StreamResponse(headers=_HEADERS)
+        self._open[session.org_id] += 1
+        try:
+            with (
+                metrics.SUBSCRIBERS.track_inprogress(),
+                self._events.reader(session.org_id, after) as reader,
+                suppress(ConnectionError),
+            ):
+                await response.prepare(request)
+                # An id with no data is no event. It lets a subscriber that has had none yet resume without a gap.
+                await response.write(f"id: {event_id(session.org_id, after)}\n\n".encode())
+                await self._relay(request, response, session, reader)
+        except TimeoutError:
+            if request.transport is not None:
+                request.transport.abort()
+        finally:
+            self._open[session.org_id] -= 1
+        return response
+
+    async def _relay(
+        self, request: web.Request, response: web.StreamResponse, session: Session, reader: Reader
+    ) -> None:
+        written_at = time.monotonic()
+        coming = asyncio.create_task(reader.next())
+        try:
+            while True:
+                await asyncio.wait([coming], timeout=_CHECK_SECONDS)
+                if self._closing or not session.present or request.transport is None:
+                    return
+                if coming.done():
+                    text = "".join(_frame(Event.of(receipt)) for receipt in coming.result())
+                    coming = asyncio.create_task(reader.next())
+                elif time.monotonic() > written_at + KEEP_ALIVE_SECONDS:
+                    text = ": keep-alive\n\n"
+                else:
+                    continue
+                async with asyncio.timeout(WRITE_SECONDS):
+                    await response.write(text.encode())
+                written_at = time.monotonic()
+        finally:
+            coming.cancel()
+
+
+def _frame(event: Event) -> str:
+    # ASCII only: many readers split lines at U+2028 and its like too, which a tag may hold.
+    return f"id: {event.id}\nevent: {event.type}\ndata: {event.model_dump_json(ensure_ascii=True)}\n\n"

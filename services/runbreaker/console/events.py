@@ -1,0 +1,124 @@
+"""Follows organizations' public events in the history, for event streams and webhooks.
+
+All readers of one organization share one follower and its recent events, so a new event costs the database the same
+however many are listening. Only a reader that is far behind asks the database itself.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+from runbreaker.history.database import Database, HistoryUnavailableError
+from runbreaker.history.receipts import events_after, stored_through
+from runbreaker.log.interface import EventFeed
+from runbreaker.schemas.events import Receipt
+
+RECENT_EVENTS: Final = 500
+_BATCH: Final = 100
+_POLL_SECONDS: Final = 0.5  # for an organization whose events another console stores
+_NUDGED_POLL_SECONDS: Final = 5.0  # our own sink says when there is news; this only covers a change of owner
+_RETRY_SECONDS: Final = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class _Channel:
+    """`recent` holds every event after `floor`, which is None until the history has first answered."""
+
+    def __init__(self, database: Database, feed: EventFeed, org_id: str) -> None:
+        self.database = database
+        self.org_id = org_id
+        self.readers = 0
+        self.floor: int | None = None
+        self.recent: deque[Receipt] = deque()
+        self.changed = asyncio.Event()
+        self.nudge = asyncio.Event()
+        self.task = asyncio.create_task(self._follow(feed))
+
+    async def _follow(self, feed: EventFeed) -> None:
+        through = 0
+        while True:
+            self.nudge.clear()
+            try:
+                if self.floor is None:
+                    self.floor = through = await stored_through(self.database, self.org_id)
+                    self._announce()
+                batch = await events_after(self.database, self.org_id, through, limit=_BATCH)
+            except HistoryUnavailableError as error:
+                logger.debug("Events wait for the history: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            through = batch.through
+            if batch.receipts:
+                self.recent += batch.receipts
+                while len(self.recent) > RECENT_EVENTS:
+                    self.floor = self.recent.popleft().seq
+                self._announce()
+            if len(batch.receipts) < _BATCH:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_NUDGED_POLL_SECONDS if feed.owns(self.org_id) else _POLL_SECONDS):
+                        await self.nudge.wait()
+
+    def _announce(self) -> None:
+        self.changed.set()
+        self.changed.clear()
+
+
+class Reader:
+    def __init__(self, channel: _Channel, after: int) -> None:
+        self._channel = channel
+        self._after = after
+
+    async def next(self) -> list[Receipt]:
+        """The next events in order, once there are any. Waits out an outage, and loses nothing if cancelled."""
+        channel = self._channel
+        while True:
+            if channel.floor is None:
+                await channel.changed.wait()
+            elif self._after < channel.floor:
+                if receipts := await self._catch_up():
+                    return receipts
+            elif receipts := [receipt for receipt in channel.recent if receipt.seq > self._after]:
+                self._after = receipts[-1].seq
+                return receipts
+            else:
+                await channel.changed.wait()
+
+    async def _catch_up(self) -> list[Receipt]:
+        with suppress(HistoryUnavailableError):
+            batch = await events_after(self._channel.database, self._channel.org_id, self._after, limit=_BATCH)
+            if batch.through > self._after:
+                self._after = batch.through
+                return batch.receipts
+        await asyncio.sleep(_RETRY_SECONDS)
+        return []
+
+
+class Events:
+    def __init__(self, database: Database, feed: EventFeed) -> None:
+        self._database = database
+        self._feed = feed
+        self._channels: dict[str, _Channel] = {}
+
+    @contextmanager
+    def reader(self, org_id: str, after: int) -> Iterator[Reader]:
+        """A reader of the organization's events whose seq is above `after`."""
+        if org_id not in self._channels:
+            self._channels[org_id] = _Channel(self._database, self._feed, org_id)
+        channel = self._channels[org_id]
+        channel.readers += 1
+        try:
+            yield Reader(channel, after)
+        finally:
+            channel.readers -= 1
+            if not channel.readers:
+                self._channels.pop(org_id).task.cancel()
+
+    def stored(self, receipts: list[Receipt]) -> None:
+        """This console's sink has stored these."""
+        for receipt in receipts:
+            if receipt.event and (channel := self._channels.get(receipt.org_id)):
+                channel.nudge.set()

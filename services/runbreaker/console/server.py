@@ -1,0 +1,121 @@
+"""One console: the history's sink, the API, the pages, webhooks and the probes, started and stopped together."""
+
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
+
+from runbreaker.console import pages
+from runbreaker.console.api import serving
+from runbreaker.console.api.requests import MAX_BODY_BYTES
+from runbreaker.console.api.stream import Streams
+from runbreaker.console.context import Context
+from runbreaker.console.events import Events
+from runbreaker.console.founding import found_default_org
+from runbreaker.console.settings import ConsoleSettings
+from runbreaker.console.webhooks.sending import Dispatcher
+from runbreaker.history.database import Database, HistoryUnavailableError
+from runbreaker.history.migrations import migrate, require_migrated
+from runbreaker.history.settings import HistorySettings
+from runbreaker.history.sink import Sink
+from runbreaker.log.interface import EventFeed, Log
+from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.fields import DEFAULT_ORG
+
+logger = logging.getLogger(__name__)
+
+
+class Console:
+    port: int
+
+    def __init__(self, settings: ConsoleSettings, history: HistorySettings, log: Log, feed: EventFeed) -> None:
+        self.context = Context(settings, log, Link(log), Database(history))
+        self._feed = feed
+        self._registry = CollectorRegistry()
+        self._events = Events(self.context.database, feed)
+        self._streams = Streams(self._events, settings.max_subscribers)
+        self._sink = Sink(self.context.database, feed, on_stored=self._events.stored, registry=self._registry)
+        self._started = AsyncExitStack()
+
+    async def start(self, host: str) -> None:
+        """Returns once listening. It does not wait for a ledger that starts later; /readyz tells when one has."""
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.context.database.close)
+            await self._prepare_history()
+            await self.context.link.start()
+            stack.push_async_callback(self.context.link.stop, LEDGER_TIMEOUT)
+            await self._found(stack)
+            await self._sink.start()
+            stack.push_async_callback(self._sink.stop)
+            stack.push_async_callback(Dispatcher(self.context, self._feed, self._events).stop)
+            await self._listen(stack, host)
+            self._started = stack.pop_all()
+
+    async def stop(self) -> None:
+        """End the event streams, let requests finish, store what is in hand, and disconnect."""
+        self._streams.close()
+        await self._started.aclose()
+
+    async def _prepare_history(self) -> None:
+        database = self.context.database
+        if database.directory is not None:
+            await migrate(database)
+            return
+        try:
+            await require_migrated(database)
+        except HistoryUnavailableError as error:
+            # Revoking a key or stopping a run needs only the ledger, and must not wait for ClickHouse.
+            logger.error("Starting without the history, which will catch up from the log: %s", error)
+
+    async def _found(self, stack: AsyncExitStack) -> None:
+        if DEFAULT_ORG in self.context.directory.orgs:
+            return
+        token = self.context.settings.owner_token
+        if token is None:
+            raise SetupError(
+                "There is no organization yet, so nobody could sign in. Set RUNBREAKER_OWNER_TOKEN to the token "
+                "that its first Owner will use, such as the output of `openssl rand -hex 24`."
+            )
+        founding = asyncio.create_task(found_default_org(self.context.link, token.get_secret_value()))
+        stack.callback(founding.cancel)
+        await asyncio.wait([founding], timeout=LEDGER_TIMEOUT)
+
+    async def _listen(self, stack: AsyncExitStack, host: str) -> None:
+        settings = self.context.settings
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.router.add_get("/healthz", self._healthz)
+        app.router.add_get("/readyz", self._readyz)
+        app.router.add_get("/metrics", self._metrics)
+        serving.mount(app, self.context, self._streams)
+        pages.mount(app, self.context)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=settings.console_drain_seconds)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, host, settings.console_port).start()
+        except OSError as error:
+            reason = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error)
+            raise SetupError(
+                f"The console cannot listen on {host}:{settings.console_port}: {reason}. "
+                "Choose another with --console-port or --host."
+            ) from None
+        self.port = runner.addresses[0][1]
+
+    async def _healthz(self, request: web.Request) -> web.Response:
+        if self._sink.task.done():
+            return web.Response(status=503, text="the history has stopped following the log; restart this console\n")
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, request: web.Request) -> web.Response:
+        """A later outage leaves the console ready: it says for itself what is away, and does the rest."""
+        if not self.context.link.ready or DEFAULT_ORG not in self.context.directory.orgs:
+            return web.Response(status=503, text="waiting for the ledger\n")
+        return await self._healthz(request)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        body = generate_latest(REGISTRY) + generate_latest(self._registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,0 +1,1 @@
+"""Signed webhooks: where they may go, their secrets, and their sending."""
