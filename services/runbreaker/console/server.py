@@ -20,6 +20,7 @@ from runbreaker.console.webhooks.sending import Dispatcher
 from runbreaker.history.database import Database, HistoryUnavailableError
 from runbreaker.history.migrations import migrate, require_migrated
 from runbreaker.history.settings import HistorySettings
+from runbreaker.history.sharing import Sharing
 from runbreaker.history.sink import Sink
 from runbreaker.log.interface import EventFeed, Log
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
@@ -46,6 +47,9 @@ class Console:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.context.database.close)
             await self._prepare_history()
+            sharing = Sharing(self.context.database)
+            await sharing.start()
+            stack.push_async_callback(sharing.stop)
             await self.context.link.start()
             stack.push_async_callback(self.context.link.stop, LEDGER_TIMEOUT)
             await self._found(stack)
@@ -98,7 +102,7 @@ class Console:
         try:
             await web.TCPSite(runner, host, settings.console_port).start()
         except OSError as error:
-            reason = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error)
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
             raise SetupError(
                 f"The console cannot listen on {host}:{settings.console_port}: {reason}. "
                 "Choose another with --console-port or --host."
@@ -117,5 +121,7 @@ class Console:
         return await self._healthz(request)
 
     async def _metrics(self, request: web.Request) -> web.Response:
+        if self.context.settings.console_proxies and "X-Forwarded-For" in request.headers:
+            raise web.HTTPNotFound  # it came through the public proxy; Prometheus asks directly
         body = generate_latest(REGISTRY) + generate_latest(self._registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
