@@ -4,6 +4,7 @@ import json
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, WithJsonSchema
+from yarl import URL
 
 from runbreaker.schemas import directory, events
 from runbreaker.schemas.answers import CapRow
@@ -21,6 +22,18 @@ Time = Annotated[int, PlainSerializer(format_time), WithJsonSchema({"type": "str
 
 class View(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Problem(View):
+    """`param` names the field at fault, if one is."""
+
+    code: str
+    message: str
+    param: str | None
+
+
+class Failure(View):
+    error: Problem
 
 
 class Org(View):
@@ -297,7 +310,7 @@ class Removed(View):
 
 
 class Webhook(View):
-    """No `types` means every type."""
+    """No `types` means every type. A URL often holds a secret, so a Viewer sees only its host."""
 
     id: str
     url: str
@@ -305,8 +318,9 @@ class Webhook(View):
     created_at: Time
 
     @classmethod
-    def of(cls, webhook: directory.WebhookEntry) -> "Webhook":
-        return cls(id=webhook.id, url=webhook.url, types=webhook.types, created_at=webhook.created_at)
+    def of(cls, webhook: directory.WebhookEntry, *, whole_url: bool) -> "Webhook":
+        url = webhook.url if whole_url else f"{URL(webhook.url).origin()}/…"
+        return cls(id=webhook.id, url=url, types=webhook.types, created_at=webhook.created_at)
 
 
 class CreatedWebhook(Webhook):

@@ -1,5 +1,6 @@
 """Webhooks, and the record of what was sent to them."""
 
+from functools import partial
 from typing import Annotated, Final
 
 from pydantic import AfterValidator, Field
@@ -31,7 +32,7 @@ def _endpoint(text: str) -> str:
     if not usable:
         raise ValueError("must be an http or https URL, such as https://example.com/hooks/runbreaker")
     if url.user or url.password:
-        raise ValueError("must hold no user or password, since every member sees it; check the signature instead")
+        raise ValueError("must hold no user or password, since it is stored and shown; check the signature instead")
     return text
 
 
@@ -43,15 +44,15 @@ class NewWebhook(Input):
 @action("viewer")
 async def list_webhooks(session: Session, query: Data) -> Page[views.Webhook]:
     """List webhooks, oldest first."""
-    return page_in_memory(
-        session.org.webhooks.values(), query, lambda each: (each.created_at, each.id), views.Webhook.of
-    )
+    view = partial(views.Webhook.of, whole_url=session.may("admin"))
+    return page_in_memory(session.org.webhooks.values(), query, lambda each: (each.created_at, each.id), view)
 
 
 @action("viewer")
 async def get_webhook(session: Session, webhook_id: str) -> views.Webhook:
     """Read a webhook."""
-    return views.Webhook.of(await session.find("webhook", session.org.webhooks, webhook_id))
+    webhook = await session.find("webhook", session.org.webhooks, webhook_id)
+    return views.Webhook.of(webhook, whole_url=session.may("admin"))
 
 
 @action("admin")

@@ -17,6 +17,7 @@ from runbreaker.console.api.stream import Streams, follow_events
 from runbreaker.console.context import Context
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.inputs import Input, parse
+from runbreaker.console.views import Failure, Problem
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -95,5 +96,5 @@ def _answering(handler: Handler) -> Handler:
 
 def _error_response(error: ConsoleError) -> web.Response:
     headers = error.headers | ({"WWW-Authenticate": "Bearer"} if error.status == 401 else {})
-    body = {"error": {"code": error.code, "message": error.message, "param": error.param}}
-    return web.json_response(body, status=error.status, headers=headers)
+    failure = Failure(error=Problem(code=error.code, message=error.message, param=error.param))
+    return web.json_response(text=failure.model_dump_json(), status=error.status, headers=headers)
