@@ -6,7 +6,8 @@ from typing import Any, Final, TypeVar
 
 import msgspec
 
-from runbreaker.history.engine import Engine, HistoryUnavailableError, LocalEngine, QueryError
+from runbreaker.history.clients import HistoryUnavailableError, QueryError
+from runbreaker.history.engine import Engine, LocalEngine
 from runbreaker.history.settings import HistorySettings
 
 __all__ = ["Database", "HistoryUnavailableError", "QueryError"]
@@ -29,6 +30,7 @@ class Database:
     """
 
     def __init__(self, settings: HistorySettings, engine: Engine | None = None) -> None:
+        self.settings = settings
         self.address = settings.address
         self.directory = settings.directory
         self.engine = engine or LocalEngine(settings)

@@ -1,59 +1,57 @@
-"""clickhouse-connect on a few threads. The same calls serve a ClickHouse server and the in-process chDB engine."""
+"""The three things that the history asks of ClickHouse, done on a few threads of this process."""
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Final, Protocol, TypeVar
 
-import clickhouse_connect
 from clickhouse_connect.driver.client import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
+from runbreaker.history.clients import DirectoryInUseError, HistoryUnavailableError, connect, plain_errors
 from runbreaker.history.settings import HistorySettings
 
 T = TypeVar("T")
 
 _READERS: Final = 4
-
-
-class HistoryUnavailableError(Exception):
-    """ClickHouse did not answer, or could not do what was asked. An insert may still have taken effect."""
-
-
-class QueryError(HistoryUnavailableError):
-    """ClickHouse answered with an error."""
+MAX_WAITING_READS: Final = 1000
 
 
 class Engine(Protocol):
-    async def read(self, sql: str, form: str, parameters: Mapping[str, Any]) -> bytes: ...
+    async def read(self, sql: str, form: str, parameters: Mapping[str, Any]) -> bytes:
+        """A query's result in one of ClickHouse's formats."""
 
-    async def insert(self, table: str, lines: bytes) -> None: ...
+    async def insert(self, table: str, lines: bytes) -> None:
+        """Store JSON lines in one of the history's tables."""
 
     async def command(self, sql: str, parameters: Mapping[str, Any]) -> None: ...
 
     async def close(self) -> None: ...
 
 
-def connect(settings: HistorySettings) -> Client:
-    if settings.directory is not None:
-        settings.directory.mkdir(parents=True, exist_ok=True)
-        return clickhouse_connect.get_client(interface="chdb", path=str(settings.directory))
-    return clickhouse_connect.get_client(dsn=settings.dsn, interface=settings.dsn.partition(":")[0].lower())
-
-
 class LocalEngine:
-    """Writes have a thread of their own, so that slow reads never hold up the sink."""
+    """Writes have a thread of their own, so that slow reads never hold up the sink.
 
-    def __init__(self, settings: HistorySettings) -> None:
+    patience is the seconds to wait for a chDB directory that another process, such as a command, has open.
+    """
+
+    def __init__(self, settings: HistorySettings, patience: float = 10.0) -> None:
         self._settings = settings
+        self._patience = patience
         self._readers = ThreadPoolExecutor(_READERS, "history-read")
         self._writer = ThreadPoolExecutor(1, "history-write")
         self._clients: dict[int, Client] = {}
-        self._connecting = threading.Lock()
+        self._reads = 0
 
     async def read(self, sql: str, form: str, parameters: Mapping[str, Any]) -> bytes:
-        return await self._run(self._readers, lambda client: client.raw_query(sql, dict(parameters), fmt=form))
+        if self._reads >= MAX_WAITING_READS:
+            raise HistoryUnavailableError(f"{MAX_WAITING_READS:,} queries are already waiting for ClickHouse")
+        self._reads += 1
+        try:
+            return await self._run(self._readers, lambda client: client.raw_query(sql, dict(parameters), fmt=form))
+        finally:
+            self._reads -= 1
 
     async def insert(self, table: str, lines: bytes) -> None:
         await self._run(
@@ -73,16 +71,16 @@ class LocalEngine:
             self._clients.popitem()[1].close()
 
     async def _run(self, pool: ThreadPoolExecutor, call: Callable[[Client], T]) -> T:
-        try:
+        with plain_errors(self._settings):
             return await asyncio.get_running_loop().run_in_executor(pool, lambda: call(self._client()))
-        except (OperationalError, OSError) as error:
-            raise HistoryUnavailableError(f"ClickHouse at {self._settings.address} is out of reach: {error}") from error
-        except ClickHouseError as error:
-            raise QueryError(str(error)) from error
 
     def _client(self) -> Client:
-        thread = threading.get_ident()
-        if thread not in self._clients:
-            with self._connecting:
+        thread, deadline = threading.get_ident(), time.monotonic() + self._patience
+        while thread not in self._clients:
+            try:
                 self._clients[thread] = connect(self._settings)
+            except DirectoryInUseError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.25)
         return self._clients[thread]

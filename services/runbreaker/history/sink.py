@@ -22,6 +22,7 @@ MAX_BATCH: Final = 20_000
 INSERT_SECONDS: Final = 0.75  # an insert costs much the same whatever its size, so a busy sink makes few
 _LINGER_SECONDS: Final = 0.05
 _RETRY_SECONDS: Final = (0.25, 0.5, 1.0, 2.0, 5.0)
+_LAG_SECONDS: Final = 2.0
 _STOP_SECONDS: Final = 10.0
 
 OnStored = Callable[[list[Receipt]], None]
@@ -54,6 +55,7 @@ class Sink:
     async def start(self) -> None:
         """Start the feed, and the task that drains it."""
         await self._feed.start()
+        self._watching = asyncio.create_task(self._watch_lag())
         self.task = asyncio.create_task(self._run())
         """Ends only at `stop`, or with an error that calls for the process to exit."""
 
@@ -62,6 +64,7 @@ class Sink:
         self._stopping = True
         await asyncio.wait([self.task], timeout=_STOP_SECONDS)
         self.task.cancel()
+        self._watching.cancel()
         await self._feed.stop()
 
     async def _run(self) -> None:
@@ -71,12 +74,16 @@ class Sink:
                     await self._store_until_done(batch)
                     with suppress(LogUnavailableError):  # the batch will come again, and be dropped as a repeat
                         await self._feed.commit()
-                with suppress(LogUnavailableError):
-                    self._metrics.lag.set(await self._feed.lag())
         except Exception:
             self._set_healthy(False)
             logger.exception("The history has stopped following the log")
             raise
+
+    async def _watch_lag(self) -> None:
+        while True:
+            with suppress(LogUnavailableError):
+                self._metrics.lag.set(await self._feed.lag())
+            await asyncio.sleep(_LAG_SECONDS)
 
     async def _gather(self) -> Batch:
         batch = Batch()
@@ -102,8 +109,6 @@ class Sink:
                     logger.error("The history is falling behind, and will catch up from the log: %s", error)
                 self._metrics.failures.inc()
                 self._set_healthy(False)
-                with suppress(LogUnavailableError):
-                    self._metrics.lag.set(await self._feed.lag())
                 await asyncio.sleep(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
                 failures += 1
         if failures:
