@@ -1,0 +1,183 @@
+"""`migrate` for Kafka: creates the topics, and keeps their settings as the guarantees need them."""
+
+import asyncio
+import logging
+import secrets
+from typing import Any, Final
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, client_options, close
+from runbreaker.log.kafka.layout import (
+    TOMBSTONE_SECONDS,
+    Layout,
+    Topics,
+    administer,
+    partition_counts,
+    read_layout,
+    require_count,
+)
+from runbreaker.log.kafka.settings import DEFAULT_PARTITIONS, KafkaSettings, TopicSettings
+from runbreaker.schemas.errors import SetupError
+
+Config = dict[str, str]
+
+_MINUTE: Final = 60_000
+_DAY: Final = 1440 * _MINUTE
+_SET_ON_TOPIC: Final = 1  # DescribeConfigs' source for a value that is not inherited from the broker
+_SETTLE_SECONDS: Final = 60
+
+logger = logging.getLogger(__name__)
+
+
+async def migrate(settings: KafkaSettings, wanted: TopicSettings) -> Layout:
+    """Safe to repeat. A topic that exists keeps its retention and replication unless `wanted` names them."""
+    topics = Topics(settings.topic_prefix)
+    async with administer(settings) as admin:
+        found = await partition_counts(admin)
+        recorded = await read_layout(settings) if topics.layout in found else None
+        partitions = wanted.partitions or found.get(topics.commands, DEFAULT_PARTITIONS)
+        layout = recorded or Layout(secrets.token_hex(8), partitions)
+        if wanted.partitions not in (None, layout.partitions):
+            raise SetupError(
+                f"This installation has {layout.partitions} partitions, and cannot change to {wanted.partitions}: "
+                "the number decides where each organization's money is kept. Nothing was changed."
+            )
+        counts = layout.counts(topics) | {topics.layout: 1}
+        missing = {topic: count for topic, count in counts.items() if topic not in found}
+        for topic in counts.keys() & found.keys():
+            require_count(topic, found[topic], counts[topic])
+        if recorded:
+            _refuse_to_start_afresh(topics, missing)
+        await _align(admin, topics, [topic for topic in counts if topic in found], wanted)
+        await _create(admin, topics, missing, wanted)
+        return recorded or await _record(settings, topics, layout)
+
+
+def _refuse_to_start_afresh(topics: Topics, missing: dict[str, int]) -> None:
+    lost = [topic for topic in (topics.commands, topics.directory, *topics.changelogs.values()) if topic in missing]
+    if lost:
+        raise SetupError(
+            f"{', '.join(lost)} held this installation's budgets and is gone. An empty one would forget money that "
+            "was spent, so nothing was created. Restore it, or start anew under another RUNBREAKER_TOPIC_PREFIX."
+        )
+
+
+def _required(topics: Topics, topic: str) -> Config:
+    """What the guarantees rest on. Each migrate puts these back."""
+    config = {
+        "cleanup.policy": "delete",
+        "unclean.leader.election.enable": "false",
+        "max.message.bytes": str(MAX_RECORD_BYTES),
+    }
+    if topic == topics.commands:
+        config["message.timestamp.type"] = "LogAppendTime"
+    elif topic == topics.layout:
+        config["retention.ms"] = "-1"
+    elif topic == topics.directory or topic in topics.changelogs.values():
+        config |= {"cleanup.policy": "compact", "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000)}
+    return config
+
+
+def _initial(topics: Topics, topic: str) -> Config:
+    """Good values for a new topic, which an operator may change."""
+    if topic == topics.replies:
+        return {"retention.ms": str(10 * _MINUTE), "segment.ms": str(10 * _MINUTE)}
+    if _required(topics, topic)["cleanup.policy"] == "compact":
+        # A take-over reads all that is not yet compacted, and the open segment never is.
+        return {"segment.bytes": str(16 << 20), "min.cleanable.dirty.ratio": "0.3"}
+    return {"retention.bytes": "-1"}
+
+
+def _chosen(topics: Topics, topic: str, wanted: TopicSettings, *, with_defaults: bool) -> Config:
+    config = {} if wanted.min_insync_replicas is None else {"min.insync.replicas": str(wanted.min_insync_replicas)}
+    field = {
+        topics.commands: "commands_retention_days",
+        topics.events: "events_retention_days",
+        topics.trips: "trips_retention_days",
+    }.get(topic)
+    if field is not None and (with_defaults or field in wanted.model_fields_set):
+        days = getattr(wanted, field)
+        config["retention.ms"] = "-1" if days is None else str(days * _DAY)
+    return config
+
+
+async def _create(admin: AIOKafkaAdminClient, topics: Topics, missing: dict[str, int], wanted: TopicSettings) -> None:
+    if not missing:
+        return
+    brokers = len((await admin.describe_cluster())["brokers"])
+    copies = wanted.replication_factor or min(3, brokers)
+    if copies > brokers:
+        raise SetupError(f"RUNBREAKER_REPLICATION_FACTOR is {copies}, but Kafka has {brokers} broker(s) running.")
+    _require_enough_copies(wanted, copies)
+    new = []
+    for topic, count in missing.items():
+        config = {"min.insync.replicas": str(max(1, copies - 1))} | _initial(topics, topic)
+        config |= _chosen(topics, topic, wanted, with_defaults=True) | _required(topics, topic)
+        new.append(NewTopic(topic, count, copies, topic_configs=config))
+    for topic, code, message in (await admin.create_topics(new)).topic_errors:
+        if code != TopicAlreadyExistsError.errno:  # another migrate runs beside this one
+            _require_success("create", topic, code, message)
+    async with asyncio.timeout(_SETTLE_SECONDS):
+        while not missing.keys() <= _led(await admin.describe_topics()):
+            await asyncio.sleep(0.05)
+    logger.info("Created %d topics, replication factor %d: %s", len(missing), copies, ", ".join(missing))
+
+
+def _led(described: list[Any]) -> set[str]:
+    return {topic["topic"] for topic in described if all(each["leader"] >= 0 for each in topic["partitions"])}
+
+
+async def _align(admin: AIOKafkaAdminClient, topics: Topics, existing: list[str], wanted: TopicSettings) -> None:
+    if not existing:
+        return
+    for described in await admin.describe_topics(existing):
+        copies = len(described["partitions"][0]["replicas"])
+        _require_enough_copies(wanted, copies)
+        if wanted.replication_factor not in (None, copies):
+            logger.warning(
+                "%s keeps its replication factor of %d; kafka-reassign-partitions changes it",
+                described["topic"],
+                copies,
+            )
+    changes = []
+    for response in await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, each) for each in existing]):
+        for code, message, _, topic, entries in response.resources:
+            _require_success("read the settings of", topic, code, message)
+            own = {name: value for name, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
+            # AlterConfigs replaces all of a topic's own values, so the operator's are sent back with ours.
+            config = own | _chosen(topics, topic, wanted, with_defaults=False) | _required(topics, topic)
+            if config != own:
+                logger.info("Setting on %s: %s", topic, dict(config.items() - own.items()))
+                changes.append(ConfigResource(ConfigResourceType.TOPIC, topic, config))
+    for response in await admin.alter_configs(changes) if changes else ():
+        for code, message, _, topic in response.resources:
+            _require_success("change the settings of", topic, code, message)
+
+
+async def _record(settings: KafkaSettings, topics: Topics, layout: Layout) -> Layout:
+    """Written last, so that a layout on record means a finished migrate. Of two at once, the first record counts."""
+    producer = AIOKafkaProducer(**client_options(settings), acks="all")
+    try:
+        await producer.start()
+        await producer.send_and_wait(topics.layout, msgspec.json.encode(layout), partition=0)
+    finally:
+        await close(producer.stop())
+    return await read_layout(settings) or layout
+
+
+def _require_enough_copies(wanted: TopicSettings, copies: int) -> None:
+    if (wanted.min_insync_replicas or 1) > copies:
+        raise SetupError(
+            f"RUNBREAKER_MIN_INSYNC_REPLICAS is {wanted.min_insync_replicas}, but the replication factor is {copies}: "
+            "no record could ever be written."
+        )
+
+
+def _require_success(action: str, topic: str, code: int, message: str | None) -> None:
+    if code:
+        raise SetupError(f"Kafka refused to {action} the topic {topic}: {message or for_code(code).__name__}")
