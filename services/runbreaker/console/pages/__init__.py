@@ -1,7 +1,35 @@
 """The console's pages: rendered on the server, with forms that call the same actions as the API."""
 
+from typing import Final
+
 from aiohttp import web
 
+from runbreaker.console.context import Context
+from runbreaker.console.pages import changes, keys, members, policy, run, runs, spend, webhooks
+from runbreaker.console.pages.gate import Gate, answering
+from runbreaker.console.pages.rendering import ASSETS, redirect, serve_asset
 
-def mount(app: web.Application, context: object) -> None:
-    """Add the pages' routes: everything outside /api/ and the probes."""
+ROUTES: Final = [
+    route for part in (runs, run, spend, keys, policy, webhooks, members, changes) for route in part.ROUTES
+]
+
+
+def mount(app: web.Application, context: Context) -> None:
+    """Add the pages' routes. Call it last: it takes every path outside /api/ that is still free."""
+    gate, router = Gate(context), app.router
+    for route in ROUTES:
+        router.add_get(route.path, gate.page(route))
+        if route.action:
+            router.add_post(route.path, gate.page(route))
+    for name in ASSETS:
+        router.add_get(f"/static/{name}", serve_asset)
+    router.add_get("/", _home)
+    router.add_get("/sign-in", answering(gate.sign_in))
+    router.add_post("/sign-in", answering(gate.sign_in))
+    router.add_post("/sign-out", answering(gate.sign_out))
+    for add in (router.add_get, router.add_post):
+        add("/{path:(?!api/).*}", answering(gate.not_found))
+
+
+async def _home(request: web.Request) -> web.Response:
+    return redirect("/runs")

@@ -1,0 +1,54 @@
+"""A page's form: what was typed, and what an action found wrong with it."""
+
+import re
+from types import TracebackType
+
+from multidict import MultiDict
+
+from runbreaker.console.errors import ConsoleError
+from runbreaker.console.inputs import Form
+
+
+class Typed:
+    """`with typed:` around an action keeps its refusal for the page to show, beside the values that were sent."""
+
+    def __init__(self, values: MultiDict[str]) -> None:
+        self.values = values
+        self.error: ConsoleError | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if isinstance(error, ConsoleError) and error.status != 403:
+            self.error = error
+            return True
+        return False
+
+    def __getitem__(self, name: str) -> str:
+        return self.values.get(name, "").strip()
+
+    def given(self, *names: str) -> Form:
+        """These fields for an action. An empty one is left out, so that it takes its default or is called missing."""
+        return Form({name: self[name] for name in names if self[name]})
+
+    def items(self, name: str) -> list[str]:
+        """A field that holds a list with commas."""
+        return [item.strip() for item in self[name].split(",") if item.strip()]
+
+    def shown(self, name: str, otherwise: str) -> str:
+        """What a control holds: after an error, what was typed into it."""
+        return self.values.get(name, otherwise) if self.error else otherwise
+
+    @property
+    def field(self) -> str:
+        """The field at fault, if the error names one that was sent. An item's error is its list's."""
+        param = (self.error and self.error.param) or ""
+        return next((name for name in (param, param.partition(".")[0]) if name in self.values), "")
+
+    def message(self, label: str = "") -> str:
+        """The error, calling its field by the label that the page gives it."""
+        assert self.error
+        text = self.error.message.replace(f"`{self.error.param}`", label) if label else self.error.message
+        text = re.sub(r"`([^`]*)`", r"“\1”", text)
+        return text[:1].upper() + text[1:]
