@@ -5,7 +5,7 @@ import secrets
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Final
 
@@ -61,7 +61,7 @@ def _blocks(settings: HistorySettings, sql: str, seconds: int, name: str) -> Gen
         check_read_only(formatted, table_functions)
         try:
             if formatted.startswith(("SELECT", "WITH", "(")):
-                with client.query_row_block_stream(formatted, tz_mode="aware", query_tz="UTC") as stream:
+                with client.query_row_block_stream(formatted, tz_mode="aware") as stream:
                     for rows in stream:
                         yield _rows(stream.source, rows)
             else:  # chDB streams only a SELECT
@@ -100,7 +100,7 @@ def _plain(value: Any) -> Any:
         case Decimal():
             return format(value, "f")
         case datetime():
-            return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         case bytes():
             return value.decode(errors="replace")
         case _:

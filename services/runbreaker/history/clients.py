@@ -81,7 +81,9 @@ def plain_errors(settings: HistorySettings) -> Iterator[None]:
     """Turns the driver's many errors into ours."""
     try:
         yield
+    except StreamFailureError as error:  # an OperationalError, though the query is at fault
+        raise QueryError(str(error)) from error
     except (OperationalError, OSError) as error:
         raise HistoryUnavailableError(f"ClickHouse at {settings.address} is out of reach: {error}") from error
-    except (Error, StreamFailureError) as error:
+    except Error as error:
         raise QueryError(str(error)) from error

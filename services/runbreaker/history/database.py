@@ -1,7 +1,6 @@
 """An async face on ClickHouse. Rows travel as JSON lines, which msgspec and the engine both handle outside Python."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -18,9 +17,19 @@ Parameters = Mapping[str, Any]
 _ENCODER: Final = msgspec.json.Encoder()
 
 
-@cache
-def _decoder(row: Any) -> msgspec.json.Decoder[Any]:
+def _decoder(row: type[T]) -> msgspec.json.Decoder[T]:
     return msgspec.json.Decoder(row, strict=False)  # some servers quote 64-bit integers
+
+
+def _bound(parameters: Parameters | None) -> Parameters:
+    return {name: _encodable(value) for name, value in (parameters or {}).items()}
+
+
+def _encodable(value: object) -> object:
+    """A URL can carry a lone surrogate. No stored text has one, so it need only fail to match."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass").decode(errors="replace")
+    return [_encodable(each) for each in value] if isinstance(value, list) else value
 
 
 class Database:
@@ -37,11 +46,11 @@ class Database:
 
     async def rows(self, row: type[T], sql: str, parameters: Parameters | None = None) -> list[T]:
         """A query's rows, as structs whose fields are its columns."""
-        return _decoder(row).decode_lines(await self.engine.read(sql, "JSONEachRow", parameters or {}))
+        return _decoder(row).decode_lines(await self.engine.read(sql, "JSONEachRow", _bound(parameters)))
 
     async def tuples(self, row: type[T], sql: str, parameters: Parameters | None = None) -> list[T]:
         """A query's rows, as tuples."""
-        return _decoder(row).decode_lines(await self.engine.read(sql, "JSONCompactEachRow", parameters or {}))
+        return _decoder(row).decode_lines(await self.engine.read(sql, "JSONCompactEachRow", _bound(parameters)))
 
     async def value(self, kind: type[T], sql: str, parameters: Parameters | None = None) -> T:
         """The one value of a query that has one row and one column."""

@@ -135,13 +135,19 @@ class Sink:
                 differing.append(receipt)
             chain.add(receipt.seq, receipt.seq, receipt.hash)
             fresh.append(receipt)
-        differing += await self._differing(repeats, fresh)
+        known = await self._hashes(repeats, fresh)
+        for receipt in repeats:
+            if (name := (receipt.org_id, receipt.seq)) not in known:  # the table has lost it
+                known[name] = receipt.hash
+                fresh.append(receipt)
+            elif known[name] != receipt.hash:
+                differing.append(receipt)
         await write(self._database, fresh, list(batch.runs.values()), chains)
         self._alarm(chains, differing)
         return fresh
 
     async def _chains_for(self, receipts: list[Receipt]) -> dict[str, Chain]:
-        """Copies of the chains. One that the batch does not simply continue may have moved on in another console."""
+        """Copies. One that the batch does not simply continue is read again: another process may have moved it."""
         firsts = {receipt.org_id: receipt.seq for receipt in reversed(receipts)}
         chains = {org_id: self._chains.get(org_id, Chain()).copy() for org_id in firsts}
         if unsure := [org_id for org_id, seq in firsts.items() if seq == 1 or seq != chains[org_id].seq + 1]:
@@ -151,14 +157,17 @@ class Sink:
                 " WHERE org_id IN {org_ids:Array(String)} AND mark = 'head' GROUP BY org_id",
                 {"org_ids": unsure},
             )
-            for org_id, seq, hash in heads:
-                chains[org_id].add(0, seq, hash)
+            stored = {org_id: Chain(seq, hash) for org_id, seq, hash in heads}
+            for org_id in unsure:
+                ahead, chains[org_id] = chains[org_id].ahead, stored.get(org_id, Chain())
+                for span in ahead:
+                    chains[org_id].add(*span)
         return chains
 
-    async def _differing(self, repeats: list[Receipt], fresh: list[Receipt]) -> list[Receipt]:
-        """The repeats whose hash is not the one that came first."""
+    async def _hashes(self, repeats: list[Receipt], fresh: list[Receipt]) -> dict[tuple[str, int], str]:
+        """The hashes that came first, for these repeats among others."""
         if not repeats:
-            return []
+            return {}
         known = {(receipt.org_id, receipt.seq): receipt.hash for receipt in fresh}
         for org_id, first, last in _spans(repeats):
             hashes = await self._database.tuples(
@@ -168,7 +177,7 @@ class Sink:
                 {"org_id": org_id, "first": first, "last": last},
             )
             known.update(((org_id, seq), hash) for seq, hash in hashes)
-        return [each for each in repeats if known.get((each.org_id, each.seq), each.hash) != each.hash]
+        return known
 
     def _alarm(self, chains: dict[str, Chain], differing: list[Receipt]) -> None:
         for org_id, chain in chains.items():

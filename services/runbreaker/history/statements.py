@@ -15,7 +15,7 @@ _TOKEN: Final = re.compile(r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|"(?:[^"\\]|\\
 _READS: Final = frozenset({"SELECT", "WITH", "(", "SHOW", "DESCRIBE", "EXPLAIN", "EXISTS"})
 _DESCRIBE: Final = re.compile(r"DESCRIBE TABLE ((runbreaker|system)\.)?\w+")
 # format() is also an ordinary function.
-_HARMLESS: Final = frozenset({"numbers", "values", "generateseries", "generate_series", "view", "zeros", "format"})
+_HARMLESS: Final = frozenset({"numbers", "generateseries", "generate_series", "view", "zeros", "format"})
 
 
 def check_read_only(formatted: str, table_functions: Collection[str]) -> None:

@@ -1,0 +1,238 @@
+"""What the API and the pages read."""
+
+from datetime import datetime
+
+import pytest
+
+from runbreaker.history import deliveries, receipts, runs, spend
+from runbreaker.history.deliveries import Delivery
+from runbreaker.history.paging import BadCursorError
+from runbreaker.history.runs import RunFilter
+from tests.history.story import AWKWARD, NOON, Story
+
+
+async def every_page(fetch, *arguments, limit=2, **options):
+    rows, cursor = [], None
+    while True:
+        page = await fetch(*arguments, cursor=cursor, limit=limit, **options)
+        assert len(page.data) == limit or page.next_cursor is None
+        rows += page.data
+        if (cursor := page.next_cursor) is None:
+            return rows
+
+
+def at(text):
+    return int(datetime.fromisoformat(text).timestamp() * 1000)
+
+
+async def test_runs_page_newest_first_through_a_tie(database, story):
+    story.open("first")
+    for name in "cab":
+        story.now = NOON + 10
+        story.open(name)
+    story.open("last")
+    await story.store(database)
+
+    listed = await every_page(runs.list_runs, database, story.org_id)
+    assert listed == [story.runs[name] for name in ("last", "a", "b", "c", "first")]
+
+
+async def test_each_filter(database, story):
+    story.open("Nightly-1", tags={"team": "search", "note": ""})
+    story.open("child-1", parent="Nightly-1", key_id="key_b", tags={"team": "ads", "customer": "Ärzte"})
+    story.open("child-2", parent="Nightly-1", tags={"team": "ads"})
+    story.open("child-3", parent="Nightly-1")
+    story.open("grandchild", parent="child-1")
+    story.close("child-2", "tripped")
+    await story.store(database)
+
+    async def ids(**where):
+        return [run.id for run in await every_page(runs.list_runs, database, story.org_id, RunFilter(**where))]
+
+    assert await ids(state="tripped") == ["child-2"]
+    assert await ids(state="open", tags={"team": "ads"}) == ["child-1"]
+    assert await ids(key_id="key_b") == ["child-1"]
+    assert await ids(tags={"team": "ads", "customer": "Ärzte"}) == ["child-1"]
+    assert await ids(tags={"note": ""}) == ["Nightly-1"]
+    assert await ids(parent_id="Nightly-1") == ["child-3", "child-2", "child-1"]
+    assert await ids(top_level=True) == ["Nightly-1"]
+    assert await ids(search="nIGHT") == ["Nightly-1"]
+    assert await ids(search="ärz") == ["child-1"]
+    assert await ids(search="%") == await ids(search="_") == []
+    assert [run.id for run in (await runs.sub_runs(database, story.org_id, "child-1")).data] == ["grandchild"]
+
+
+async def test_awkward_text_stays_text(database, story):
+    for text in AWKWARD:
+        story.open(text, tags={text: text})
+        story.add("served", text, cost=5, tags={text: text}, event="run.warned")
+    await story.store(database)
+
+    for text in AWKWARD:
+        run = story.runs[text]
+        assert await runs.get_run(database, story.org_id, text) == run
+        assert (await runs.list_runs(database, story.org_id, RunFilter(search=text, tags={text: text}))).data == [run]
+        assert len((await receipts.run_receipts(database, story.org_id, text)).data) == 2
+        assert (await spend.spend(database, story.org_id, f"tag:{text}"))[-1].group == text
+        assert (await spend.spend_over_time(database, run))[-1].spent == 5
+    assert [each.run_id for each in (await receipts.events_after(database, story.org_id, 0)).receipts] == AWKWARD
+
+
+@pytest.mark.parametrize("text", ["\0", "a\nb\tc", "\udcff", "x" * 5000])
+async def test_text_that_no_run_can_have_finds_nothing(database, story, text):
+    story.open("r")
+    await story.store(database)
+    assert await runs.get_run(database, story.org_id, text) is None
+    assert (await runs.list_runs(database, story.org_id, RunFilter(search=text))).data == []
+    assert (await receipts.run_receipts(database, story.org_id, text)).data == []
+
+
+async def test_another_organization_with_the_same_ids_is_not_seen(database, story):
+    other = Story(story.org_id + "x")
+    for each, cost in (story, 1), (other, 1000):
+        each.open("r")
+        each.open("child" if each is other else "unrelated", parent="r" if each is other else "")
+        each.add("served", "r", cost=cost, event="run.warned", actor="mem", tags={str(cost): ""})
+        await each.store(database)
+
+    org, run = story.org_id, story.runs["r"]
+    assert await runs.get_run(database, org, "r") == run
+    assert await runs.get_run(database, org, "child") is None
+    assert (await runs.sub_runs(database, org, "r")).data == []
+    assert (await runs.count_runs(database, org)).spent == 1
+    assert (await receipts.run_receipts(database, org, "r")).data == story.receipts[::2]
+    assert (await receipts.changes(database, org)).data == story.receipts[2:]
+    assert (await receipts.events_after(database, org, 0)).receipts == story.receipts[2:]
+    assert [row.cost for row in await spend.spend(database, org, "key") + await spend.run_spend(database, run)] == [
+        1,
+        1,
+    ]
+    assert await spend.tag_names(database, org) == ["1"]
+
+
+@pytest.mark.parametrize("cursor", ["x", "é", "WzFd", "Wy0xLCJhIl0", "WzFlOTksImEiXQ", "W1tb" * 5000])
+async def test_a_bad_cursor_is_named(database, story, cursor):
+    with pytest.raises(BadCursorError):
+        await runs.list_runs(database, story.org_id, cursor=cursor)
+
+
+async def test_counts(database, story, monkeypatch):
+    story.open("old")
+    since = story.open("parent").recorded_at
+    story.open("child", parent="parent")
+    story.add("served", "child", cost=7)
+    story.close("child", "tripped")
+    await story.store(database)
+
+    assert await runs.count_runs(database, story.org_id, since) == runs.RunCounts({"open": 1, "tripped": 1}, 7, False)
+    monkeypatch.setattr(runs, "MAX_COUNTED", 1)
+    assert await runs.count_runs(database, story.org_id) == runs.RunCounts({"tripped": 1}, 7, True)
+
+
+async def test_a_runs_receipts_page_both_ways(database, story):
+    story.open("r")
+    story.open("other")
+    for number in range(5):
+        story.add("refused" if number % 2 else "served", "r")
+        story.add("served", "other")
+    await story.store(database)
+    await story.store(database)
+
+    ours = [each for each in story.receipts if each.run_id == "r"]
+    assert await every_page(receipts.run_receipts, database, story.org_id, "r") == ours
+    assert await every_page(receipts.run_receipts, database, story.org_id, "r", newest_first=True) == ours[::-1]
+    assert await every_page(receipts.run_receipts, database, story.org_id, "r", kinds=["refused"]) == ours[2:5:2]
+
+
+async def test_events_and_changes(database, story):
+    events, changes = [], []
+    for number in range(5):
+        story.open(f"r{number}")
+        events.append(story.close(f"r{number}", "expired" if number else "tripped"))
+        changes.append(story.add("key_created", actor="mem_1"))
+    await story.store(database)
+    await story.store(database)
+
+    org = story.org_id
+    assert await receipts.events_after(database, org, 0, limit=2) == receipts.EventBatch(events[:2], events[1].seq)
+    assert await receipts.events_after(database, org, events[1].seq) == receipts.EventBatch(events[2:], 15)
+    assert await receipts.events_after(database, org, 99) == receipts.EventBatch([], 99)
+    assert await receipts.event_heads(database, [org, "nobody"]) == {org: events[-1].seq}
+    assert await every_page(receipts.latest_events, database, org) == events[::-1]
+    assert await every_page(receipts.latest_events, database, org, types=["run.tripped"]) == events[:1]
+    assert await every_page(receipts.changes, database, org) == changes[::-1]
+
+
+async def test_spend_in_groups(database, story):
+    story.add("served", key_id="a", model="m", cost=10, input_tokens=3, output_tokens=4, tags={"team": "x"})
+    story.add("corrected", key_id="a", model="m", cost=-2, tags={"team": "x"})
+    story.add("refused", key_id="c", model="m")
+    last = story.add("charged", key_id="b", cost=20)
+    await story.store(database)
+
+    async def groups(group_by, **period):
+        return [
+            (row.group, row.cost, row.calls) for row in await spend.spend(database, story.org_id, group_by, **period)
+        ]
+
+    assert (await spend.spend(database, story.org_id, "model"))[1] == spend.SpendRow("m", 8, 1, 3, 4, 0, 0)
+    assert await groups("key") == [("b", 20, 1), ("a", 8, 1)]
+    assert await groups("tag:team") == [("", 20, 1), ("x", 8, 1)]
+    assert await groups("key", start=last.recorded_at, end=10**15) == [("b", 20, 1)]
+    assert await groups("key", start=-(10**14), end=last.recorded_at) == [("a", 8, 1)]
+    for bad in "", "run", "tag", "tag:", "key:x":
+        with pytest.raises(spend.BadGroupError):
+            await groups(bad)
+
+
+async def test_days_are_the_policys(database, story):
+    """New York's 8 March has 23 hours, and Kathmandu is 5:45 ahead."""
+    for cost, time in (1, "08T04:59:59Z"), (2, "08T05:00:00Z"), (4, "08T18:15:00Z"), (8, "09T04:00:00Z"):
+        story.now = at(f"2026-03-{time}") - 1
+        story.add("served", cost=cost)
+    await story.store(database)
+
+    async def days(timezone):
+        return {row.group[-2:]: row.cost for row in await spend.spend(database, story.org_id, "day", timezone=timezone)}
+
+    assert await days("America/New_York") == {"07": 1, "08": 6, "09": 8}
+    assert await days("Asia/Kathmandu") == {"08": 3, "09": 12}
+
+
+async def test_a_runs_curve_has_its_sub_runs_and_few_points(database, story):
+    story.open("top")
+    story.open("child", parent="top")
+    story.open("grandchild", parent="child")
+    story.open("stranger")
+    for _ in range(200):
+        story.add("served", "top", cost=1, model="m")
+        story.add("served", "stranger", cost=10**6)
+        last = story.add("charged", "grandchild", cost=100, label="image")
+    await story.store(database)
+    await story.store(database)
+
+    top = story.runs["top"]
+    curve = await spend.spend_over_time(database, top, points=20)
+    assert len(curve) == 21
+    assert (curve[0], curve[-1]) == (spend.SpendPoint(top.opened_at, 0), spend.SpendPoint(last.recorded_at, 20_200))
+    for point in curve:
+        before = [each for each in story.receipts if each.recorded_at <= point.at and each.run_id != "stranger"]
+        assert point.spent == sum(each.cost for each in before)
+    assert [(row.group, row.cost) for row in await spend.run_spend(database, top)] == [("image", 20_000), ("m", 200)]
+
+
+async def test_deliveries_and_positions(database, story):
+    org = story.org_id
+    attempts = [
+        Delivery(org, "wh", 4, 1, "run.tripped", NOON, "retrying", 0, "timed out", 10_000, NOON + 5000),
+        Delivery(org, "wh", 4, 2, "run.tripped", NOON + 5000, "delivered", 204),
+        Delivery(org, "wh", 9, 1, "run.refused", NOON + 6000, "failed", 410),
+    ]
+    await deliveries.record_deliveries(database, attempts)
+    await deliveries.record_deliveries(database, [attempts[0], Delivery(org, "other", 5, 1, "", NOON, "failed")])
+    assert await every_page(deliveries.list_deliveries, database, org, "wh") == attempts[::-1]
+
+    assert await deliveries.webhook_position(database, org, "wh") == 0
+    await deliveries.save_webhook_position(database, org, "wh", 9)
+    await deliveries.save_webhook_position(database, org, "wh", 4)
+    assert await deliveries.webhook_position(database, org, "wh") == 9
