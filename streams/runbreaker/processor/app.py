@@ -5,9 +5,10 @@ import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, cast
 
-from faust.types import TP, StreamT
+from faust.tables import Collection
+from faust.types import StreamT
 
 from runbreaker.log.kafka.appender import Appender
 from runbreaker.log.kafka.connection import client_options, close
@@ -45,13 +46,16 @@ class Processor:
         self.app = app = App(group, folder, options | _group_options(settings))
         storage = {"block_cache_size": settings.table_cache_mb << 20, "write_buffer_size": 8 << 20}
         tables = {
-            name: app.Table(
-                name,
-                key_type=bytes,
-                value_type=bytes,
-                partitions=layout.partitions,
-                changelog_topic=app.topic(changelog),
-                options={**storage, "bloom_filter_size": 10},  # most look-ups are for a run that is new
+            name: cast(
+                Collection,
+                app.Table(
+                    name,
+                    key_type=bytes,
+                    value_type=bytes,
+                    partitions=layout.partitions,
+                    changelog_topic=app.topic(changelog),
+                    options={**storage, "bloom_filter_size": 10},  # most look-ups are for a run that is new
+                ),
             )
             for name, changelog in topics.changelogs.items()
         }
@@ -130,16 +134,17 @@ class Processor:
         for partition in self._owned.values():
             partition.upkeep()
 
-    async def _on_revoked(self, _: App, revoked: set[TP], **__: Any) -> None:
+    async def _on_revoked(self, *_: Any, **__: Any) -> None:
         self._assigned = False
         self._shared.watchdog.progress(_REBALANCE)
         await self._rest()
 
-    async def _on_assigned(self, _: App, assigned: set[TP], **__: Any) -> None:
+    async def _on_assigned(self, *_: Any, **__: Any) -> None:
         """A ledger is kept only across one generation, in which no other worker can have owned its partition."""
         if self._ending:
             return
-        numbers, generation = {each.partition for each in assigned}, self.app.consumer_generation_id
+        numbers = {each.partition for each in self.app.consumer.assignment()}
+        generation = self.app.consumer_generation_id
         unbroken = self._generation == generation - 1
         self._generation = generation
         for number, partition in list(self._owned.items()):

@@ -4,7 +4,7 @@ Faust keeps the group, the assignment, the agent, the timer and the RocksDB tabl
 
 - Its recovery, which reads uncommitted records and fences nobody. The changelogs are not even subscribed to.
 - Its offsets. None is committed: each partition stays paused until `Commands.read_from` says where its ledger stands.
-- Its consumer thread, which costs two hand-offs for each record, and would keep a worker with a stuck loop in the group.
+- Its consumer thread, which costs two hand-offs a record, and keeps a worker with a stuck loop in the group.
 """
 
 import asyncio
@@ -19,9 +19,10 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import NoOffsetForPartitionError
 from faust.app.base import BootStrategy
 from faust.stores.rocksdb import Store
+from faust.tables import Collection
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, CollectionT
+from faust.types import TP
 from mode import CrashingSupervisor
 from mode.utils.futures import maybe_async
 from rocksdict import Rdict
@@ -177,18 +178,18 @@ class Commands:
         return where if where in self._consumer.assignment() else None
 
 
-def open_database(table: CollectionT, partition: int) -> Rdict:
+def open_database(table: Collection, partition: int) -> Rdict:
     """The table's RocksDB for one partition. Writing through the table itself would also write to the changelog."""
     return cast(Rdict, cast(Store, table.data)._db_for_partition(partition))
 
 
-def close_database(table: CollectionT, partition: int) -> None:
+def close_database(table: Collection, partition: int) -> None:
     database = cast(Store, table.data)._dbs.pop(partition, None)
     if database is not None:
         database.close()
 
 
-def delete_database(table: CollectionT, partition: int) -> None:
+def delete_database(table: Collection, partition: int) -> None:
     close_database(table, partition)
     path = cast(Store, table.data).partition_path(partition)
     if path.exists():

@@ -2,8 +2,8 @@
 
     fence -> restore -> load -> checkpoint -> serve (apply, tick, checkpoint each second) -> rest -> close
 
-Decisions leave at once, because a replay only repeats them. State leaves in checkpoints, which only the newest owner can
-commit.
+Decisions leave at once, because a replay only repeats them. State leaves in checkpoints, which only the newest owner
+can commit.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from aiokafka.errors import KafkaError, ProducerFenced
-from faust.types import CollectionT
+from faust.tables import Collection
 
 from runbreaker.ledger.machine import Ledger
 from runbreaker.log.kafka.appender import Appender
@@ -50,7 +50,7 @@ class Shared:
     options: dict[str, Any]
     topics: Topics
     layout: Layout
-    tables: Mapping[str, CollectionT]
+    tables: Mapping[str, Collection]
     commands: Commands
     publisher: Publisher
     appender: Appender
@@ -213,7 +213,8 @@ class Partition:
             except KafkaError as error:
                 why = "another worker has taken it over" if isinstance(error, ProducerFenced) else repr(error)
                 raise SetupError(
-                    f"Partition {self.number} could not be checkpointed: {why}. Nothing is lost; start this worker again."
+                    f"Partition {self.number} could not be checkpointed: {why}. "
+                    "Nothing is lost; start this worker again."
                 ) from None
         ledger.checkpointed()
         metrics.CHECKPOINT_SECONDS.observe(time.monotonic() - began)
@@ -225,8 +226,8 @@ class Partition:
             return
         if seeks >= _MAX_SEEKS:
             raise SetupError(
-                f"Partition {self.number} of {self._shared.topics.commands} has no record at offset {wanted}, though it "
-                f"has one at {found}. It must be neither compacted nor written in transactions. {LOST_COMMANDS}"
+                f"Partition {self.number} of {self._shared.topics.commands} has no record at offset {wanted}, but "
+                f"one at {found}. It must be neither compacted nor written in transactions. {LOST_COMMANDS}"
             )
         self._sought = (seeks + 1, time.monotonic())
         self.resume()

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def split(items: Sequence[T], encode: Callable[[Sequence[T]], bytes]) -> Iterator[bytes]:
-    """The items in order, in records of at most SPLIT_BYTES. Only an item that is larger by itself makes a larger one."""
+    """The items in order, in records of at most SPLIT_BYTES, unless one item alone is larger."""
     if len(items) <= _SPLIT_ITEMS:
         record = encode(items)
         if len(record) <= SPLIT_BYTES or len(items) == 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Final, cast
 
 import msgspec
-from faust.types import CollectionT
+from faust.tables import Collection
 from rocksdict import Rdict, WriteBatch
 
 from runbreaker.log.kafka.layout import TOMBSTONE_SECONDS
@@ -31,7 +31,7 @@ class _Stamp(msgspec.Struct):
 class LocalTables:
     """The ledger's Store. Each table keeps its own changelog offset, so a crash between two of them tears nothing."""
 
-    def __init__(self, tables: Mapping[str, CollectionT], partition: int, installation: str) -> None:
+    def __init__(self, tables: Mapping[str, Collection], partition: int, installation: str) -> None:
         self._tables = tables
         self._partition = partition
         self._installation = installation
