@@ -1,1 +1,1 @@
-"""What each provider API's requests may cost and what its replies did cost."""
+"""Metering: what a request may cost and what its reply did cost. One pure module for each API, and the prices."""

@@ -1,0 +1,80 @@
+"""What each API's module provides: it reads a request, rewrites it, and folds usage out of the reply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from msgspec import Struct
+
+from runbreaker.providers.usage import Usage
+
+
+class Ask(Struct, gc=False):
+    """What a request asks for, as far as its cost goes.
+
+    text is the body's bytes less inline media. media and media_most are the estimate and the ceiling, in tokens, for
+    input that those bytes do not show; audio is the part of media that is sound. limit binds each of the choices, and
+    fixed_output stands in for it in an API that has none. cache is the dearest kind of cache write that may occur.
+    """
+
+    model: str
+    text: int
+    stream: bool = False
+    media: int = 0
+    media_most: int = 0
+    audio: int = 0
+    limit: int | None = None
+    least_limit: int = 1
+    fixed_output: int | None = None
+    choices: int = 1
+    tier: str = ""
+    us_only: bool = False
+    cache: str = ""
+    speaks: bool = False
+    searches: bool = False
+    server_tools: bool = False
+    unbounded: str = ""
+    hide_usage: bool = False
+    background: bool = False
+    variant: str = ""  # something that only this request's own API module understands
+
+
+class Reader:
+    """Folds one reply. Its methods may raise msgspec's errors on a reply that is not as the API describes."""
+
+    # Only events that contain one of these are given to event().
+    markers: ClassVar[tuple[bytes, ...]] = ()
+
+    __slots__ = ("ask", "counted", "finished", "pending_id", "usage")
+
+    def __init__(self, ask: Ask) -> None:
+        self.ask = ask
+        self.usage: Usage | None = None
+        self.counted = False  # usage is the provider's last word, not a running total
+        self.finished = False
+        self.pending_id = ""
+
+    def whole(self, body: bytes) -> None:
+        """Take in a reply that is not a stream."""
+        raise NotImplementedError
+
+    def event(self, data: bytes) -> bool:
+        """Take in a marked event. True hides it from the caller."""
+        return False
+
+    def last(self, data: bytes) -> None:
+        """Take in the last event so far, marked or not. It may be given more than once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Api:
+    """read takes the body and the model named in the path, if any.
+
+    rewrite takes the body, what read made of it, a new output limit or None, and whether the upstream knows only the
+    older name of that limit. error_event is an event that makes the API's SDK raise, given the message as JSON.
+    """
+
+    read: Callable[[bytes, str], Ask]
+    reader: type[Reader]
+    error_event: bytes
+    rewrite: Callable[[bytes, Ask, int | None, bool], bytes] | None = None

@@ -1,0 +1,96 @@
+"""Turns priced usage into a Bill, with the counts and rates that let anyone work its cost out again."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from runbreaker.providers.tariff import Card
+from runbreaker.providers.usage import Usage
+from runbreaker.schemas.commands import Bill
+from runbreaker.schemas.fields import MAX_NAME, MAX_TOKENS
+from runbreaker.schemas.money import MAX_AMOUNT
+
+_MOST_PRICING: Final = 16_384
+_encode: Final = msgspec.json.Encoder().encode
+
+
+class _Line(Struct, omit_defaults=True, gc=False):
+    """One model at one set of rates. units gives each unit's count, and its rate in dollars for a million."""
+
+    model: str
+    price: str
+    source: str
+    tier: str
+    units: dict[str, tuple[int, str]]
+
+
+class _Pricing(Struct, omit_defaults=True, gc=False):
+    lines: list[_Line]
+    reasoning_tokens: int = 0
+    no_rate: list[str] | None = None
+    estimated_because: list[str] | None = None
+
+
+def printable(name: str) -> str:
+    """A name from a caller or a provider, made fit for a receipt."""
+    name = name[:MAX_NAME]
+    return name if name.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in name)
+
+
+def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str) -> Bill:
+    """The first usage is the reply's own. The bill's counts are those of its model; its cost is that of all."""
+    first = priced[0][0]
+    lines: dict[tuple[str, int], _Line] = {}
+    no_rate: dict[str, None] = {}
+    doubts: dict[str, None] = {}
+    millionths = taken = made = read = written = 0
+    for usage, card in priced:
+        name = model
+        if usage is first or not usage.model:
+            taken, made = taken + usage.input, made + usage.output
+            read, written = read + usage.cache_read, written + usage.cache_write
+        else:
+            name = printable(usage.model)
+        if usage.doubt:
+            doubts[usage.doubt] = None
+        if card is None:
+            doubts["model_not_priced"] = None
+            continue
+        tariff = card.tariff
+        if tariff.doubt:
+            doubts[tariff.doubt] = None
+        if card.guessed_tier:
+            no_rate[f"tier:{printable(usage.tier)}"] = None
+        units = usage.units()
+        if usage is first and "request" in card:
+            units["request"] = 1
+        line = lines.get((name, id(card)))
+        if line is None:
+            line = lines[name, id(card)] = _Line(name, tariff.name, tariff.source, card.tier, {})
+        for unit, count in units.items():
+            if count:
+                rate = card[unit]
+                millionths += count * rate.nanos
+                line.units[unit] = (count + line.units[unit][0] if unit in line.units else count, rate.dollars)
+                if rate.guessed:
+                    no_rate[printable(unit)] = None
+
+    pricing = _Pricing(
+        [line for line in lines.values() if line.units], first.reasoning, list(no_rate) or None, list(doubts) or None
+    )
+    text = _encode(pricing).decode()
+    if len(text) > _MOST_PRICING:
+        text = _encode(_Pricing([], first.reasoning, list(no_rate)[:8], [*doubts, "too_many_lines"])).decode()
+    return Bill(
+        min(-(-millionths // 1_000_000), MAX_AMOUNT),
+        bool(no_rate or doubts),
+        model,
+        min(taken, MAX_TOKENS),
+        min(made, MAX_TOKENS),
+        min(read, MAX_TOKENS),
+        min(written, MAX_TOKENS),
+        code[:MAX_NAME],
+        text,
+    )

@@ -1,0 +1,91 @@
+"""A metered call from its request to its bill: all that the edge needs to know of any API."""
+
+import re
+from collections.abc import Mapping
+from typing import Final
+
+from runbreaker.providers.api import Api, Ask
+from runbreaker.providers.billing import printable
+from runbreaker.providers.body import InvalidBodyError
+from runbreaker.providers.costing import Costing
+from runbreaker.providers.gemini import STREAM_GENERATE
+from runbreaker.providers.meter import ArrayMeter, EventMeter, Meter
+from runbreaker.providers.prices import PriceBook
+from runbreaker.providers.responses import RESPONSES
+from runbreaker.providers.routes import Route
+from runbreaker.schemas.commands import Bill
+from runbreaker.schemas.directory import Policy, Price
+
+__all__ = ["Call", "InvalidBodyError", "Meter", "fetch_meter"]
+
+_is_openai_model: Final = re.compile(r"o\d|gpt-\d").match
+
+
+class Call:
+    """Raises InvalidBodyError. own is the organization's own prices."""
+
+    __slots__ = ("_api", "_body", "_book", "_costing", "_route", "limit_changed", "model", "priced", "quote", "stream")
+
+    def __init__(self, route: Route, body: bytes, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+        if route.api is None:
+            raise TypeError(f"{route.path} is a free route")
+        ask = route.api.read(body, route.model)
+        self._api = route.api
+        self._route = route
+        self._book = book
+        self._body = body
+        self._costing = Costing(ask, route, book, own, policy)
+        self.model = printable(ask.model)
+        self.stream = ask.stream
+        self.priced = self._costing.tariff is not None
+        self.quote = self._costing.quote()
+        self.limit_changed = False
+
+    def unpriced_message(self) -> str:
+        if not self.model:
+            return "This request names no model, so it has no price. Name one, or set fallback_price in the policy."
+        return (
+            f"The model {self.model!r} has no price, so no budget can hold it and it was not called. Give it one with "
+            f"PUT /api/v1/prices/{self.model} on the console, or set fallback_price in the policy."
+        )
+
+    def upstream_body(self, output_limit: int | None = None) -> bytes:
+        """The body to send, given the limit that strict mode granted. Call it once: the body is then let go."""
+        body, self._body = self._body, b""
+        ask, rewrite = self._costing.ask, self._api.rewrite
+        if rewrite is None:
+            return body
+        if output_limit is not None and self.quote.output_limit and (ask.limit is None or output_limit < ask.limit):
+            self._costing.limit = output_limit
+            self.limit_changed = True
+            return rewrite(body, ask, output_limit, self._knows_only_max_tokens())
+        return rewrite(body, ask, None, False) if ask.hide_usage else body
+
+    def meter(self, content_type: str) -> Meter:
+        """The meter for a reply with a 2xx status."""
+        return _meter(self._api, self._costing, content_type)
+
+    def lost(self, code: str) -> Bill:
+        """The bill for a request that left and got no reply."""
+        return self._costing.estimate(None, None, code)
+
+    def unbilled(self, code: str) -> Bill:
+        """The bill for a call that cost nothing, such as one answered with an error status."""
+        return Bill(0, model=self.model, code=printable(code))
+
+    def _knows_only_max_tokens(self) -> bool:
+        # OpenAI's newer models refuse max_tokens, while some compatible servers ignore max_completion_tokens.
+        if not self._route.upstream:
+            return False
+        return self._book.list_of(self._route) not in ("openai", "azure") and not _is_openai_model(self.model)
+
+
+def fetch_meter(content_type: str, route: Route, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> Meter:
+    """The meter for a fetched or cancelled response. If it settles, its bill is what that response cost."""
+    return _meter(RESPONSES, Costing(Ask("", 0), route, book, own, policy), content_type)
+
+
+def _meter(api: Api, costing: Costing, content_type: str) -> Meter:
+    if "event-stream" in content_type.lower():
+        return EventMeter(api, costing)
+    return ArrayMeter(api, costing) if api is STREAM_GENERATE else Meter(api, costing)

@@ -1,0 +1,46 @@
+"""OpenAI's embeddings: input only, and never streamed."""
+
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from runbreaker.providers.api import Api, Ask, Reader
+from runbreaker.providers.body import BodyDecoder, ModelName
+from runbreaker.providers.openai import ERROR_EVENT
+from runbreaker.providers.usage import Count, Usage
+
+
+class _Request(Struct, gc=False):
+    model: ModelName
+
+
+class _Tokens(Struct, gc=False):
+    prompt_tokens: Count | None = None
+    total_tokens: Count | None = None
+
+
+class _Reply(Struct, gc=False):
+    model: str | None = None
+    usage: _Tokens | None = None
+
+
+_decode_request: Final = BodyDecoder(_Request)
+_decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
+
+
+def _read(body: bytes, _: str) -> Ask:
+    return Ask(_decode_request(body).model, len(body), fixed_output=0)
+
+
+class _Reader(Reader):
+    __slots__ = ()
+
+    def whole(self, body: bytes) -> None:
+        reply = _decode_reply(body)
+        if reply.usage is not None:
+            self.usage = Usage(reply.model or "", input=reply.usage.prompt_tokens or reply.usage.total_tokens or 0)
+            self.counted = True
+
+
+EMBEDDINGS: Final = Api(_read, _Reader, ERROR_EVENT)

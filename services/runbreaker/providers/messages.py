@@ -1,0 +1,206 @@
+"""Anthropic's Messages API."""
+
+from typing import Final
+
+import msgspec
+from msgspec import Raw, Struct
+
+from runbreaker.providers import prompt
+from runbreaker.providers.api import Api, Ask, Reader
+from runbreaker.providers.body import BodyDecoder, Limit, ModelName, fields_of, limit_of
+from runbreaker.providers.usage import Count, Usage
+
+_ERROR_EVENT: Final = b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":%b}}\n\n'
+_LEAST_THINKING: Final = 1_024
+_CLIENT_TOOLS: Final = ("bash_", "text_editor_", "computer_", "memory_")
+# Each brings input that is not in the body, or further model calls that max_tokens does not bind.
+_OPEN_ENDED: Final = ("mcp_servers", "container", "thread", "fallbacks", "compaction", "resumption")
+
+
+class _Thinking(Struct, gc=False):
+    budget_tokens: Limit | None = None
+
+
+class _Head(Struct, gc=False):
+    model: ModelName
+    stream: bool | None = None
+    max_tokens: Limit | None = None
+    thinking: _Thinking | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    context_management: Raw = Raw()
+    mcp_servers: Raw = Raw()
+    container: Raw = Raw()
+    thread: Raw = Raw()
+    fallbacks: Raw = Raw()
+    compaction: Raw = Raw()
+    resumption: Raw = Raw()
+
+
+class _Request(_Head, gc=False):
+    system: str | list[prompt.Part] | None = None
+    messages: list[prompt.Part] | None = None
+    tools: list[prompt.Tool] | None = None
+    cache_control: prompt.CacheMark | None = None
+    output_config: Raw = Raw()
+    output_format: Raw = Raw()
+
+
+_decode_request: Final = BodyDecoder(_Head, _Request)
+
+
+def _read(body: bytes, _: str) -> Ask:
+    request = _decode_request(body)
+    ask = Ask(request.model, len(body), bool(request.stream), us_only=request.inference_geo == "us")
+    # Here alone 0 is a limit: it warms the cache and writes nothing.
+    ask.limit = 0 if request.max_tokens == 0 else limit_of(request.max_tokens)
+    if request.thinking and request.thinking.budget_tokens:
+        ask.least_limit = _LEAST_THINKING + 1
+    if request.speed == "fast":
+        ask.tier = "fast"
+    for field in _OPEN_ENDED:
+        if (value := getattr(request, field)) and prompt.is_set(value):
+            prompt.leave_unbounded(ask, field, prompt.UNSEEN_TOKENS)
+    if request.context_management and b'"compact_' in bytes(request.context_management):
+        prompt.leave_unbounded(ask, "context_management")
+    if not isinstance(request, _Request):
+        prompt.leave_unbounded(ask, "messages")
+        return ask
+    prompt.survey(ask, "system", request.system)
+    prompt.survey(ask, "messages", request.messages)
+    prompt.mark_cache(ask, request.cache_control)
+    if request.tools or request.output_config or request.output_format:
+        ask.media_most += prompt.TOOLS_MOST
+    for tool in request.tools or ():
+        prompt.mark_cache(ask, tool.cache_control)
+        if tool.type is None or tool.type == "custom":
+            continue
+        if tool.type.startswith(_CLIENT_TOOLS):
+            ask.media_most += prompt.BUILT_IN_TOOL_MOST
+        else:
+            prompt.add_server_tool(ask, f"tools[].{tool.type}", searches=tool.type.startswith("web_search"))
+    return ask
+
+
+def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
+    fields = fields_of(body) | {"max_tokens": limit}
+    if limit is not None and ask.least_limit > _LEAST_THINKING:
+        thinking = fields_of(fields["thinking"])
+        # The budget must stay below the limit. A quarter is left for the answer where the minimum allows.
+        if msgspec.json.decode(thinking["budget_tokens"]) >= limit:
+            fields["thinking"] = thinking | {"budget_tokens": max(_LEAST_THINKING, limit * 3 // 4)}
+    return msgspec.json.encode(fields)
+
+
+class _Writes(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count | None = None
+
+
+class _OutputDetails(Struct, gc=False):
+    thinking_tokens: Count | None = None
+
+
+class _Tokens(Struct, gc=False):
+    """A reply's usage, or one of its iterations."""
+
+    type: str | None = None
+    model: str | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_creation: _Writes | None = None
+    output_tokens_details: _OutputDetails | None = None
+    server_tool_use: dict[str, Count | None] | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    iterations: "list[_Tokens] | None" = None
+
+
+class _Message(Struct, gc=False):
+    model: str | None = None
+    usage: _Tokens | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str | None = None
+    message: _Message | None = None
+    usage: _Tokens | None = None
+
+
+_decode_message: Final = msgspec.json.Decoder(_Message, strict=False).decode
+_decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
+
+
+class _Reader(Reader):
+    markers = (b'"output_tokens"',)
+    __slots__ = ("_model", "_tokens")
+
+    def __init__(self, ask: Ask) -> None:
+        super().__init__(ask)
+        self._model = ""
+        self._tokens = _Tokens()
+
+    def whole(self, body: bytes) -> None:
+        message = _decode_message(body)
+        if message.usage is not None:
+            self.usage = _usage(message.model or "", message.usage)
+            self.counted = message.usage.input_tokens is not None and message.usage.output_tokens is not None
+
+    def event(self, data: bytes) -> bool:
+        event = _decode_event(data)
+        if event.type == "message_start" and event.message and event.message.usage:
+            self._model = event.message.model or ""
+            self._tokens = event.message.usage
+        elif event.type == "message_delta" and event.usage:
+            # These are running totals, and some fields come only at the start.
+            for field in _Tokens.__struct_fields__:
+                if (value := getattr(event.usage, field)) is not None:
+                    setattr(self._tokens, field, value)
+        else:
+            return False
+        self.usage = _usage(self._model, self._tokens)
+        self.counted = event.type == "message_delta" and self._tokens.input_tokens is not None
+        return False
+
+    def last(self, data: bytes) -> None:
+        if b'"message_stop"' in data and _decode_event(data).type == "message_stop":
+            self.finished = True
+
+
+def _usage(model: str, tokens: _Tokens) -> Usage:
+    # The top level leaves out compaction and other models, so iterations replace it where they are given.
+    steps = tokens.iterations
+    if steps:
+        usage = Usage(model, others=[_step(step, tokens, model) for step in steps])
+        if any(step.type == "fallback_message" for step in steps):
+            usage.doubt = "declined_attempts_may_be_free"
+    else:
+        usage = _step(tokens, tokens, model)
+        usage.model = model
+    if tokens.output_tokens_details:
+        usage.reasoning = tokens.output_tokens_details.thinking_tokens or 0
+    if tokens.server_tool_use:
+        used = {name.removesuffix("_requests"): count for name, count in tokens.server_tool_use.items() if count}
+        used.pop("web_fetch", None)  # costs only the tokens it brings
+        usage.fees = {name if name == "web_search" else f"tool:{name}": count for name, count in used.items()}
+    return usage
+
+
+def _step(step: _Tokens, whole: _Tokens, model: str) -> Usage:
+    read, written = step.cache_read_input_tokens or 0, step.cache_creation_input_tokens or 0
+    own = step.type != "advisor_message" and step.model in (None, model)
+    return Usage(
+        model="" if own else step.model or model,
+        tier="fast" if own and whole.speed == "fast" else whole.service_tier or "",
+        input=(step.input_tokens or 0) + read + written,
+        output=step.output_tokens or 0,
+        cache_read=read,
+        cache_write=written,
+        cache_write_long=(step.cache_creation.ephemeral_1h_input_tokens or 0) if step.cache_creation else 0,
+        us_only=whole.inference_geo == "us",
+    )
+
+
+MESSAGES: Final = Api(_read, _Reader, _ERROR_EVENT, _rewrite)

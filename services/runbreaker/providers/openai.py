@@ -1,0 +1,52 @@
+"""What OpenAI's APIs share: how they report tokens, and the event that makes their SDK raise."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from runbreaker.providers.usage import Count, Usage
+
+ERROR_EVENT: Final = b'data: {"error":{"message":%b,"type":"server_error","param":null,"code":"stream_broken"}}\n\n'
+
+
+class WriteDetails(Struct, gc=False):
+    ttl_12h_tokens: Count | None = None
+
+
+class Details(Struct, gc=False):
+    """The counts inside an input or output total."""
+
+    cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    cache_write_tokens_details: WriteDetails | None = None
+    audio_tokens: Count | None = None
+    image_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
+
+
+class Tokens(Struct, gc=False):
+    """Usage as the Responses and Images APIs name it."""
+
+    input_tokens: Count
+    output_tokens: Count
+    input_tokens_details: Details | None = None
+    output_tokens_details: Details | None = None
+
+    def usage(self, model: str | None, tier: str | None = None) -> Usage:
+        usage = Usage(model or "", tier or "", self.input_tokens, self.output_tokens)
+        return with_details(usage, self.input_tokens_details, self.output_tokens_details)
+
+
+def with_details(usage: Usage, taken: Details | None, made: Details | None) -> Usage:
+    if taken is not None:
+        usage.cache_read = taken.cached_tokens or 0
+        usage.cache_write = taken.cache_write_tokens or 0
+        if taken.cache_write_tokens_details is not None:
+            usage.cache_write_long = taken.cache_write_tokens_details.ttl_12h_tokens or 0
+        if taken.audio_tokens or taken.image_tokens:
+            usage.modal = {"input_audio": taken.audio_tokens or 0, "input_image": taken.image_tokens or 0}
+    if made is not None:
+        usage.reasoning = made.reasoning_tokens or 0
+        if made.audio_tokens:
+            usage.modal = {**(usage.modal or {}), "output_audio": made.audio_tokens}
+    return usage

@@ -1,0 +1,117 @@
+"""Finds the price of a model's name: one that was set for it, the list's, or the policy's fallback."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Final
+
+from genai_prices import UpdatePrices
+from genai_prices.data_snapshot import get_snapshot
+
+from runbreaker.providers import listing
+from runbreaker.providers.routes import Route
+from runbreaker.providers.settings import PricedUpstream, PriceSettings
+from runbreaker.providers.tariff import Tariff, flat_tariff
+from runbreaker.schemas.directory import Price
+from runbreaker.schemas.errors import SetupError
+
+MOST_NAMES: Final = 1024
+
+_LISTS: Final = {"openai": "openai", "anthropic": "anthropic", "gemini": "google"}
+_DATED: Final = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
+
+
+@lru_cache(MOST_NAMES)
+def undated(model: str) -> str:
+    return _DATED.sub("", model)
+
+
+class PriceBook:
+    """Resolves each name to integer rates once, and again each minute, since listed prices change with the clock."""
+
+    def __init__(
+        self,
+        settings: PriceSettings | None = None,
+        upstreams: Mapping[str, PricedUpstream] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.clock = clock
+        self._updates = UpdatePrices(url=settings.price_updates_url) if settings and settings.price_updates else None
+        self._upstream_lists = {name: _list_of(name, upstream) for name, upstream in (upstreams or {}).items()}
+        self._upstream_prices = {
+            name: {model: price.price() for model, price in upstream.prices.items()}
+            for name, upstream in (upstreams or {}).items()
+        }
+        self._listed = lru_cache(MOST_NAMES)(self._look_up)
+        self._flat = lru_cache(MOST_NAMES)(flat_tariff)
+        self._listed(
+            "openai", "gpt-5", int(clock() // 60)
+        )  # the list loads on first use, which no call should wait for
+
+    def start(self, *, wait: bool = False) -> None:
+        """Begin to fetch updates in a thread, if they are on. A failed fetch is logged, and the prices stay."""
+        if self._updates:
+            self._updates.start(wait=wait)
+
+    def stop(self) -> None:
+        if self._updates:
+            self._updates.stop()
+
+    def list_of(self, route: Route) -> str:
+        """The provider in genai-prices whose prices apply on this route, or nothing."""
+        return self._upstream_lists.get(route.upstream, "") if route.upstream else _LISTS[route.provider]
+
+    def listed(self, route: Route, model: str, now: float) -> Tariff | None:
+        return self._listed(self.list_of(route), model, int(now // 60))
+
+    def set_price(self, route: Route, model: str, own: Mapping[str, Price], now: float) -> Tariff | None:
+        """The price that the organization or the operator set for this name. The most particular one wins."""
+        if not own and not route.upstream:
+            return None
+        tables = [("organization", "", own)]
+        names = [model, undated(model)]
+        if route.upstream:
+            prefix = f"{route.upstream}/"
+            tables = [
+                ("organization", prefix, own),
+                ("upstream", "", self._upstream_prices.get(route.upstream, {})),
+                *tables,
+            ]
+        for source, prefix, table in tables:
+            for name in names:
+                if price := table.get(prefix + name):
+                    return self._flat(prefix + name, source, price, self.listed(route, model, now))
+        return None
+
+    def find(self, route: Route, model: str, own: Mapping[str, Price], now: float) -> Tariff | None:
+        """The price of this name, short of the policy's fallback."""
+        tariff = self.set_price(route, model, own, now) or self.listed(route, model, now)
+        if tariff is None and (price := self._upstream_prices.get(route.upstream, {}).get("*")):
+            return self._flat("*", "upstream", price, None)
+        return tariff
+
+    def fallback(self, price: Price | None) -> Tariff | None:
+        return self._flat("fallback_price", "policy", price, None, "fallback_price") if price else None
+
+    @staticmethod
+    def _look_up(provider_id: str, model: str, minute: int) -> Tariff | None:
+        snapshot, when = get_snapshot(), datetime.fromtimestamp(minute * 60, UTC)
+        tariff = listing.find_tariff(snapshot, provider_id, model, when)
+        if tariff is None and undated(model) != model:
+            return listing.find_tariff(snapshot, provider_id, undated(model), when, "snapshot_not_listed")
+        return tariff
+
+
+def _list_of(name: str, upstream: PricedUpstream) -> str:
+    snapshot = get_snapshot()
+    if upstream.price_list is None:
+        return listing.provider_at(snapshot, upstream.base_url)
+    known = [provider.id for provider in snapshot.providers]
+    if upstream.price_list and upstream.price_list not in known:
+        raise SetupError(
+            f"The price_list of upstream {name} is {upstream.price_list!r}, which genai-prices does not have. "
+            f"Choose one of: {', '.join(known)}."
+        )
+    return upstream.price_list
