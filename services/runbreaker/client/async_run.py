@@ -13,7 +13,7 @@ from runbreaker.client.terms import Dollars, Duration, Mode, RunTerms
 class AsyncRun(RunTerms):
     """A run and its budget. Tasks may share one.
 
-    As an `async with` block it is checked on entry, raises any SDK's refusal as a `Refusal`, and is finished on success.
+    In `async with` it is checked on entry, raises any SDK's refusal as a `Refusal`, and is finished on success.
     """
 
     async def __aenter__(self) -> Self:

@@ -58,20 +58,22 @@ class Endpoint:
         self._prefix = parts.path
 
     def send(self, request: Request) -> Any:
-        for attempt in count():
+        attempts = count()
+        while True:
             try:
                 return self._exchange(request)
             except BudgetUnverifiable as error:
-                if not self._worth_retrying(error, attempt):
+                if not self._worth_retrying(error, next(attempts)):
                     raise
             time.sleep(_RETRY_SECONDS)
 
     async def send_async(self, request: Request) -> Any:
-        for attempt in count():
+        attempts = count()
+        while True:
             try:
                 return await self._exchange_async(request)
             except BudgetUnverifiable as error:
-                if not self._worth_retrying(error, attempt):
+                if not self._worth_retrying(error, next(attempts)):
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 

@@ -1,0 +1,101 @@
+"""The simulated log and the network around it, which loses, repeats, delays and reorders what it carries."""
+
+from runbreaker.schemas.commands import Commands, Tick
+from tests.simulation.world import HOUR, SECOND
+
+TICK = Commands("ledger", 0, [Tick()])
+
+
+class Broker:
+    def __init__(self, world, worker):
+        self.senders = {}
+        self.commands = 0
+        self._world = world
+        self._worker = worker
+        self._skew = 0  # log time less the world's: a gap passes for the log alone, as if all else was frozen
+        self._gaps = []
+        self._down_until = 0
+        self._tick_at = None
+
+    @property
+    def time(self):
+        return self._world.now + self._skew
+
+    def outage(self):
+        self._down_until = self._world.now + self._world.pick([1, 3, 20, 130]) * SECOND
+
+    def gap(self):
+        """Most gaps end just short of a quarter hour, where windows turn, so that calls straddle the turn."""
+        world = self._world
+        length = world.pick([0, 0, 0, 1, 1, 5, 22, 23, 24, 24 * 6, 24 * 20]) * HOUR
+        self._gaps = [(when, skipped) for when, skipped in self._gaps if when > world.now - HOUR // 4]
+        if length + sum(skipped for _, skipped in self._gaps) > 27 * 24 * HOUR:
+            return  # a command that is 30 days late is beyond what the ledger promises to remember
+        self._gaps.append((world.now, length + HOUR))
+        quarter = world.pick([HOUR // 4, HOUR, HOUR])
+        self._skew += length + (-self.time - world.below(5 * SECOND)) % quarter
+        self._tick_at = None
+        self._plan_tick()
+
+    def append(self, sender, record, on_sent, batch):
+        self._world.after(self._latency(), self._arrive, sender, record, on_sent, batch)
+
+    def _latency(self):
+        world = self._world
+        if not world.calm and world.chance(world.weather.delay):
+            return world.below(world.pick([1, 4]) * SECOND)
+        return world.below(world.weather.latency + 1)
+
+    def _arrive(self, sender, record, on_sent, batch):
+        world, weather = self._world, self._world.weather
+        if world.now < self._down_until or world.chance(weather.lose):
+            sender.after(200 + world.below(SECOND), on_sent, batch, False)
+            return
+        self._log(record)
+        if world.chance(weather.repeat):  # an earlier try that was given up for lost
+            world.after(world.below(world.pick([0.1, 3, 100]) * SECOND), self._log, record)
+        sender.after(self._latency(), on_sent, batch, not world.chance(weather.repeat))
+
+    def poison(self):
+        self._log(None)
+
+    def _log(self, record):
+        world = self._world
+        if world.now < self._down_until:
+            return
+        self.commands += len(record.commands) if record else 1
+        stamp = self.time - (world.below(50) if world.chance(0.02) else 0)  # brokers' clocks differ
+        self._deliver(record, self._worker.apply(record, stamp))
+        self._plan_tick()
+
+    def _deliver(self, record, output):
+        if output.answers:
+            self._reply(record.sender, output.answers)
+        for (sender, _), answers in output.others.items():
+            self._reply(sender, answers)
+
+    def _reply(self, name, answers):
+        world, sender = self._world, self.senders.get(name)
+        if sender is None or world.chance(world.weather.lose):
+            return
+        sender.after(self._latency(), sender.hear, answers)
+        if world.chance(world.weather.repeat):  # as a worker that replays the log would
+            sender.after(world.below(3 * SECOND), sender.hear, answers)
+
+    def _plan_tick(self):
+        due = self._worker.next_due()
+        if due is None:
+            return
+        moment = max(due - self._skew, self._world.now + 1, self._down_until)
+        if self._tick_at is None or moment < self._tick_at:
+            self._tick_at = moment
+            self._world.after(moment - self._world.now, self._tick, moment)
+
+    def _tick(self, moment):
+        if moment != self._tick_at:
+            return
+        self._tick_at = None
+        due = self._worker.next_due()
+        if due is not None and due <= self.time:
+            self._log(TICK)
+        self._plan_tick()

@@ -1,0 +1,58 @@
+"""One seed's simulation, from an empty ledger to the moment when nothing is left under way."""
+
+from itertools import count
+
+from runbreaker.schemas.commands import Inspect
+from tests.simulation.agents import Agents, Tenant
+from tests.simulation.broker import Broker
+from tests.simulation.members import Members
+from tests.simulation.sender import Sender
+from tests.simulation.worker import Worker
+from tests.simulation.world import SECOND, World
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.world = world = World(seed)
+        self.worker = Worker(world)
+        self.broker = Broker(world, self.worker)
+        self._names = count()
+        self._edges = [self._new_edge() for _ in range(world.weather.edges)]
+        self._tenants = [Tenant(f"org{number}", world.weather.pool) for number in range(world.weather.orgs)]
+        self._console = Sender(world, self.broker, "console")
+
+    def run(self, commands):
+        """Raises Violation if the auditor finds fault."""
+        world, weather = self.world, self.world.weather
+        world.every(weather.arrivals, Agents(world, self._edges, self._tenants).act)
+        world.every(weather.changes, Members(world, self._console, self._tenants).act)
+        world.every(weather.deaths, self._kill_edge)
+        world.every(weather.pauses, lambda: world.pick(self._edges).pause(world.pick([1, 5, 40, 70]) * SECOND))
+        world.every(weather.outages, self.broker.outage)
+        world.every(weather.gaps, self.broker.gap)
+        world.every(weather.crashes, self.worker.crash)
+        world.every(1, self.worker.checkpoint)
+        world.every(0.02, self.broker.poison)
+        world.run(until=lambda: self.broker.commands >= commands)
+        world.calm = True
+        world.run()
+        self.worker.crash()
+        self._inspect_all()
+        self.worker.witness.auditor.finish()
+        return self
+
+    def _new_edge(self):
+        return Sender(self.world, self.broker, f"edge{next(self._names)}")
+
+    def _kill_edge(self):
+        index = self.world.below(len(self._edges))
+        self._edges[index].die()
+        self._edges[index] = self._new_edge()
+
+    def _inspect_all(self):
+        """Has the ledger state every run's figures, for the auditor to compare with its own."""
+        for tenant in self._tenants:
+            ids = [tenant.run_id(-back) for back in range(tenant.named)]
+            for start in range(0, len(ids), 500):
+                self._console.ask(Inspect(org_id=tenant.id, run_ids=ids[start : start + 500]))
+        self.world.run()
