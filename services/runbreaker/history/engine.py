@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 _READERS: Final = 4
 MAX_WAITING_READS: Final = 1000
+# Whatever a server's profile says, an insert that has returned is stored, and a repeated one is stored again.
+_INSERTS: Final = {"async_insert": 0, "insert_deduplicate": 0}
 
 
 class Engine(Protocol):
@@ -55,7 +57,7 @@ class LocalEngine:
 
     async def insert(self, table: str, lines: bytes) -> None:
         await self._run(
-            self._writer, lambda client: client.raw_insert(f"runbreaker.{table}", None, lines, fmt="JSONEachRow")
+            self._writer, lambda client: client.raw_insert(f"runbreaker.{table}", None, lines, _INSERTS, "JSONEachRow")
         )
 
     async def command(self, sql: str, parameters: Mapping[str, Any]) -> None:

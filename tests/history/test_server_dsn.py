@@ -1,0 +1,104 @@
+"""http(s) DSNs: the settings, TLS, the account, and an outage."""
+
+import socket
+import ssl
+
+import pytest
+import trustme
+from pydantic import ValidationError
+
+from runbreaker.history import access
+from runbreaker.history.database import Database, HistoryUnavailableError, QueryError
+from runbreaker.history.receipts import events_after
+from runbreaker.history.runs import get_run
+from runbreaker.history.settings import HistorySettings
+from runbreaker.history.sink import Sink
+from tests.history.http_front import http_front
+from tests.history.story import ListFeed, until
+
+ACCOUNT = ("console", "p@ss:/word")
+
+
+@pytest.fixture
+def directory(database):
+    if database.directory is None:
+        pytest.skip("the front needs chDB behind it")
+    return database.directory
+
+
+@pytest.fixture
+def pki(tmp_path):
+    """A server's context that demands a client certificate, and the settings that satisfy it."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode = ssl.CERT_REQUIRED
+    client = authority.issue_cert("console")
+    files = {"ca": authority.cert_pem, "cert": client.cert_chain_pems[0], "key": client.private_key_pem}
+    for name, pem in files.items():
+        pem.write_to_path(tmp_path / name)
+    return context, {f"clickhouse_{name}_file": tmp_path / name for name in files}
+
+
+@pytest.mark.parametrize(
+    "dsn", ["", "localhost:8123", "tcp://u:hunter2@h", "http://u:hunter2@h:port", "http://", "chdb://dir", "chdb:dir"]
+)
+def test_a_malformed_dsn_is_refused_without_being_shown(dsn):
+    with pytest.raises(ValidationError, match="must be http") as caught:
+        HistorySettings(clickhouse=dsn)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_any_data_directory_survives_the_dsn(tmp_path):
+    data = tmp_path / "a b#c%41é"
+    assert HistorySettings.embedded(data).directory == data / "history"
+
+
+async def test_tls_on_any_port_with_a_private_authority_and_a_client_certificate(directory, pki, story):
+    context, files = pki
+    story.open("a'b\\")
+    story.close("a'b\\", "tripped")
+    async with http_front(directory, ACCOUNT, tls=context) as port:
+        given = {"clickhouse": f"https://console@127.0.0.1:{port}", "clickhouse_password": ACCOUNT[1]}
+        settings = HistorySettings(**given, **files)
+        async with access.open_history(settings) as database:
+            await story.store(database)
+            assert await get_run(database, story.org_id, "a'b\\") == story.runs["a'b\\"]
+            assert (await events_after(database, story.org_id, 0)).receipts == story.receipts[1:]
+
+        count = f"SELECT count() FROM receipts WHERE org_id = '{story.org_id}'"
+        assert [block.rows async for block in access.query(settings, count, 60)] == [[[2]]]
+        readonly = "SELECT getSetting('readonly')"
+        assert [block.rows async for block in access.query(settings, readonly, 60)] == [[[1]]]
+
+        with pytest.raises(HistoryUnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
+            await anext(access.query(HistorySettings(**given), count, 60))
+
+
+async def test_a_wrong_password_is_named_and_not_shown(directory):
+    async with http_front(directory, ACCOUNT) as port:
+        with pytest.raises(QueryError, match="Authentication failed") as caught:
+            async with access.open_history(HistorySettings(clickhouse=f"http://console:hunter2@127.0.0.1:{port}")):
+                pass
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_the_sink_waits_for_a_server_that_is_away(directory, story, caplog):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        story.open("r")
+        database = Database(HistorySettings(clickhouse=f"http://console:p%40ss%3A%2Fword@127.0.0.1:{port}"))
+        sink = Sink(database, feed := ListFeed(story.records))
+        await sink.start()
+        await until(lambda: not sink.healthy)
+        assert not await database.ping()
+    try:
+        async with http_front(directory, ACCOUNT, port=port):
+            await feed.drained()
+            assert await get_run(database, story.org_id, "r") == story.runs["r"]
+    finally:
+        await sink.stop()
+        await database.close()
+    assert f"http://127.0.0.1:{port} is out of reach" in caplog.text
+    assert "word" not in caplog.text
