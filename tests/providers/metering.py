@@ -11,20 +11,11 @@ from runbreaker.providers.routes import find_route
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.money import parse_usd
+from tests.support.provider import PATHS
 
 NOW = datetime(2026, 12, 25, 12, tzinfo=UTC).timestamp()
 BOOK = PriceBook(clock=lambda: NOW)
 SSE = "text/event-stream"
-PATHS = {
-    "chat": "/v1/chat/completions",
-    "responses": "/v1/responses",
-    "compact": "/v1/responses/compact",
-    "embeddings": "/v1/embeddings",
-    "images": "/v1/images/generations",
-    "messages": "/v1/messages",
-    "gemini": "/v1beta/models/m:generateContent",
-    "gemini-stream": "/v1beta/models/m:streamGenerateContent",
-}
 
 
 def usd(text):

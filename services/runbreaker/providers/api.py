@@ -44,6 +44,8 @@ class Reader:
 
     # Only events that contain one of these are given to event().
     markers: ClassVar[tuple[bytes, ...]] = ()
+    # Something that the event which closes a stream always contains, where the API has such an event.
+    closing: ClassVar[bytes] = b""
 
     __slots__ = ("ask", "counted", "finished", "pending_id", "usage")
 

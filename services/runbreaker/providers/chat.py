@@ -108,6 +108,7 @@ _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
 
 class _Reader(Reader):
     markers = (b'"prompt_tokens"',)
+    closing = b"[DONE]"
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:

@@ -46,6 +46,7 @@ def _read(body: bytes, _: str) -> Ask:
 
 class _Reader(Reader):
     markers = (b'"image_generation.completed"',)
+    closing = markers[0]
     __slots__ = ("_images",)
 
     def __init__(self, ask: Ask) -> None:

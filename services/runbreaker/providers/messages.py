@@ -135,6 +135,7 @@ _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 
 class _Reader(Reader):
     markers = (b'"output_tokens"',)
+    closing = b'"message_stop"'
     __slots__ = ("_model", "_tokens")
 
     def __init__(self, ask: Ask) -> None:
@@ -165,7 +166,7 @@ class _Reader(Reader):
         return False
 
     def last(self, data: bytes) -> None:
-        if b'"message_stop"' in data and _decode_event(data).type == "message_stop":
+        if self.closing in data and _decode_event(data).type == "message_stop":
             self.finished = True
 
 

@@ -63,6 +63,11 @@ class Meter:
         return b""
 
     @property
+    def done(self) -> bool:
+        """Whether the stream's closing event has been fed, after which a caller may hang up without waiting."""
+        return False
+
+    @property
     def pending_id(self) -> str:
         """The id of a background response that goes on at the provider, whose cost is not known yet."""
         return self._reader.pending_id
@@ -138,6 +143,14 @@ class EventMeter(_StreamMeter):
         self.finished = self._reader.finished
         # A stream may lack its last blank line. Half an event would only garble the error that follows it.
         return rest if self.finished else b""
+
+    @property
+    def done(self) -> bool:
+        closing = self._reader.closing
+        if not closing or closing not in self._last:
+            return False
+        self._read(self._reader.last, self._last_data())
+        return self._reader.finished
 
     def error_frame(self, message: str) -> bytes:
         return b"" if self._failed() else self._api.error_event % msgspec.json.encode(message)

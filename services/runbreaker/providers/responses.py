@@ -123,6 +123,7 @@ _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 class _Reader(Reader):
     # Only the events that carry the whole response have this field.
     markers = (b'"response":',)
+    closing = b'"response":'
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:
