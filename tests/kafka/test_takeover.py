@@ -1,0 +1,97 @@
+"""Partitions changing hands between real workers: by SIGTERM, by SIGKILL, and behind a frozen worker's back."""
+
+import signal
+
+from aiokafka import AIOKafkaProducer
+
+from runbreaker.log.kafka.log import KafkaLog
+from runbreaker.schemas.codec import COMMANDS
+from runbreaker.schemas.commands import Check, Commands, RevokeKey, RunTerms, SetPolicy
+from tests.kafka.bench import COST, KEY, ORG, SECRET
+from tests.kafka.records import read_all, write
+from tests.kafka.waiting import eventually_async
+
+
+async def test_sigterm_checkpoints_and_leaves_so_that_nothing_is_replayed_or_waited_for(bench):
+    (await bench.open()).stop()
+    # A session this long shows that the hand-over does not wait for it to run out.
+    leaving = await bench.start_worker(session_timeout_seconds=300).ready()
+    spare = await bench.start_worker().ready()
+    await leaving.ready()
+    assert (leaving.metric("partitions"), spare.metric("partitions")) == (1, 0)
+    for _ in range(10):
+        await bench.call("run")
+    await bench.inspect()
+
+    leaving.process.terminate()
+    status, log = await leaving.exit()
+
+    assert (status, log.count("taken over"), "Traceback" in log) == (0, 1, False)
+    assert (await bench.call("run")).run_spent == 10 * COST
+    assert await bench.chain() == await bench.receipts()
+
+
+async def test_after_sigkill_a_worker_with_older_tables_catches_up_and_repeats_only_what_was_said(bench):
+    first = await bench.open()
+    await bench.call("open")
+    first.stop()
+    second = await bench.start_worker().ready()
+    for _ in range(2):
+        await bench.call("runaway", 2 * COST)
+    await bench.link.change(SetPolicy(org_id=ORG, actor="test", fields=["timezone"]))  # forces a checkpoint
+    await bench.call("open")
+    second.process.kill()
+
+    third = bench.start_worker(first.data)
+
+    assert (await bench.call("runaway", 100 * COST)).code == "budget_exceeded"
+    assert (await bench.call("open")).run_spent == 2 * COST
+    assert sum(receipt.cost for receipt in await bench.chain()) == 5 * COST
+    assert "[BUDGET] run runaway tripped: $0.025000 >= $0.025000" in second.log.read_text()
+    assert "Restoring it anew" not in third.log.read_text()
+
+
+async def test_a_worker_that_wakes_after_a_take_over_is_fenced_and_revives_no_key(bench):
+    frozen = await bench.open()
+    await bench.start_worker().ready()
+    await frozen.ready()
+    await bench.call("run")  # not yet checkpointed, unless this machine is very slow
+    frozen.process.send_signal(signal.SIGSTOP)
+    await bench.call("run")
+    await bench.link.change(RevokeKey(org_id=ORG, actor="test", key_id=KEY))
+    written = len(await read_all(bench.settings, bench.topics.directory))
+
+    frozen.process.send_signal(signal.SIGCONT)
+
+    async def gave_up():
+        return not frozen.running or (frozen.get("/readyz") and frozen.metric("partitions") == 0)
+
+    await eventually_async(gave_up)
+    assert frozen.running or "another worker has taken it over" in frozen.log.read_text()
+    assert len(await read_all(bench.settings, bench.topics.directory)) == written
+    reader = KafkaLog(bench.settings)
+    await reader.start("reader", 0, print)
+    await reader.stop()
+    assert reader.directory.key(SECRET).revoked_at
+    assert (await bench.call("run")).code == "invalid_api_key"
+    assert sum(receipt.cost for receipt in await bench.chain()) == 2 * COST
+
+
+async def test_a_fenced_worker_commits_nothing_and_exits(bench):
+    worker = await bench.open()
+    opening = Check(counter=1, org_id=ORG, key_id=KEY, run=RunTerms("run"))
+    usurper = f"{bench.settings.topic_prefix}.ledger-0"
+    async with AIOKafkaProducer(bootstrap_servers=bench.settings.kafka, transactional_id=usurper):
+        await write(bench.settings, bench.topics.commands, COMMANDS.encode(Commands("edge", 0, [opening])))
+        status, log = await worker.exit()
+
+    assert status == 1
+    assert "another worker has taken it over" in log
+    assert await read_all(bench.settings, bench.topics.changelogs["runs"]) == []
+
+
+async def test_two_workers_may_not_share_a_directory(bench):
+    first = await bench.start_worker().ready()
+    status, log = await bench.start_worker(first.data).exit()
+    assert status != 0
+    assert "Another ledger worker is using" in log
