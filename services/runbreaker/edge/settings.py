@@ -1,11 +1,12 @@
 """What an operator can set on an edge."""
 
+from pathlib import Path
 from typing import Annotated, Final, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, StringConstraints
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, StringConstraints
 
-from runbreaker.schemas.money import parse_usd
+from runbreaker.providers.settings import PricedUpstream, PriceSettings
 
 MIB: Final = 1024 * 1024
 
@@ -26,42 +27,23 @@ def _api_key(secret: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
-def _rate(value: object) -> int:
-    return parse_usd(str(value), decimals=9)
-
-
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 ApiKey = Annotated[SecretStr, AfterValidator(_api_key)]
-Rate = Annotated[int, BeforeValidator(_rate)]
 UpstreamName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
-class UpstreamPrice(BaseModel):
-    """Given as dollars for a million tokens, kept as nano-dollars."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    input_per_mtok: Rate
-    output_per_mtok: Rate
-    cache_read_per_mtok: Rate | None = None
-    cache_write_per_mtok: Rate | None = None
-    cache_write_1h_per_mtok: Rate | None = None
-
-
-class NamedUpstream(BaseModel):
+class NamedUpstream(PricedUpstream):
     """An OpenAI-compatible service, reached at /upstreams/NAME/v1."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     base_url: BaseUrl
     api_key: ApiKey | None = None
-    api_key_file: str | None = None
+    api_key_file: Path | None = None
     api_key_header: Literal["authorization", "api-key", "x-api-key"] = "authorization"
-    price_list: str | None = None
-    prices: dict[str, UpstreamPrice] = {}
 
 
-class EdgeSettings(BaseModel):
+class EdgeSettings(PriceSettings):
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
     edge_port: int = Field(8400, ge=0, le=65535, description="The port that callers point their SDKs at.")
@@ -81,7 +63,7 @@ class EdgeSettings(BaseModel):
         description='OpenAI-compatible services by name, as JSON: {"NAME": {"base_url", "api_key", "api_key_file", '
         '"api_key_header", "price_list", "prices"}}. Only base_url is required.',
     )
-    update_prices: bool = Field(False, description="Fetch the newest public price list every hour.")
+    provider_proxy: SecretStr | None = Field(None, description="The URL of an HTTP proxy for reaching providers.")
 
     max_body_mib: int = Field(64, ge=1, le=1024, description="The largest request body, once decompressed.")
     max_buffered_mib: int = Field(

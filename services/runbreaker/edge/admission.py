@@ -1,0 +1,50 @@
+"""Asks the ledger whether something may be spent, and puts its verdict in the caller's terms."""
+
+from time import monotonic
+
+from runbreaker.edge import refusals
+from runbreaker.edge.metrics import Metrics
+from runbreaker.edge.traffic import Exchange
+from runbreaker.log.interface import LogUnavailableError
+from runbreaker.log.link import Link, TooManyWaitingError
+from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.commands import Admit, Charge, Check, Hold
+from runbreaker.schemas.money import format_usd
+
+_CHARGE_ADVICE = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
+
+
+async def admit(exchange: Exchange, link: Link, metrics: Metrics, command: Admit | Check | Hold | Charge) -> Verdict:
+    """The verdict that lets the request go ahead. Anything short of that is a refusal: the edge fails closed."""
+    began = monotonic()
+    exchange.admitting = True
+    try:
+        verdict = await link.request(command)
+    except LogUnavailableError as error:
+        if isinstance(command, Charge):
+            raise refusals.unverifiable(error, _CHARGE_ADVICE) from None
+        raise refusals.unverifiable(error) from None
+    except TooManyWaitingError as error:
+        raise refusals.BUDGET_BUSY(cause=f"{error} at this edge") from None
+    finally:
+        exchange.admitting = False
+    metrics.admission_took(monotonic() - began)
+    if verdict.outcome == "admitted":
+        return verdict
+    refused = refusals.of_verdict(verdict)
+    if verdict.code != "run_expired":
+        refused.headers |= verdict_headers(verdict)
+    raise refused
+
+
+def verdict_headers(verdict: Verdict) -> dict[str, str]:
+    headers = {}
+    if verdict.call_id:
+        headers["x-runbreaker-call-id"] = verdict.call_id
+        headers["x-runbreaker-call-hold"] = format_usd(verdict.hold)
+    if verdict.run_budget is not None:
+        headers["x-recovea-run-budget-effective"] = format_usd(verdict.run_budget)
+        headers["x-runbreaker-run-spent"] = format_usd(verdict.run_spent)
+        if verdict.clamp_reason:
+            headers["x-recovea-run-clamp-reason"] = verdict.clamp_reason
+    return headers

@@ -1,0 +1,200 @@
+"""Every way in which the edge says no, each declared once: status, type, code and sentence."""
+
+from dataclasses import dataclass, field
+from typing import Final
+
+import msgspec
+from aiohttp import web
+
+from runbreaker.schemas.answers import Verdict
+
+_INVALID: Final = "invalid_request_error"
+_QUOTA: Final = "insufficient_quota"
+_SERVER: Final = "server_error"
+_RETRY: Final = {"Retry-After": "1"}
+_NO_RETRY: Final = {"x-should-retry": "false"}
+_MAX_QUOTED: Final = 80
+_PARENT_RULE: Final = "A parent is an existing run, opened by its own first call or check."
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """`name` is the x-runbreaker-refusal header, and the body's code too unless `code` says otherwise."""
+
+    status: int
+    type: str
+    name: str
+    sentence: str
+    headers: dict[str, str] = field(default_factory=dict)
+    code: str = ""
+
+    def __post_init__(self) -> None:
+        REFUSALS[self.name] = self
+
+    def __call__(self, *, param: str | None = None, **facts: object) -> "RefusedError":
+        return RefusedError(self, self.sentence.format(**facts), param)
+
+
+class RefusedError(Exception):
+    def __init__(self, refusal: Refusal, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.refusal = refusal
+        self.param = param
+        self.headers = {"x-runbreaker-refusal": refusal.name, **refusal.headers}
+
+    def response(self) -> web.Response:
+        refusal = self.refusal
+        message = str(self).encode(errors="replace").decode()
+        error = {"message": message, "type": refusal.type, "param": self.param, "code": refusal.code or refusal.name}
+        body = msgspec.json.encode({"error": error})
+        return web.Response(status=refusal.status, body=body, headers=self.headers, content_type="application/json")
+
+
+REFUSALS: Final[dict[str, Refusal]] = {}
+
+INVALID_RUN_ID: Final = Refusal(400, _INVALID, "invalid_run_id", "{problem}")
+INVALID_RUN_BUDGET: Final = Refusal(400, _INVALID, "invalid_run_budget", "{problem}")
+INVALID_RUN_TTL: Final = Refusal(400, _INVALID, "invalid_run_ttl", "{problem}")
+INVALID_RUN_MODE: Final = Refusal(400, _INVALID, "invalid_run_mode", "{problem}")
+INVALID_RUN_PARENT: Final = Refusal(400, _INVALID, "invalid_run_parent", "{problem}")
+INVALID_TAGS: Final = Refusal(400, _INVALID, "invalid_tags", "{problem}")
+INVALID_RUN_HEADER: Final = Refusal(
+    400, _INVALID, "invalid_run_header", "{name} is not a run header. The run headers are {known}."
+)
+INVALID_BODY: Final = Refusal(400, _INVALID, "invalid_body", "{problem}")
+INVALID_IDEMPOTENCY_KEY: Final = Refusal(
+    400, _INVALID, "invalid_idempotency_key", "Idempotency-Key must be one value of 1 to {most} ASCII characters."
+)
+MALFORMED_REQUEST: Final = Refusal(400, _INVALID, "malformed_request", "The request is not well-formed HTTP/1.1.")
+MODEL_NOT_PRICED: Final = Refusal(400, _INVALID, "model_not_priced", "{problem}")
+RUN_REQUIRED: Final = Refusal(
+    400, _INVALID, "run_required", "This key spends only within a run. Name one in the x-recovea-run-id header."
+)
+UNBOUNDED_REQUEST: Final = Refusal(
+    400,
+    _INVALID,
+    "unbounded_request",
+    "This run is strict, and with {field} a request's cost has no ceiling. Remove or limit it, or use line mode.",
+)
+INVALID_API_KEY: Final = Refusal(
+    401,
+    "authentication_error",
+    "invalid_api_key",
+    "{problem} Give a runbreaker key, made on the console, where the SDK takes the provider's.",
+    {"WWW-Authenticate": "Bearer"},
+)
+BUDGET_EXCEEDED: Final = Refusal(
+    402, _QUOTA, "budget_exceeded", "Run budget reached. This run is stopped for good; start a new run to continue."
+)
+RUN_EXPIRED: Final = Refusal(
+    402,
+    _QUOTA,
+    "run_expired",
+    "This run's time to live has run out. It did not overspend; start a new run to continue.",
+)
+RUN_STOPPED: Final = Refusal(
+    402, _QUOTA, "run_stopped", "This run was stopped or finished. Start a new run to continue."
+)
+FORBIDDEN: Final = Refusal(403, "permission_error", "forbidden", "{problem}")
+NOT_FOUND: Final = Refusal(404, _INVALID, "not_found", "{problem}")
+UNKNOWN_ROUTE: Final = Refusal(
+    404,
+    _INVALID,
+    "unknown_route",
+    "runbreaker does not meter {method} {path}, and forwards nothing that could spend unseen.{hint}",
+)
+UNKNOWN_UPSTREAM: Final = Refusal(
+    404, _INVALID, "unknown_upstream", "No upstream is named {name}. The operator names them in RUNBREAKER_UPSTREAMS."
+)
+REQUEST_TIMEOUT: Final = Refusal(
+    408,
+    _INVALID,
+    "request_timeout",
+    "The request arrived too slowly: {seconds:g} seconds passed with too little of it.",
+)
+IDEMPOTENCY_CONFLICT: Final = Refusal(
+    409,
+    _INVALID,
+    "idempotency_conflict",
+    "This Idempotency-Key was used for another request, so nothing was recorded. Use a new key for a new request.",
+    _NO_RETRY,
+)
+CONFLICT: Final = Refusal(409, _INVALID, "conflict", "{problem}", _NO_RETRY)
+BODY_TOO_LARGE: Final = Refusal(
+    413, _INVALID, "body_too_large", "The request body is over the limit of {limit}. Nothing was sent on."
+)
+HEADERS_TOO_LARGE: Final = Refusal(
+    431, _INVALID, "headers_too_large", "A request may have {count} headers, and {size:,} bytes in each and in its URL."
+)
+INTERNAL_ERROR: Final = Refusal(500, _SERVER, "internal_error", "runbreaker failed on this request. Its log says why.")
+UPSTREAM_UNREACHABLE: Final = Refusal(502, _SERVER, "upstream_unreachable", "{upstream} {problem}. {cost}")
+UPSTREAM_NOT_CONFIGURED: Final = Refusal(
+    502,
+    _SERVER,
+    "upstream_not_configured",
+    "This gateway has no key for {upstream}, so nothing was sent or charged. The operator sets {variable}.",
+    _NO_RETRY,
+)
+BUDGET_UNVERIFIABLE: Final = Refusal(
+    503,
+    _SERVER,
+    "budget_unverifiable",
+    "Spend could not be verified{cause}. This is not an overspend. {advice}",
+    _RETRY,
+)
+BUDGET_BUSY: Final = Refusal(
+    503,
+    _SERVER,
+    "budget_busy",
+    "Calls under way hold the rest of the budget, and {cause}. This is not an overspend. Try again.",
+    _RETRY,
+    code="budget_unverifiable",
+)
+OVERLOADED: Final = Refusal(
+    503, _SERVER, "overloaded", "This edge is at its limit of {limit}. Nothing was sent or charged. Try again.", _RETRY
+)
+SHUTTING_DOWN: Final = Refusal(503, _SERVER, "shutting_down", "This edge is stopping. Try again.", _RETRY)
+
+
+def quoted(text: str) -> str:
+    """A caller's text, short and escaped, for use in a message."""
+    return repr(text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "...")
+
+
+def unverifiable(cause: object, advice: str = "Nothing was sent or charged; try again.") -> RefusedError:
+    return BUDGET_UNVERIFIABLE(cause=f": {cause}".rstrip("."), advice=advice)
+
+
+def of_verdict(verdict: Verdict) -> RefusedError:
+    """The ledger's refusal in the caller's terms."""
+    match verdict.code:
+        case "budget_exceeded":
+            return _line_reached(verdict.scope, verdict.window)
+        case "run_expired":
+            return RUN_EXPIRED()
+        case "run_stopped":
+            return RUN_STOPPED()
+        case "budget_busy":
+            return BUDGET_BUSY(cause="this one waited its turn for too long")
+        case "unbounded_request":
+            return UNBOUNDED_REQUEST(param=verdict.detail, field=verdict.detail)
+        case "invalid_api_key":
+            return INVALID_API_KEY(problem="The key has been revoked.")
+        case "invalid_run_parent":
+            return INVALID_RUN_PARENT(problem=f"x-runbreaker-run-parent {verdict.detail}. {_PARENT_RULE}")
+        case "idempotency_conflict":
+            return IDEMPOTENCY_CONFLICT()
+    return BUDGET_UNVERIFIABLE(cause="", advice=verdict.detail)
+
+
+def _line_reached(scope: str, window: str) -> RefusedError:
+    if scope == "run":
+        refused = BUDGET_EXCEEDED()
+    else:
+        owner = "key's" if scope == "key" else "organization's"
+        until = "the cap is raised" if window == "total" else f"the next {window} begins or the cap is raised"
+        refused = RefusedError(
+            BUDGET_EXCEEDED, f"This {owner} {window} cap is reached. Calls are refused until {until}."
+        )
+    refused.headers |= {"x-recovea-budget-scope": scope, "x-recovea-budget-window": window}
+    return refused

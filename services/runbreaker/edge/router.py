@@ -1,0 +1,103 @@
+"""Takes each request to what serves it, and turns every way it can end into an answer."""
+
+import asyncio
+from functools import partial
+from typing import Final
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from runbreaker.edge import refusals, spend
+from runbreaker.edge.caller import identify
+from runbreaker.edge.calls import Calls
+from runbreaker.edge.connection import Connection, break_off
+from runbreaker.edge.free import FreeRoutes
+from runbreaker.edge.metrics import Metrics
+from runbreaker.edge.refusals import RefusedError, quoted
+from runbreaker.edge.traffic import Exchange, Traffic
+from runbreaker.edge.upstreams import Upstreams
+from runbreaker.log.link import Link
+from runbreaker.providers.prices import PriceBook
+from runbreaker.providers.routes import find_route
+
+_PROBES: Final = frozenset({"/healthz", "/readyz", "/metrics"})
+
+
+class Router:
+    def __init__(self, traffic: Traffic, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics) -> None:
+        self._traffic = traffic
+        self._link = link
+        self._metrics = metrics
+        self._calls = Calls(link, upstreams, book, metrics)
+        self._free = FreeRoutes(link, upstreams, book)
+        self._spend = spend.Spend(link, metrics)
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        connection = request.protocol
+        assert isinstance(connection, Connection)
+        connection.request_began()
+        try:
+            if request.path in _PROBES and request.method in ("GET", "HEAD"):
+                response: web.StreamResponse = self._probe(request.path)
+            elif connection.transport is None:
+                return web.Response()  # the caller has already gone
+            else:
+                handler = self._route(request)
+                connection.exchange = self._traffic.open(request)
+                response = await self._run(handler, connection.exchange)
+        except RefusedError as refused:
+            self._metrics.refusals[refused.refusal.name] += 1
+            response = refused.response()
+        finally:
+            connection.request_ended()
+        if self._traffic.draining or not request.content.is_eof():
+            response.force_close()
+        return response
+
+    async def _run(self, handler: spend.Handler, exchange: Exchange) -> web.StreamResponse:
+        request = exchange.request
+        try:
+            return await handler(exchange, await identify(request, self._link))
+        except asyncio.CancelledError:
+            if exchange.interruption is None:
+                raise
+            if self._traffic.draining and not request.writer.output_size:
+                raise refusals.SHUTTING_DOWN() from None
+        except ConnectionError:
+            pass  # the caller hung up as it was being written to
+        finally:
+            exchange.close()
+        break_off(request, flush=False)
+        return web.Response()
+
+    def _route(self, request: web.BaseRequest) -> spend.Handler:
+        method, path = request.method, request.path
+        if path.startswith(spend.PREFIX):
+            if handler := self._spend.route(method, request.rel_url.raw_path):
+                return handler
+        else:
+            headers = request.headers
+            google_key = "x-goog-api-key" in headers or (bool(request.query_string) and "key" in request.query)
+            if route := find_route(method, path, "anthropic-version" in headers, google_key):
+                return partial(self._calls.serve if route.metered else self._free.serve, route)
+        raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
+
+    def _probe(self, path: str) -> web.Response:
+        if path == "/metrics":
+            return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        if path == "/readyz" and self._traffic.draining:
+            return web.Response(status=503, text="stopping\n")
+        if path == "/readyz" and not self._link.ready:
+            return web.Response(status=503, text="waiting for the ledger\n")
+        return web.Response(text="ok\n")
+
+
+def _hint(method: str, path: str) -> str:
+    """For the usual slips in a base URL."""
+    if find_route(method, "/v1" + path, False, False):
+        return " The OpenAI SDK's base URL must end in /v1."
+    if path.startswith("/v1/v1"):
+        return " The Anthropic and Gemini SDKs take a base URL without /v1."
+    if path == "/" or path.startswith("/api/"):
+        return " This is the edge; the console has a port of its own."
+    return ""

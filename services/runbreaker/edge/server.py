@@ -1,0 +1,147 @@
+"""The edge as a whole: starts, listens, keeps its deadlines, and drains when it stops."""
+
+import asyncio
+import logging
+import os
+import resource
+from contextlib import suppress
+from time import monotonic
+from typing import Final, cast
+
+from aiohttp import web
+
+from runbreaker.edge import refusals
+from runbreaker.edge.connection import Connection
+from runbreaker.edge.metrics import Metrics
+from runbreaker.edge.router import Router
+from runbreaker.edge.settings import EdgeSettings
+from runbreaker.edge.traffic import Interruption, Traffic
+from runbreaker.edge.upstreams import Upstreams
+from runbreaker.log.interface import Log
+from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.providers.prices import PriceBook
+from runbreaker.schemas.errors import SetupError
+
+_BACKLOG: Final = 4096
+_SWEEP_SECONDS: Final = 0.5
+_POLL_SECONDS: Final = 0.02
+_LAST_BYTES_SECONDS: Final = 3.0
+
+logger = logging.getLogger(__name__)
+
+
+class Edge:
+    port: int
+
+    def __init__(self, settings: EdgeSettings, log: Log) -> None:
+        self._settings = settings
+        self._link = link = Link(log, max_waiting=settings.max_waiting)
+        self._traffic = traffic = Traffic(settings)
+        self._upstreams = Upstreams(settings)
+        self._book = PriceBook(settings, settings.upstreams)
+        self._metrics = metrics = Metrics()
+        metrics.gauge(
+            "requests_in_flight", "Requests under way, waiting ones included.", lambda: len(traffic.exchanges)
+        )
+        metrics.gauge("calls_waiting", "Calls waiting for budget that others hold.", lambda: link.waiting)
+        metrics.gauge("buffered_bytes", "Memory in request and reply bodies.", lambda: traffic.buffered)
+        metrics.gauge("backlog_commands", "Commands that the log has not yet taken.", lambda: link.backlog)
+        metrics.gauge("log_silent_seconds", "Time since the log was last in reach.", log.silent_for)
+        metrics.gauge("ready", "1 while /readyz answers 200.", lambda: link.ready and not traffic.draining)
+
+    async def start(self, host: str, reuse_port: bool = False) -> None:
+        _allow_more_sockets()
+        self._reuse_port = reuse_port
+        await self._link.start()
+        self._upstreams.start()
+        router = Router(self._traffic, self._link, self._upstreams, self._book, self._metrics)
+        self._server = _Server(router, self._settings, self._metrics)
+        port = self._settings.edge_port
+        try:
+            self._listener = await asyncio.get_running_loop().create_server(
+                self._server, host, port, backlog=_BACKLOG, reuse_port=reuse_port
+            )
+        except OSError as error:
+            await self._upstreams.stop()
+            await self._link.stop(0)
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            advice = "Set RUNBREAKER_EDGE_PORT or RUNBREAKER_HOST."
+            raise SetupError(f"The edge cannot listen on {host}:{port}: {cause}. {advice}") from None
+        self.port = self._listener.sockets[0].getsockname()[1]
+        self._book.start()
+        self._sweeper = asyncio.create_task(self._sweep())
+
+    async def stop(self) -> None:
+        """Refuse new requests, let those under way finish, and write their settlements."""
+        traffic = self._traffic
+        traffic.draining = True
+        if self._reuse_port:
+            self._listener.close()  # the other processes on this port take the new connections
+        if traffic.exchanges:
+            logger.info(
+                "Stopping: %d requests get %g s to finish", len(traffic.exchanges), self._settings.drain_seconds
+            )
+        began = monotonic()
+        while traffic.exchanges:
+            elapsed = monotonic() - began
+            for exchange in traffic.exchanges:
+                if exchange.interruption is Interruption.STOPPING:
+                    exchange.deadline = min(exchange.deadline, monotonic() + _LAST_BYTES_SECONDS)
+                # One that is still with the ledger is waiting its turn, and loses nothing by going elsewhere.
+                elif elapsed >= self._settings.drain_seconds or (exchange.admitting and elapsed > LEDGER_TIMEOUT):
+                    exchange.interrupt(Interruption.STOPPING)
+            await asyncio.sleep(_POLL_SECONDS)
+        self._listener.close()
+        await self._server.close_connections()
+        self._sweeper.cancel()
+        self._book.stop()
+        await self._upstreams.stop()
+        await self._link.stop()
+        if lost := self._link.backlog:
+            logger.warning("The log never took %d commands; the ledger will estimate those calls", lost)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now = monotonic()
+            self._traffic.sweep(now)
+            self._server.sweep(now)
+
+
+class _Server(web.Server):
+    def __init__(self, router: Router, settings: EdgeSettings, metrics: Metrics) -> None:
+        super().__init__(router.handle)
+        self._settings = settings
+        self._metrics = metrics
+        self._max_connections = 2 * settings.max_calls + 100  # with room for probes
+
+    def __call__(self) -> Connection:
+        return Connection(self, self._settings, self._metrics)
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._connections) > self._max_connections:
+            refused = refusals.OVERLOADED(limit=f"{self._max_connections:,} connections")
+            self._loop.call_soon(cast(Connection, handler).refuse, refused)
+
+    def sweep(self, now: float) -> None:
+        for connection, transport in list(cast(dict[Connection, asyncio.Transport], self._connections).items()):
+            if now > connection.deadline:
+                connection.expire(transport)
+
+    async def close_connections(self) -> None:
+        """Closing sends what is still buffered first, which is given a moment."""
+        for connection in self.connections:
+            connection.force_close()
+        deadline = monotonic() + _LAST_BYTES_SECONDS
+        while self._connections and monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+        for transport in list(self._connections.values()):
+            transport.abort()
+
+
+def _allow_more_sockets() -> None:
+    """Each call takes two, and the usual soft limit is 1,024."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if hard == resource.RLIM_INFINITY else hard, hard))

@@ -1,0 +1,94 @@
+"""An admitted call's account with the ledger. However the call ends, its tab is closed exactly once."""
+
+import logging
+from typing import Final
+
+from runbreaker.edge.caller import Caller
+from runbreaker.edge.metrics import Metrics, Outcome
+from runbreaker.edge.upstreams import Upload
+from runbreaker.log.link import Link
+from runbreaker.providers.call import Call
+from runbreaker.providers.meter import Meter
+from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.codec import check
+from runbreaker.schemas.commands import Bill, Defer, Settle
+
+BACKGROUND_SECONDS: Final = 7200
+
+_CODES: Final[dict[Outcome, str]] = {
+    "served": "",
+    "provider_error": "provider_error",
+    "broken": "reply_broken",
+    "hung_up": "caller_hung_up",
+    "unreachable": "upstream_unreachable",
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Tab:
+    """The relay sets `upload`, `status` and `meter` as the call gets that far; they decide what it is charged."""
+
+    __slots__ = ("_call", "_caller", "_link", "_metrics", "_verdict", "closed", "cost", "meter", "status", "upload")
+
+    def __init__(self, link: Link, metrics: Metrics, caller: Caller, call: Call, verdict: Verdict) -> None:
+        self._link = link
+        self._metrics = metrics
+        self._caller = caller
+        self._call = call
+        self._verdict = verdict
+        self.upload: Upload | None = None
+        self.status = 0
+        self.meter: Meter | None = None
+        self.closed = False
+        self.cost: int | None = None
+
+    async def settle(self, outcome: Outcome) -> None:
+        """Close the tab. Where the hold does not cover the gap, the log has it before the caller can call again."""
+        ending = self._ending(outcome)
+        verdict = self._verdict
+        # A background response may be fetched through another edge at once.
+        if isinstance(ending, Defer) or (self._caller.limited and (verdict.loose or ending.bill.cost > verdict.hold)):
+            await self._link.end_and_wait(ending)
+        else:
+            self._link.end(ending)
+
+    async def settle_stream(self) -> None:
+        assert self.meter is not None
+        await self.settle("served" if self.meter.done or self.meter.finished else "broken")
+
+    def close(self, outcome: Outcome) -> None:
+        """Close the tab without waiting, if it is still open."""
+        if not self.closed:
+            self._link.end(self._ending(outcome))
+
+    def _ending(self, outcome: Outcome) -> Settle | Defer:
+        assert not self.closed
+        self.closed = True
+        self._metrics.calls[outcome] += 1
+        counter, key = self._verdict.counter, self._caller.key
+        try:
+            if self.meter is not None and self.meter.pending_id:
+                response_id = self.meter.pending_id
+                check(
+                    defer := Defer(counter=counter, org_id=key.org_id, response_id=response_id, ttl=BACKGROUND_SECONDS)
+                )
+                return defer
+            check(bill := self._bill(_CODES[outcome]))
+        except Exception:
+            # A fault of ours must neither leave the hold in place nor make the call free.
+            logger.exception("Call %s could not be priced and is charged its hold", self._verdict.call_id)
+            bill = Bill(self._verdict.hold, estimated=True, model=self._call.model, code="internal_error")
+        self.cost = bill.cost
+        self._metrics.spend += bill.cost
+        self._metrics.estimated += bill.estimated
+        return Settle(counter=counter, org_id=key.org_id, key_id=key.id, tags=self._caller.tags, bill=bill)
+
+    def _bill(self, code: str) -> Bill:
+        if self.meter is not None:
+            return self.meter.bill(code)
+        if self.status >= 300:
+            return self._call.unbilled(f"provider_{self.status}")
+        if self.status or (self.upload is not None and self.upload.left):
+            return self._call.lost(code)
+        return self._call.unbilled(code)

@@ -1,0 +1,91 @@
+"""The requests under way and their limits. One sweep enforces every deadline, which costs less than a timer each."""
+
+import asyncio
+from enum import Enum, auto
+from math import inf
+from time import monotonic
+
+from aiohttp import web
+
+from runbreaker.edge import refusals
+from runbreaker.edge.settings import MIB, EdgeSettings
+
+
+class Interruption(Enum):
+    HUNG_UP = auto()
+    OVERDUE = auto()
+    STOPPING = auto()
+
+
+class Exchange:
+    """One request, from its headers to the end of its reply.
+
+    An interruption reaches the handler as a CancelledError; `interruption` then says why.
+    """
+
+    __slots__ = ("admitting", "buffered", "deadline", "interruption", "outlives_caller", "request", "task", "traffic")
+
+    def __init__(self, traffic: "Traffic", request: web.BaseRequest) -> None:
+        self.traffic = traffic
+        self.request = request
+        self.task = asyncio.current_task()
+        self.deadline = inf
+        self.buffered = 0
+        self.admitting = False
+        self.outlives_caller = False
+        self.interruption: Interruption | None = None
+
+    def allow(self, seconds: float) -> None:
+        """Interrupt the next step if it takes longer than this."""
+        self.deadline = monotonic() + seconds
+
+    def interrupt(self, why: Interruption) -> None:
+        if self.task is not None:
+            self.interruption = why
+            self.deadline = inf
+            self.task.cancel()
+
+    def hang_up(self) -> None:
+        if not self.outlives_caller:
+            self.interrupt(Interruption.HUNG_UP)
+
+    def reserve(self, size: int) -> None:
+        """Count memory that is about to be used, or refuse. Alone, a request always has room."""
+        traffic = self.traffic
+        if traffic.buffered + size > traffic.max_buffered and traffic.buffered > self.buffered:
+            raise refusals.OVERLOADED(limit=f"{traffic.settings.max_buffered_mib:,} MiB of bodies in memory")
+        self.count(size)
+
+    def count(self, size: int) -> None:
+        """Count memory that cannot be refused, such as a reply that is already paid for. Negative gives it back."""
+        self.buffered += size
+        self.traffic.buffered += size
+
+    def close(self) -> None:
+        self.traffic.buffered -= self.buffered
+        self.buffered = 0
+        self.task = None
+        self.traffic.exchanges.discard(self)
+
+
+class Traffic:
+    def __init__(self, settings: EdgeSettings) -> None:
+        self.settings = settings
+        self.max_buffered = settings.max_buffered_mib * MIB
+        self.exchanges: set[Exchange] = set()
+        self.buffered = 0
+        self.draining = False
+
+    def open(self, request: web.BaseRequest) -> Exchange:
+        if self.draining:
+            raise refusals.SHUTTING_DOWN()
+        if len(self.exchanges) >= self.settings.max_calls:
+            raise refusals.OVERLOADED(limit=f"{self.settings.max_calls:,} requests under way")
+        exchange = Exchange(self, request)
+        self.exchanges.add(exchange)
+        return exchange
+
+    def sweep(self, now: float) -> None:
+        for exchange in self.exchanges:
+            if now > exchange.deadline:
+                exchange.interrupt(Interruption.OVERDUE)

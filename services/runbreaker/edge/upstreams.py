@@ -1,0 +1,139 @@
+"""Where calls go, and the one place that holds the providers' keys."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+from pydantic import SecretStr, TypeAdapter, ValidationError
+from yarl import URL
+
+from runbreaker.edge import refusals
+from runbreaker.edge.caller import Caller
+from runbreaker.edge.connection import MAX_HEAD_BYTES
+from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
+from runbreaker.edge.traffic import Exchange
+from runbreaker.providers.routes import Route
+from runbreaker.schemas.errors import SetupError
+
+SLICE_BYTES: Final = 512 * 1024
+
+_PROVIDERS: Final = {
+    "openai": ("OpenAI", "https://api.openai.com/v1", "authorization"),
+    "anthropic": ("Anthropic", "https://api.anthropic.com", "x-api-key"),
+    "gemini": ("Gemini", "https://generativelanguage.googleapis.com", "x-goog-api-key"),
+}
+_READ_AHEAD_BYTES: Final = 64 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    title: str
+    base_url: str
+    credentials: dict[str, str]
+
+    @classmethod
+    def of(cls, title: str, base_url: str, header: str, key: SecretStr | None) -> "Upstream":
+        scheme = "Bearer " if header == "authorization" else ""
+        return cls(title, str(URL(base_url)).rstrip("/"), {header: scheme + key.get_secret_value()} if key else {})
+
+
+class Upload(aiohttp.Payload):
+    """A request's body, let go of once it is sent. Until `left`, the provider cannot have billed the call."""
+
+    _autoclose = True
+
+    def __init__(self, exchange: Exchange, body: bytes) -> None:
+        super().__init__(body, content_type="application/json")
+        self._size = len(body)
+        self._exchange = exchange
+        self._counted = exchange.buffered
+        self.left = False
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        body, self._value, self._consumed = memoryview(self._value), b"", True
+        while len(body) > SLICE_BYTES:
+            await writer.write(body[:SLICE_BYTES])
+            body = body[SLICE_BYTES:]
+        self.left = True
+        await writer.write(body)
+        self._exchange.count(-min(self._counted, self._exchange.buffered))
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a request's body is never shown")
+
+
+class Upstreams:
+    def __init__(self, settings: EdgeSettings) -> None:
+        self._settings = settings
+        self._providers: dict[str, Upstream] = {}
+        for provider, (title, public_url, header) in _PROVIDERS.items():
+            base_url, key = getattr(settings, f"{provider}_base_url"), getattr(settings, f"{provider}_api_key")
+            if key or base_url not in (None, public_url):
+                self._providers[provider] = Upstream.of(title, base_url or public_url, header, key)
+        self._named = {
+            name: Upstream.of(f"The upstream {name}", named.base_url, named.api_key_header, _key_of(name, named))
+            for name, named in settings.upstreams.items()
+        }
+        self._proxy = _proxy_url(settings.provider_proxy) if settings.provider_proxy else None
+
+    def start(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, connect=self._settings.connect_timeout),
+            proxy=self._proxy,
+            read_bufsize=_READ_AHEAD_BYTES,
+            max_field_size=MAX_HEAD_BYTES,
+        )
+
+    async def stop(self) -> None:
+        await self._session.close()
+
+    def find(self, route: Route) -> Upstream:
+        if route.upstream:
+            if route.upstream not in self._named:
+                raise refusals.UNKNOWN_UPSTREAM(name=refusals.quoted(route.upstream))
+            return self._named[route.upstream]
+        if route.provider not in self._providers:
+            variable = f"RUNBREAKER_{route.provider.upper()}_API_KEY"
+            raise refusals.UPSTREAM_NOT_CONFIGURED(upstream=_PROVIDERS[route.provider][0], variable=variable)
+        return self._providers[route.provider]
+
+    async def send(
+        self, exchange: Exchange, caller: Caller, upstream: Upstream, route: Route, upload: Upload | None, stream: bool
+    ) -> aiohttp.ClientResponse:
+        """The provider's reply, up to the end of its headers. Redirects are not followed: they would take the key."""
+        headers = caller.headers
+        headers.extend(upstream.credentials)
+        # Compression holds events back, and its state would be most of an open stream's memory.
+        headers["Accept-Encoding"] = "identity" if stream else "gzip, deflate"
+        if upload is not None:
+            headers["Content-Type"] = "application/json"  # the provider must read the body as it was priced
+        url = f"{upstream.base_url}{route.path}?{caller.query}" if caller.query else upstream.base_url + route.path
+        exchange.allow(self._settings.provider_timeout)
+        return await self._session.request(
+            exchange.request.method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
+        )
+
+
+def _key_of(name: str, named: NamedUpstream) -> SecretStr | None:
+    if named.api_key_file is None:
+        return named.api_key
+    try:
+        key: SecretStr = TypeAdapter(ApiKey).validate_python(named.api_key_file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"The api_key_file of the upstream {name} cannot be read: {error}") from None
+    except (ValidationError, UnicodeError):
+        raise SetupError(f"The api_key_file of the upstream {name} must hold one line of ASCII text.") from None
+    return key
+
+
+def _proxy_url(secret: SecretStr) -> URL:
+    try:
+        url = URL(secret.get_secret_value().strip())
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host:
+        raise SetupError("RUNBREAKER_PROVIDER_PROXY must be a URL such as http://proxy.internal:3128.")
+    return url
