@@ -1,6 +1,7 @@
 """Runs a person's own SQL, read-only, and streams its rows."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -89,8 +90,10 @@ def _rows(result: Any, rows: Any) -> Rows:
 
 def _plain(value: Any) -> Any:
     match value:
-        case str() | float() | None:
+        case str() | None:
             return value
+        case float():
+            return value if math.isfinite(value) else str(value)
         case int():
             return value if -(2**63) <= value < 2**64 else str(value)
         case list() | tuple():

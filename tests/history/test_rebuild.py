@@ -1,0 +1,55 @@
+"""`rebuild` from a log that no longer reaches back to the start."""
+
+import pytest
+
+from runbreaker.history.batches import write
+from runbreaker.history.chains import Chain
+from runbreaker.history.rebuild import Rebuilt, rebuild
+from runbreaker.history.receipts import events_after, run_receipts
+from runbreaker.history.runs import get_run
+from runbreaker.schemas.errors import SetupError
+from tests.history.story import ListFeed, Story
+
+
+@pytest.fixture
+async def rebuild_from(database):
+    stored = await database.tuples(tuple[str], "SELECT DISTINCT org_id FROM runbreaker.receipt_log")
+
+    async def rebuild_from(records, *known):
+        known = [*known, *(org_id for (org_id,) in stored)]
+        return await rebuild(database, lambda: ListFeed(records), known, lambda *_: None)
+
+    return rebuild_from
+
+
+async def test_what_is_older_than_the_log_stays(database, story, rebuild_from):
+    idle = Story(story.org_id + "_idle")
+    for each in story, idle:
+        each.open("old")
+        each.add("served", "old", cost=1)
+        each.open("new")
+        await each.store(database)
+
+    assert await rebuild_from(story.records[2:], story.org_id, idle.org_id) == [Rebuilt(story.org_id, 3, 3, 0)]
+    for each in story, idle:
+        assert (await run_receipts(database, each.org_id, "old")).data == each.receipts[:2]
+        assert await get_run(database, each.org_id, "old") == each.runs["old"]
+
+
+async def test_subscribers_pass_a_gap_that_the_log_cannot_fill(database, story, rebuild_from):
+    story.open("r")
+    story.add("served", "r", cost=1)
+    tripped = story.close("r", "tripped")
+    await write(database, story.receipts[::2], [], {story.org_id: Chain(1)})
+    assert (await events_after(database, story.org_id, 0)).receipts == []
+
+    await rebuild_from(story.records[2:], story.org_id)
+    assert (await events_after(database, story.org_id, 0)).receipts == [tripped]
+
+
+async def test_an_empty_log_changes_nothing(database, story, rebuild_from):
+    story.open("r")
+    await story.store(database)
+    with pytest.raises(SetupError, match="holds no events"):
+        await rebuild_from([])
+    assert (await run_receipts(database, story.org_id, "r")).data == story.receipts
