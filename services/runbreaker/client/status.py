@@ -17,6 +17,7 @@ class RunStatus:
     tags: dict[str, str]
     budget: Decimal
     spent: Decimal
+    held: Decimal
     opened_at: datetime
     expires_at: datetime
 
@@ -34,6 +35,7 @@ class RunStatus:
             tags=run["tags"],
             budget=Decimal(run["budget_usd"]),
             spent=Decimal(run["spent_usd"]),
+            held=Decimal(run["held_usd"]),
             opened_at=datetime.fromisoformat(run["opened_at"]),
             expires_at=datetime.fromisoformat(run["expires_at"]),
         )

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, InvalidOperation
-from typing import Any, Final, Literal, Self
+from typing import Any, Final, Literal, Self, get_args
 from urllib.parse import quote
 
 from runbreaker.client.errors import RunbreakerError
@@ -59,6 +59,8 @@ class RunTerms:
         if ttl is not None:
             self._headers["x-recovea-run-ttl"] = str(_seconds(ttl))
         if mode is not None:
+            if mode not in get_args(Mode):
+                raise ValueError(f"mode must be line, strict or loose; got {mode!r}")
             self._headers["x-runbreaker-run-mode"] = mode
         if parent is not None:
             self._headers["x-runbreaker-run-parent"] = _run_id(parent, "parent")
@@ -145,10 +147,10 @@ def _header_text(value: str, name: str) -> str:
 
 
 def _tag(name: str, value: str) -> str:
-    pair = _header_text(f"{name}={value}", f"the tag {name!r}")
-    if "," in pair or "=" in name:
-        raise ValueError(f"the tag {name!r} may have no comma, and no '=' in its name")
-    return pair
+    pair = _header_text(f"{name}={value}", f"the tag {name!r}")  # SDKs refuse any other text in a header
+    if "," in pair or "=" in name or not name.strip() or not str(value).strip():
+        raise ValueError(f"the tag {name!r} needs a name and a value, with no comma, and no '=' in the name")
+    return pair.strip()
 
 
 def _segment(value: str) -> str:

@@ -104,8 +104,9 @@ def kept_out_by_holds(org, call):
     for earlier in org.waiters.values():  # under strict, a small call waits its turn behind a large one
         if earlier is call:
             break
+        needed = earlier.hold or type(earlier.request) is Check
         for run in earlier.chain:
-            too_large = run.mode == "strict" and run.held and run.spent + run.held + earlier.hold > run.budget
+            too_large = run.mode == "strict" and run.held and run.spent + run.held + needed > run.budget
             if too_large and run in call.chain:
                 return True
     return False

@@ -67,6 +67,8 @@ class Auditor:
             self._read(step, receipt)
         require(step.owed is None, "spend without a receipt", step.owed)
         require(step.raised is None, "approval without effect", step.raised, command)
+        if org and type(command) is c.Confirm:
+            verdicts.follow_confirm(step, org, org.calls.get(call_id_of(sender, command.counter)))
         for each in self.orgs.values():
             if each.waiters and (each.changed or not each.waiters.keys().isdisjoint(step.verdicts)):
                 verdicts.follow_waiters(step, each)

@@ -1,6 +1,6 @@
 """Follows each request through its verdicts. Whether a verdict is right is for `admission` to say."""
 
-from runbreaker.schemas.commands import Charge, Check, Confirm, Hold
+from runbreaker.schemas.commands import Charge, Check, Hold
 from tests.simulation.auditor import admission, announcements
 from tests.simulation.auditor.books import SECOND, require
 
@@ -24,14 +24,17 @@ def follow_request(step, org, call):
         _follow(step, org, call, verdict)
 
 
+def follow_confirm(step, org, call):
+    if call and call.state == "offered":
+        follow_request(step, org, call)
+
+
 def follow_the_rest(step, org):
-    """A verdict on neither a new request nor a waiter answers a Confirm, or may only repeat what is true."""
+    """Any other verdict may only refuse, or repeat what is true."""
     for call_id, verdict in step.verdicts.items():
         call = org.calls.get(call_id) if org else None
-        if call and call.state == "offered" and type(step.command) is Confirm:
-            _follow(step, org, call, verdict)
-        elif verdict.outcome != "refused":
-            require(call and call.state in ("held", "timed"), "admitted without a hold", call, verdict)
+        if verdict.outcome != "refused":
+            require(call and call.state in ("held", "timed"), "answered twice, or without a hold", call, verdict)
 
 
 def _follow(step, org, call, verdict):

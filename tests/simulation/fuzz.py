@@ -1,0 +1,102 @@
+"""Commands drawn from the schema alone: any value that decoding lets through, with a liking for the extremes."""
+
+import random
+from typing import get_args
+
+from msgspec import inspect
+
+from runbreaker.ledger.rows import RULES
+from runbreaker.schemas import commands as c
+from runbreaker.schemas.money import MAX_AMOUNT
+
+# Few names, so that commands meet each other's runs, keys and calls.
+IDS = ["a", "a", "a", "a", "a", "b", "a-1", "_" * 64]
+RUN_IDS = ["", "a", "a/b", "~" * 128]
+TEXTS = ["", "", "a", "a", "b", "a/a", "#0", "\0", "é\n😀"]
+NUMBERS = [0, 1, 2, 3, 256, 10**6, 10**7, 10**9]
+BY_FIELD = {
+    "timezone": ["UTC", "Pacific/Kiritimati", "America/Havana", "Factory", "../UTC", ""],
+    "fields": [[name] for name in c.Policy.__struct_fields__] + [list(c.Policy.__struct_fields__), ["__class__"], []],
+    "version": [0, RULES],  # a later one stops the worker, as it should
+    "unbounded": ["", "", "", "tools"],
+    "key_id": ["a", "a", "a", "b", "a-1"],
+}
+OFTEN = [c.Admit, c.Admit, c.Admit, c.Settle, c.Hold, c.Charge, c.SettleHold, c.Confirm, c.Correct]
+KINDS = [inspect.type_info(kind) for kind in (*get_args(c.Command), *OFTEN * 3)]
+GAPS = [0] * 20 + [1, 50, 500, 2000] * 40 + [-5000, 61_000, 86_400_000, 32 * 86_400_000]
+
+
+class Fuzzer:
+    def __init__(self, seed):
+        self._rng = random.Random(seed)
+        self._time = self._rng.choice([0, 1_790_000_000_000])
+        self._issued = 0
+        self._sender = "a"
+
+    def opening(self, spent):
+        """A record that makes an organization and a key, and charges `spent` times the largest amount."""
+        org, key = self._draw(inspect.type_info(c.CreateOrg)), self._draw(inspect.type_info(c.CreateKey))
+        charges = [c.Charge(org_id="a", key_id="a", amount=MAX_AMOUNT) for _ in range(spent)]
+        org.org_id = key.org_id = key.key.id = "a"
+        for counter, command in enumerate([org, key, *charges], 1):
+            command.counter = counter
+        return c.Commands("first", 0, [org, key, *charges]), self._time
+
+    def record(self):
+        """The next record, with its time."""
+        rng = self._rng
+        self._time = max(self._time + rng.choice(GAPS), 0)
+        if rng.random() < 0.05:
+            self._sender = rng.choice(IDS) if rng.random() < 0.3 else f"edge{self._issued}"
+        commands = [self._draw(rng.choice(KINDS)) for _ in range(rng.choice([0, 1, 1, 5]))]
+        return c.Commands(self._sender, rng.choice([0, 2**32]), commands), self._time
+
+    def _counter(self):
+        roll = self._rng.random()
+        self._issued += roll < 0.5
+        return self._issued if roll < 0.7 else max(self._issued - self._rng.randrange(6), 0)
+
+    def _field(self, kind, field):
+        rng, name = self._rng, field.name
+        if name == "key_id" and kind is c.RevokeKey and rng.random() < 0.98:
+            return "b"
+        if name in ("key_id", "parent_id") and kind in (c.SetCap, c.RunTerms) and rng.random() < 0.5:
+            return ""
+        if name in BY_FIELD:
+            return rng.choice(BY_FIELD[name])
+        if name in ("counter", "issued", "beat") and rng.random() < 0.98:
+            return self._counter()
+        if name == "open":
+            return [self._counter() for _ in range(rng.randrange(8))]
+        if name in ("hold_id", "call_id") and rng.random() < 0.7:
+            return f"{self._sender}-{self._counter()}"[:256]
+        return self._draw(field.type)
+
+    def _draw(self, kind):
+        rng = self._rng
+        match kind:
+            case inspect.StructType():
+                return kind.cls(**{field.name: self._field(kind.cls, field) for field in kind.fields})
+            case inspect.UnionType():
+                return self._draw(rng.choice(kind.types))
+            case inspect.LiteralType():
+                return rng.choice(kind.values)
+            case inspect.BoolType():
+                return rng.random() < 0.3
+            case inspect.NoneType():
+                return None
+            case inspect.IntType():
+                least = kind.gt + 1 if kind.gt is not None else -(2**63) if kind.ge is None else kind.ge
+                most = 2**63 - 1 if kind.le is None else kind.le
+                return min(max(rng.choice([least, most, most, most - 1, *NUMBERS]), least), most)
+            case inspect.StrType(pattern=None):
+                return rng.choice([*TEXTS, "😀" * kind.max_length]) or "a" * (kind.min_length or 0)
+            case inspect.StrType() if "!-~" in kind.pattern and rng.random() < 0.8:
+                return f"run{self._issued // 30 - rng.randrange(3)}"  # runs close, so new ones must keep coming
+            case inspect.StrType():
+                return rng.choice(RUN_IDS if "!-~" in kind.pattern else IDS)
+            case inspect.ListType():
+                return [self._draw(kind.item_type) for _ in range(rng.randrange(4))]
+            case inspect.DictType():
+                return {self._draw(kind.key_type): self._draw(kind.value_type) for _ in range(rng.randrange(4))}
+        raise NotImplementedError(kind)

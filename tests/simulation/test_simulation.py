@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from runbreaker.schemas.answers import RefusalCode
+from runbreaker.schemas.commands import Command
+from tests.simulation.auditor import Violation
+from tests.simulation.planted import BUGS
+from tests.simulation.simulator import Simulation
+
+SEEDS = range(24)
+COMMANDS = 3000
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
+    seen, restores = Counter(), 0
+    for seed in SEEDS:
+        print(f"python -m tests.simulation --seed {seed} --per-seed {COMMANDS} --commands {COMMANDS}")
+        worker = Simulation(seed).run(COMMANDS).worker
+        seen += worker.witness.auditor.seen
+        restores += worker.restores
+    commands = {kind.__name__ for kind in get_args(Command)} - {"Tick", "AdoptRules"}
+    outcomes = {"admitted", "queued", "offered", "repeat", "idempotent repeat", *filter(None, get_args(RefusalCode))}
+    kinds = "tripped expired stopped finished corrected budget_changed would_refuse cap_reached cancelled rejected"
+    receipts = {f"{kind} receipt" for kind in kinds.split()} | {"served receipt (estimate)"}
+    assert set(seen) >= commands | outcomes | receipts
+    assert restores > 5 * len(SEEDS)
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(name, monkeypatch):
+    BUGS[name].plant(monkeypatch)
+    for seed in SEEDS:
+        try:
+            Simulation(seed).run(COMMANDS)
+        except Violation as violation:
+            if violation.rule == BUGS[name].caught_as:
+                return
+    pytest.fail(f"no seed showed {BUGS[name].caught_as!r}")
+
+
+def python(code, hash_seed="0"):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": hash_seed}, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_a_seed_gives_the_same_bytes_in_any_process():
+    code = "from tests.simulation.simulator import *; print(Simulation(1).run(3000).worker.digest.hexdigest())"
+    assert python(code, "1") == python(code, "2") == Simulation(1).run(3000).worker.digest.hexdigest() + "\n"
+
+
+def test_the_auditor_imports_nothing_of_the_ledger():
+    modules = python("import sys, tests.simulation.auditor; print(*sys.modules)").split()
+    assert {name.split(".")[1] for name in modules if name.startswith("runbreaker.")} == {"schemas"}
