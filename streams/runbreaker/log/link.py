@@ -148,6 +148,10 @@ class Link:
         """
         lane = self._open(command)
         counter = command.counter
+        if isinstance(command, Charge):
+            verdict = await self._exchange(lane, counter, command, LEDGER_TIMEOUT, ends=True)
+            assert isinstance(verdict, Verdict)
+            return verdict
         try:
             verdict = await self._exchange(lane, counter, command, LEDGER_TIMEOUT)
             if isinstance(verdict, Verdict) and verdict.outcome == "offered":

@@ -1,0 +1,209 @@
+"""Changes of configuration. Each is receipted with who made it, and rewrites its rows in the directory.
+
+Entries are replaced, never changed in place: those already handed to the directory must stay as they were.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from runbreaker.ledger import caps
+from runbreaker.ledger.book import Book, DirectoryChange
+from runbreaker.ledger.rows import Key, Org
+from runbreaker.ledger.waiting import cap_scope
+from runbreaker.ledger.windows import LONGEST_FIRST
+from runbreaker.schemas import commands
+from runbreaker.schemas.answers import Done
+from runbreaker.schemas.directory import Entry, MemberEntry, OrgEntry, Policy, Price, PriceEntry
+from runbreaker.schemas.fields import WHOLE
+from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.zones import zone_names
+
+
+def create_org(book: Book, command: commands.CreateOrg) -> Done:
+    if book.orgs.peek(command.org_id):
+        return Done(command.counter, "conflict", "That organization exists already.")
+    org = Org(OrgEntry(command.org_id, command.name, book.head.now))
+    book.orgs.put(command.org_id, org)
+    _record(book, org, command, "org_created", {"name": command.name})
+    return _add_member(book, org, command, replace(command.owner, role="owner"))
+
+
+def create_key(book: Book, org: Org, command: commands.CreateKey) -> Done:
+    entry = replace(command.key, org_id=command.org_id, created_at=book.head.now, revoked_at=0, caps=[])
+    name = f"{command.org_id}/{entry.id}"
+    if book.keys.peek(name):
+        return Done(command.counter, "conflict", "A key with that id exists already.")
+    book.keys.put(name, Key(entry))
+    detail = {"name": entry.name, "require_run": _text(entry.require_run)}
+    _record(book, org, command, "key_created", detail, key_id=entry.id, tags=entry.tags)
+    return _publish(book, org, command, f"key/{entry.id}", entry)
+
+
+def revoke_key(book: Book, org: Org, command: commands.RevokeKey) -> Done:
+    key = book.keys.get(f"{command.org_id}/{command.key_id}")
+    if key is None:
+        return Done(command.counter, "not_found", "No key has that id.")
+    if key.entry.revoked_at:
+        return Done(command.counter, directory_seq=org.entry.seq)
+    key.entry = replace(key.entry, revoked_at=max(book.head.now, 1))
+    book.waiting.stir_all(cap_scope(command.org_id, command.key_id))
+    _record(book, org, command, "key_revoked", {"name": key.entry.name}, key_id=command.key_id)
+    return _publish(book, org, command, f"key/{command.key_id}", key.entry)
+
+
+def set_cap(book: Book, org: Org, command: commands.SetCap) -> Done:
+    holder = book.keys.get(f"{command.org_id}/{command.key_id}") if command.key_id else org
+    if holder is None:
+        return Done(command.counter, "not_found", "No key has that id.")
+    by_window: dict[str, Any] = {cap.window: cap for cap in holder.entry.caps}
+    cap = command.cap and replace(command.cap, window=command.window)
+    before = by_window.get(command.window)
+    if cap is None and before is None:
+        return Done(command.counter, "not_found", f"No {command.window} cap is set.")
+    by_window[command.window] = cap
+    ordered = [by_window[window] for window in LONGEST_FIRST if by_window.get(window)]
+    if isinstance(holder, Key):
+        holder.entry = replace(holder.entry, caps=ordered)
+    else:
+        holder.entry = replace(holder.entry, caps=ordered)
+    detail = {"scope": "key" if command.key_id else "org", "window": command.window}
+    if cap:
+        detail |= {"limit_usd": format_usd(cap.limit), "armed": _text(cap.armed), "mode": cap.mode}
+    _record(book, org, command, "cap_set" if cap else "cap_removed", detail, key_id=command.key_id)
+    if cap != before:
+        caps.roll(book, org, holder.account)
+        period = holder.account.periods[command.window]
+        period.warned, period.reached = 0, False
+        caps.review(book, org, holder)
+        book.waiting.stir_all(cap_scope(command.org_id, command.key_id))
+    if isinstance(holder, Key):
+        return _publish(book, org, command, f"key/{command.key_id}", holder.entry)
+    return _publish(book, org, command)
+
+
+def set_policy(book: Book, org: Org, command: commands.SetPolicy) -> Done:
+    if unknown := sorted(set(command.fields) - set(Policy.__struct_fields__)):
+        return Done(command.counter, "invalid", f"The policy has no field {unknown[0]!r}.")
+    policy = replace(org.entry.policy, **{name: getattr(command.policy, name) for name in command.fields})
+    policy.warn_at = sorted(set(policy.warn_at))
+    if policy.timezone not in zone_names():
+        return Done(command.counter, "invalid", "timezone must be an IANA name, such as Europe/Berlin.")
+    if policy.timezone != org.entry.policy.timezone:
+        org.timezone_set_at = book.head.now
+        book.waiting.stir_all(cap_scope(command.org_id))
+    org.entry = replace(org.entry, policy=policy)
+    described = _describe_policy(policy)
+    detail = {name: text for name, text in described.items() if name.removesuffix("_usd") in command.fields}
+    _record(book, org, command, "policy_set", detail)
+    return _publish(book, org, command)
+
+
+def set_price(book: Book, org: Org, command: commands.SetPrice) -> Done:
+    name, price = f"{command.org_id}/{command.model}", command.price
+    if price is None and book.prices.peek(name) is None:
+        return Done(command.counter, "not_found", "The organization has no price of its own for that model.")
+    entry = PriceEntry(command.org_id, command.model, price) if price else None
+    book.prices.put(name, entry)
+    kind, detail = ("price_set", _describe_price(price)) if price else ("price_removed", {})
+    _record(book, org, command, kind, detail, model=command.model)
+    return _publish(book, org, command, f"price/{command.model}", entry)
+
+
+def add_member(book: Book, org: Org, command: commands.AddMember) -> Done:
+    return _add_member(book, org, command, command.member)
+
+
+def remove_member(book: Book, org: Org, command: commands.RemoveMember) -> Done:
+    name = f"{command.org_id}/{command.member_id}"
+    member = book.members.peek(name)
+    if member is None or member.removed_at:
+        return Done(command.counter, "not_found", "No member has that id.")
+    if member.role == "owner":
+        if org.owners == 1:
+            return Done(command.counter, "conflict", "The last Owner cannot be removed. Add another Owner first.")
+        org.owners -= 1
+    return _put_member(book, org, command, "member_removed", replace(member, removed_at=max(book.head.now, 1)))
+
+
+def add_webhook(book: Book, org: Org, command: commands.AddWebhook) -> Done:
+    entry = replace(command.webhook, org_id=command.org_id, created_at=book.head.now, after_seq=org.chain.seq)
+    name = f"{command.org_id}/{entry.id}"
+    if book.webhooks.peek(name):
+        return Done(command.counter, "conflict", "A webhook with that id exists already.")
+    book.webhooks.put(name, entry)
+    # Not its URL: that often holds a secret, and receipts cannot be deleted.
+    _record(book, org, command, "webhook_added", {"webhook_id": entry.id, "types": ",".join(entry.types)})
+    return _publish(book, org, command, f"webhook/{entry.id}", entry)
+
+
+def remove_webhook(book: Book, org: Org, command: commands.RemoveWebhook) -> Done:
+    name = f"{command.org_id}/{command.webhook_id}"
+    if book.webhooks.peek(name) is None:
+        return Done(command.counter, "not_found", "No webhook has that id.")
+    book.webhooks.put(name, None)
+    _record(book, org, command, "webhook_removed", {"webhook_id": command.webhook_id})
+    return _publish(book, org, command, f"webhook/{command.webhook_id}", None)
+
+
+def directory(book: Book) -> Iterator[DirectoryChange]:
+    for _, key in book.keys.items():
+        yield f"{key.entry.org_id}/key/{key.entry.id}", key.entry
+    for _, member in book.members.items():
+        yield f"{member.org_id}/member/{member.id}", member
+    for _, price in book.prices.items():
+        yield f"{price.org_id}/price/{price.model}", price
+    for _, webhook in book.webhooks.items():
+        yield f"{webhook.org_id}/webhook/{webhook.id}", webhook
+    for org_id, org in book.orgs.items():
+        yield f"{org_id}/org/{org_id}", org.entry
+
+
+def _add_member(book: Book, org: Org, command: commands.Change, member: MemberEntry) -> Done:
+    if book.members.peek(f"{command.org_id}/{member.id}"):
+        return Done(command.counter, "conflict", "A member with that id exists already.")
+    org.owners += member.role == "owner"
+    member = replace(member, org_id=command.org_id, created_at=book.head.now, removed_at=0)
+    return _put_member(book, org, command, "member_added", member)
+
+
+def _put_member(book: Book, org: Org, command: commands.Change, kind: str, member: MemberEntry) -> Done:
+    book.members.put(f"{command.org_id}/{member.id}", member)
+    _record(book, org, command, kind, {"member_id": member.id, "name": member.name, "role": member.role})
+    return _publish(book, org, command, f"member/{member.id}", member)
+
+
+def _record(book: Book, org: Org, command: commands.Change, kind: str, detail: dict[str, str], **fields: Any) -> None:
+    book.record(org, kind, [], actor=command.actor, detail=detail, **fields)
+
+
+def _publish(book: Book, org: Org, command: commands.Change, name: str = "", entry: Entry | None = None) -> Done:
+    org.entry = replace(org.entry, seq=org.chain.seq)
+    if name:
+        book.output.directory.append((f"{command.org_id}/{name}", entry))
+    book.output.directory.append((f"{command.org_id}/org/{command.org_id}", org.entry))
+    return Done(command.counter, directory_seq=org.entry.seq)
+
+
+def _text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _describe_price(price: Price) -> dict[str, str]:
+    return {f"{name}_per_mtok": format_usd(rate) for name, rate in asdict(price).items() if rate is not None}
+
+
+def _describe_policy(policy: Policy) -> dict[str, str]:
+    return {
+        "self_declare_threshold_usd": format_usd(policy.self_declare_threshold),
+        "default_budget_usd": format_usd(policy.default_budget),
+        "default_mode": policy.default_mode,
+        "on_expiry": policy.on_expiry,
+        "max_wait_seconds": str(policy.max_wait_seconds),
+        "assumed_output_tokens": str(policy.assumed_output_tokens),
+        "fallback_price": _text(policy.fallback_price and _describe_price(policy.fallback_price)),
+        "warn_at": _text([fraction / WHOLE for fraction in policy.warn_at]),
+        "timezone": policy.timezone,
+    }

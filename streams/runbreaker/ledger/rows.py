@@ -1,0 +1,177 @@
+"""The ledger's state, as it is stored in checkpoints.
+
+Rows are msgpack arrays, so a released field never moves: add new ones at the end, with a default.
+"""
+
+from typing import Final, Literal
+
+from msgspec import Struct, field
+
+from runbreaker.schemas.commands import Quote
+from runbreaker.schemas.directory import KeyEntry, OrgEntry
+from runbreaker.schemas.fields import Mode, RunState
+
+FORMAT: Final = 1
+RULES: Final = 1
+
+
+class Row(Struct, array_like=True, gc=False):
+    pass
+
+
+class Chain(Row):
+    """The last receipt."""
+
+    seq: int = 0
+    hash: str = ""
+
+
+class Shelf(Row):
+    """The ends of a queue of memos that are all kept equally long, and when the first may go."""
+
+    first: int = 0
+    end: int = 0
+    due: int = 0
+
+
+class Head(Row):
+    """The partition's place in the log. `aged` follows `now`, but skips the gaps in which no record came."""
+
+    format: int = FORMAT
+    rules: int = RULES
+    next: int = 0
+    now: int = 0
+    aged: int = 0
+    tickets: int = 0
+    rejections: Chain = field(default_factory=Chain)
+    shelves: dict[str, Shelf] = {}
+
+
+class Run(Row):
+    """An envelope. spent, held and doubtful include sub-runs; doubtful is the part of spent that dead edges left."""
+
+    org_id: str
+    id: str
+    key_id: str
+    mode: Mode
+    ancestors: list[str]
+    tags: dict[str, str]
+    budget: int
+    declared: int
+    clamp_reason: str
+    opened_at: int
+    expires_at: int
+    state: RunState = "open"
+    closed_at: int = 0
+    spent: int = 0
+    own_spent: int = 0
+    held: int = 0
+    doubtful: int = 0
+    warned: int = 0
+    refused: bool = False
+
+
+class Period(Row):
+    """An account's current window. Its figures are the account's, less what belongs to earlier windows."""
+
+    start: int = 0
+    end: int = 0
+    spent_before: int = 0
+    held_before: int = 0
+    doubtful_before: int = 0
+    warned: int = 0
+    reached: bool = False
+
+
+class Account(Row):
+    """A key's or an organization's spend. Every window is kept, so a cap set at noon counts the morning."""
+
+    timezone: str = "UTC"
+    periods: dict[str, Period] = {}
+    rolled_at: int = 0
+    rolls_at: int = 0
+    spent: int = 0
+    held: int = 0
+    doubtful: int = 0
+
+
+class Org(Row):
+    entry: OrgEntry
+    chain: Chain = field(default_factory=Chain)
+    account: Account = field(default_factory=Account)
+    owners: int = 0
+    timezone_set_at: int = 0
+
+
+class Key(Row):
+    entry: KeyEntry
+    account: Account = field(default_factory=Account)
+
+
+class Call(Row):
+    """A request that waits or holds money.
+
+    waiting -> offered -> admitted, or admitted at once. A tool's hold and a deferred call then become detached: they
+    leave their sender's lease and lapse at `due`, on the aged clock. While it waits, `due` is when to look at it again.
+    """
+
+    id: str
+    sender: str
+    counter: int
+    kind: Literal["call", "check", "hold", "charge"]
+    org_id: str
+    key_id: str
+    run_id: str
+    tags: dict[str, str]
+    quote: Quote
+    ticket: int
+    model: str = ""
+    label: str = ""
+    clamp_reason: str = ""
+    phase: Literal["new", "waiting", "offered", "admitted", "detached"] = "new"
+    hold: int = 0
+    output_limit: int | None = None
+    loose: bool = False
+    admitted_at: int = 0
+    deadline: int = 0
+    due: int = 0
+    blocked_by: str = ""
+    ttl: int = 0
+    idempotency_key: str = ""
+    request_hash: str = ""
+    repeated: bool = False
+
+
+class Memo(Row):
+    """A row that is forgotten at `until`."""
+
+    until: int
+
+
+class Lease(Memo):
+    """Which of a sender's counters are new: those above floor and not in seen, and those in missing."""
+
+    reply_to: int = 0
+    renewed: int = 0
+    beat: int = 0
+    floor: int = 0
+    seen: set[int] = set()
+    missing: set[int] = set()
+
+
+class Booking(Memo):
+    """A charge that may be corrected or asked for again. awaited: it lapsed, and its real bill has not come."""
+
+    call: Call
+    cost: int
+    estimated: bool
+    awaited: bool = False
+    doubtful: bool = False
+
+
+class Reference(Memo):
+    """The call that an idempotency key or a provider's response id stands for."""
+
+    call_id: str
+    request_hash: str = ""
+    hold: int = 0

@@ -1,0 +1,105 @@
+"""The calls that wait, arranged so that a settlement looks only at those it can let through.
+
+Calls with the same key and run face the same limits, so they form a lane and only its head is ever examined. A head is
+parked at one gate: the scope (a run, a key or an organization) that keeps it out. All of this is rebuilt from the
+calls' rows, and is ordered by ticket, so a restored ledger serves them in the same order.
+"""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
+
+from runbreaker.ledger.agenda import Agenda
+from runbreaker.ledger.rows import Call
+
+_LaneName = tuple[str, str, str, bool]
+
+
+def run_scope(org_id: str, run_id: str) -> str:
+    return f"run/{org_id}/{run_id}"
+
+
+def cap_scope(org_id: str, key_id: str = "") -> str:
+    """A key's scope, or with no key the organization's."""
+    return f"cap/{org_id}/{key_id}"
+
+
+class _Lane:
+    __slots__ = ("calls", "scopes")
+
+    def __init__(self, scopes: list[str]) -> None:
+        self.calls: OrderedDict[str, Call] = OrderedDict()
+        self.scopes = scopes
+
+    @property
+    def head(self) -> Call:
+        return next(iter(self.calls.values()))
+
+
+def _lane_name(call: Call) -> _LaneName:
+    return call.org_id, call.key_id, call.run_id, call.quote.free
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self.lanes: dict[_LaneName, _Lane] = {}
+        self.counts: Counter[str] = Counter()
+        self.stirred = Agenda()  # heads to examine before the next command, by ticket
+        self._gates: dict[str, Agenda] = {}
+        self._lanes_under: dict[str, set[_Lane]] = {}
+
+    def join(self, call: Call, ancestors: Iterable[str]) -> None:
+        lane = self.lanes.get(_lane_name(call))
+        if lane is None:
+            org_id = call.org_id
+            runs = [run_scope(org_id, run_id) for run_id in (call.run_id, *ancestors) if run_id]
+            lane = self.lanes[_lane_name(call)] = _Lane([*runs, cap_scope(org_id, call.key_id), cap_scope(org_id)])
+            for scope in lane.scopes:
+                self._lanes_under.setdefault(scope, set()).add(lane)
+        lane.calls[call.id] = call
+        self.counts.update(lane.scopes)
+
+    def is_head(self, call: Call) -> bool:
+        return self.lanes[_lane_name(call)].head is call
+
+    def leave(self, call: Call) -> None:
+        lane = self.lanes[_lane_name(call)]
+        self.park(call, "")
+        self.stirred.discard(call.id)
+        was_head = lane.head is call
+        del lane.calls[call.id]
+        for scope in lane.scopes:
+            self.counts[scope] -= 1
+            if not lane.calls:
+                self._lanes_under[scope].remove(lane)
+            if not self.counts[scope]:
+                del self.counts[scope], self._lanes_under[scope]
+        if not lane.calls:
+            del self.lanes[_lane_name(call)]
+        elif was_head:
+            self.stirred.set(lane.head.id, lane.head.ticket)
+
+    def park(self, call: Call, scope: str) -> None:
+        """Move a head to another gate, or with an empty scope to none."""
+        left, call.blocked_by = call.blocked_by, scope
+        if scope:
+            self._gates.setdefault(scope, Agenda()).set(call.id, call.ticket)
+        if left and left != scope:
+            self._gates[left].discard(call.id)
+            if not self._gates[left]:
+                del self._gates[left]
+            self.stir(left)
+
+    def has_older(self, scope: str, ticket: int) -> bool:
+        gate = self._gates.get(scope)
+        return gate is not None and (first := gate.first()) is not None and first[0] < ticket
+
+    def stir(self, scope: str) -> None:
+        """The scope may have room now. If its first head moves on, that stirs the next."""
+        gate = self._gates.get(scope)
+        if gate is not None and (first := gate.first()) is not None:
+            self.stirred.set(first[1], first[0])
+
+    def stir_all(self, scope: str) -> None:
+        """The scope's rules have changed, for the heads parked elsewhere too."""
+        for lane in self._lanes_under.get(scope, ()):
+            self.stirred.set(lane.head.id, lane.head.ticket)
