@@ -1,0 +1,77 @@
+"""`runbreaker keys`, `runs`, `tail` and `owner`, as processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.console.rig import Client, eventually
+
+RUNBREAKER = str(Path(sys.executable).with_name("runbreaker"))
+NASTY = "[red]x[/red]\x1b[2J\n\u202e"
+TAMED = r"[red]x[/red]\x1b[2J\n\u202e"
+
+
+def start(client, *arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RUNBREAKER_")}
+    environment["RUNBREAKER_CONSOLE_URL"] = f"http://127.0.0.1:{client.server.port}"
+    environment |= {"RUNBREAKER_TOKEN": client.token} if client.token else {}
+    pipe = subprocess.PIPE
+    return subprocess.Popen([RUNBREAKER, *map(str, arguments)], env=environment, stdout=pipe, stderr=pipe, text=True)
+
+
+def run(client, *arguments, fails=False):
+    """What the command printed, or its complaint."""
+    process = start(client, *arguments)
+    out, errors = process.communicate(timeout=120)
+    assert (process.returncode != 0, "Traceback" in errors) == (fails, False), errors
+    return errors if fails else out
+
+
+def test_keys_are_made_listed_and_revoked(rig, acme):
+    key = json.loads(run(acme, "keys", "create", NASTY, "--tag", "team=a=b", "--require-run", "--json"))
+    entry = rig.run(rig.link.key(key["secret"]))
+    assert (entry.name, entry.tags, entry.require_run) == (NASTY, {"team": "a=b"}, True)
+    assert run(acme, "keys", "revoke", key["id"]) == f"Revoked {key['id']} ({TAMED}).\n"
+    heads, first, second = run(acme, "keys", "list").splitlines()
+    assert first.split()[:3] == [acme.key_id, "agents", "active"]
+    assert second.split()[:3] == [key["id"], TAMED, "revoked"]
+    assert heads.index("STATE") == second.index("revoked")
+
+
+def test_runs_are_listed_shown_and_stopped(acme):
+    acme.call("..", "0.25", model=NASTY)
+    acme.trip("a/b")
+    eventually(lambda: acme.rows("/runs?state=tripped"))
+    [listed] = run(acme, "runs", "list", "--state", "tripped").splitlines()[1:]
+    assert listed.split()[:4] == ["a/b", "tripped", "0.020000", "0.010000"]
+    assert json.loads(run(acme, "runs", "list", "--limit", 1, "--json")) == acme.rows("/runs?limit=1")
+    assert TAMED in run(acme, "runs", "show", "..").splitlines()[-1]
+    assert run(acme, "runs", "stop", "..") == "Run .. is stopped, at $0.250000 of $1.000000.\n"
+    assert "was already tripped" in run(acme, "runs", "stop", "a/b")
+
+
+def test_failures_are_one_plain_message(rig, acme, restart):
+    assert "RUNBREAKER_TOKEN" in run(Client(rig, None), "keys", "list", fails=True)
+    assert "not a member's token" in run(Client(rig, "wrong"), "tail", fails=True)
+    assert "needs the role admin" in run(acme.member("viewer"), "keys", "create", "x", fails=True)
+    assert "no such run" in run(acme, "runs", "show", "missing", fails=True)
+    rig.stop_console()
+    assert "No answer from the console" in run(acme, "runs", "list", fails=True)
+
+
+def test_tail_loses_nothing_across_a_restart(rig, acme):
+    with start(acme, "tail", "--count", 2) as tail:
+        try:
+            assert "Following" in tail.stderr.readline()
+            acme.trip("a")
+            assert tail.stdout.readline().split()[2:] == ["run.tripped", "a", "$0.020000", "of", "$0.010000"]
+            rig.stop_console()
+            acme.trip("b")
+            rig.restart()
+            assert tail.stdout.readline().split()[3] == "b"
+            assert tail.wait(60) == 0
+        finally:
+            tail.kill()
+    assert json.loads(run(acme, "tail", "--after", 0, "--count", 1, "--json"))["subject"] == "a"

@@ -1,0 +1,133 @@
+"""Runs, their receipts, and spend."""
+
+import csv
+import io
+from datetime import datetime, timedelta
+
+import pytest
+
+from runbreaker.schemas.zones import zone
+from tests.console.rig import escaped, eventually
+
+AWKWARD_IDS = [
+    "a/b",
+    "a/receipts",
+    "../x",
+    "..",
+    ".",
+    "-",
+    "100%",
+    "%2F",
+    "%252F",
+    "'\";--\\",
+    "<script>",
+    "{x}?#&+",
+    "=1+1",
+]
+
+
+def ids(rows):
+    return [row["id"] for row in rows]
+
+
+def test_a_run_is_fresh_and_its_receipts_sum_to_its_spend(acme):
+    for _ in range(3):
+        acme.call("nightly", "0.0125", budget="0.025", tags={"team": "search"})
+    run = acme.get("/runs/nightly")
+    assert (run["state"], run["spent_usd"], run["budget_usd"]) == ("tripped", "0.025000", "0.025000")
+    assert (run["key_id"], run["tags"], run["parent_id"]) == (acme.key_id, {"team": "search"}, None)
+    receipts = acme.wait_for("/runs/nightly/receipts", 5)
+    assert [(each["kind"], each["cost_usd"], each["run_spent_usd"]) for each in receipts] == [
+        ("opened", "0.000000", "0.000000"),
+        ("served", "0.012500", "0.012500"),
+        ("served", "0.012500", "0.025000"),
+        ("tripped", "0.000000", "0.025000"),
+        ("refused", "0.000000", "0.025000"),
+    ]
+    first = acme.get("/runs/nightly/receipts?limit=3")
+    assert first["data"] + acme.rows(f"/runs/nightly/receipts?cursor={first['next_cursor']}") == receipts
+    assert eventually(lambda: acme.rows("/runs") == [run])
+
+
+def test_runs_are_filtered_and_paged(acme):
+    acme.call("parent", tags={"team": "a=b"})
+    acme.call("child", parent="parent")
+    acme.trip("runaway")
+    eventually(lambda: acme.rows("/runs?state=tripped"))
+    assert ids(acme.rows("/runs?state=tripped")) == ids(acme.rows("/runs?search=AWAY")) == ["runaway"]
+    assert ids(acme.rows("/runs?parent_id=parent")) == ["child"]
+    assert "parent" in ids(tagged := acme.rows("/runs?tag=team=a=b")) and "runaway" not in ids(tagged)
+    assert acme.rows("/runs?key_id=key_other") == []
+    first = acme.get("/runs?limit=2")
+    rest = acme.get(f"/runs?limit=2&cursor={first['next_cursor']}")
+    assert (sorted(ids(first["data"] + rest["data"])), rest["next_cursor"]) == (["child", "parent", "runaway"], None)
+    parent = acme.get("/runs/parent")
+    assert (parent["spent_usd"], parent["own_spent_usd"]) == ("0.020000", "0.010000")
+
+
+def test_any_run_id_is_reachable(acme):
+    for run_id in AWKWARD_IDS:
+        acme.call(run_id)
+    for run_id in AWKWARD_IDS:
+        path = f"/runs/{escaped(run_id)}"
+        assert acme.get(path)["id"] == acme.get(f"/runs/-?run_id={escaped(run_id)}")["id"] == run_id
+        assert {receipt["run_id"] for receipt in acme.wait_for(f"{path}/receipts", 2)} == {run_id}
+        assert acme.do("POST", f"{path}/stop")["state"] == "stopped"
+        assert acme.call(run_id).code == "run_stopped"
+
+
+def test_an_approval_raises_a_run_that_the_threshold_cut(acme):
+    acme.call("big", budget="100")
+    assert acme.get("/runs/big")["clamp_reason"] == "policy_max"
+    acme.do("POST", "/approvals", {"run_id": "big", "budget_usd": "60"})
+    assert acme.get("/runs/big")["budget_usd"] == "60.000000"
+
+
+def test_an_estimate_is_corrected_by_a_new_receipt(acme):
+    call_id = acme.call("r", "0.5", estimated=True).call_id
+    acme.do("POST", f"/calls/{call_id}/correct", {"cost_usd": "0.125"})
+    assert acme.get("/runs/r")["spent_usd"] == "0.125000"
+    correction = acme.wait_for("/runs/r/receipts", 3)[-1]
+    assert (correction["kind"], correction["cost_usd"], correction["call_id"]) == ("corrected", "-0.375000", call_id)
+
+
+@pytest.fixture
+def spent(acme):
+    acme.call("a", "0.25", model="=1+1", tags={"team": ' @SUM(1,"2")'})
+    acme.call("b", "0.5", model="m")
+    eventually(lambda: acme.get("/spend")["total_usd"] == "0.750000")
+    return acme
+
+
+def test_spend_is_grouped(spent):
+    def groups(by):
+        return [
+            (row["group"], row["name"], row["cost_usd"], row["calls"]) for row in spent.rows(f"/spend?group_by={by}")
+        ]
+
+    assert groups("key") == [(spent.key_id, "agents", "0.750000", 2)]
+    assert groups("model") == [("m", None, "0.500000", 1), ("=1+1", None, "0.250000", 1)]
+    assert groups("tag:team") == [(None, None, "0.500000", 1), (' @SUM(1,"2")', None, "0.250000", 1)]
+    assert groups("tag:" + escaped("x'] OR 1 --")) == [(None, None, "0.750000", 2)]
+
+
+@pytest.mark.parametrize("timezone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_a_day_is_the_policys_and_is_included_but_a_time_is_not(spent, timezone):
+    spent.do("PATCH", "/policy", {"timezone": timezone})
+    recorded_at = spent.rows("/runs/b/receipts")[-1]["recorded_at"]
+    day = datetime.fromisoformat(recorded_at).astimezone(zone(timezone)).date()
+    assert [row["group"] for row in spent.rows(f"/spend?from={day}&to={day}")] == [str(day)]
+    assert spent.rows(f"/spend?from={day + timedelta(1)}") == []
+    assert "m" in [row["group"] for row in spent.rows(f"/spend?group_by=model&from={recorded_at}")]
+    assert "m" not in [row["group"] for row in spent.rows(f"/spend?group_by=model&to={recorded_at}")]
+    assert spent.get("/spend?from=0001-01-01&to=9999-12-31")["total_usd"] == "0.750000"
+
+
+def test_csv_holds_no_formula(spent):
+    def column(by, name):
+        reply = spent.request("GET", f"/spend?group_by={by}&format=csv")
+        return [row[name] for row in csv.DictReader(io.StringIO(reply.text))]
+
+    assert column("model", "group") == ["m", "'=1+1"]
+    assert column("model", "cost_usd") == ["0.500000", "0.250000"]
+    assert column("tag:team", "group") == ["", '\' @SUM(1,"2")']

@@ -1,0 +1,141 @@
+"""Webhooks, against receivers on loopback."""
+
+import pytest
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from runbreaker.console.webhooks import sending
+from tests.console.rig import conform, eventually
+
+KEY = "a-webhook-key-for-the-tests"
+
+
+def add(acme, url, **fields):
+    webhook = acme.do("POST", "/webhooks", {"url": url, **fields})
+    return webhook | {"deliveries": f"/webhooks/{webhook['id']}/deliveries"}
+
+
+def test_events_from_now_on_are_signed_and_filtered(acme, receivers):
+    everything, stops = receivers(), receivers()
+    acme.trip("before")
+    webhook, other = add(acme, everything.url), add(acme, stops.url, types=["run.stopped"])
+    acme.trip("a")
+    acme.call("b")
+    acme.do("POST", "/runs/b/stop")
+    eventually(lambda: len(everything.posts) == 2 and stops.posts)
+    assert (everything.accepted(), stops.accepted()) == (["a", "b"], ["b"])
+    post = everything.posts[0]
+    event = Webhook(webhook["secret"]).verify(post.body, post.headers)
+    conform(event, {"$ref": "#/components/schemas/Event"})
+    assert (event["type"], event["id"]) == ("run.tripped", post.headers["webhook-id"])
+    with pytest.raises(WebhookVerificationError):
+        Webhook(other["secret"]).verify(post.body, post.headers)
+    assert webhook["secret"] not in acme.request("GET", "/webhooks").text
+    assert acme.member("viewer").rows("/webhooks")[0]["url"] == f"http://127.0.0.1:{everything.port}/…"
+
+
+def test_a_failure_is_retried_before_the_next_event_and_shown(acme, receiver):
+    receiver.statuses = [500, 429]
+    webhook = add(acme, receiver.url)
+    acme.trip("a")
+    acme.trip("b")
+    deliveries = acme.wait_for(webhook["deliveries"], 4)[::-1]
+    assert [post.run_id for post in receiver.posts] == ["a", "a", "a", "b"]
+    assert len({post.headers["webhook-id"] for post in receiver.posts[:3]}) == 1
+    assert [(each["attempt"], each["outcome"], each["status"]) for each in deliveries] == [
+        (1, "retrying", 500),
+        (2, "retrying", 429),
+        (3, "delivered", 204),
+        (1, "delivered", 204),
+    ]
+    assert deliveries[0]["attempted_at"] < deliveries[0]["next_attempt_at"] < deliveries[1]["next_attempt_at"]
+
+
+def test_an_event_is_given_up_on_410_and_the_next_goes_on(acme, receiver):
+    receiver.statuses = [410]
+    webhook = add(acme, receiver.url)
+    acme.trip("a")
+    acme.trip("b")
+    assert [each["outcome"] for each in acme.wait_for(webhook["deliveries"], 2)] == ["delivered", "failed"]
+
+
+def test_pauses_double_up_to_a_limit_and_end_after_a_day():
+    for attempt, most in [(1, 1), (2, 2), (5, 16), (11, 600), (5000, 600)]:
+        assert 0.8 * most <= sending.pause_after(attempt, 0, 500) <= most
+    assert sending.pause_after(2, 90_000, 500) is not None
+    assert sending.pause_after(3, 90_000, 500) is None
+
+
+def test_deliveries_survive_a_restart(rig, acme, receiver):
+    webhook = add(acme, receiver.url)
+    acme.trip("a")
+    acme.wait_for(webhook["deliveries"], 1)
+    receiver.status = 503
+    acme.trip("b")
+    acme.wait_for(webhook["deliveries"], 2)
+    rig.stop_console()
+    acme.trip("c")
+    receiver.status = 200
+    rig.restart()
+    eventually(lambda: "c" in receiver.accepted())
+    assert receiver.accepted() == ["a", "b", "c"]
+    attempts = [each["attempt"] for each in acme.wait_for(webhook["deliveries"], len(receiver.posts))[1:-1]]
+    assert attempts == list(range(len(receiver.posts) - 2, 0, -1))
+    assert Webhook(webhook["secret"]).verify(receiver.posts[-1].body, receiver.posts[-1].headers)
+
+
+def test_a_hanging_endpoint_delays_no_other(acme, receivers):
+    hanging, healthy = receivers(), receivers()
+    hanging.answering.clear()
+    add(acme, hanging.url)
+    add(acme, healthy.url)
+    for run_id in "abc":
+        acme.trip(run_id)
+    eventually(lambda: hanging.posts and healthy.accepted() == ["a", "b", "c"])
+    assert {post.run_id for post in hanging.posts} == {"a"}
+
+
+def test_a_redirect_is_not_followed(acme, receivers):
+    first, second = receivers(), receivers()
+    first.status, first.location = 307, second.url
+    webhook = add(acme, first.url)
+    acme.trip("a")
+    assert "redirects are not followed" in acme.wait_for(webhook["deliveries"], 1)[0]["error"]
+    assert second.posts == []
+
+
+def test_only_the_console_that_owns_the_organization_sends(rig, acme, receiver, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(rig.feed, "owns", lambda org_id: False)
+        add(acme, receiver.url)
+        acme.trip("a")
+        acme.wait_for("/runs/a/receipts", 3)
+        acme.trip("b")
+        acme.wait_for("/runs/b/receipts", 3)
+        assert receiver.posts == []
+    assert eventually(lambda: receiver.accepted() == ["a", "b"])
+
+
+def test_loopback_is_refused_when_added_and_again_when_connecting(acme, receiver, restart):
+    urls = [receiver.url, f"http://localhost:{receiver.port}/"]
+    webhooks = [add(acme, url) for url in urls]
+    restart(webhook_allow_private=False)
+    for url in [*urls, f"http://2130706433:{receiver.port}/", f"http://[::ffff:127.0.0.1]:{receiver.port}/"]:
+        reply = acme.request("POST", "/webhooks", {"url": url})
+        assert reply.refusal == (400, "invalid_value", "url")
+        assert "RUNBREAKER_WEBHOOK_ALLOW_PRIVATE" in reply.text
+    acme.trip("a")
+    for webhook in webhooks:
+        assert "private or loopback" in acme.wait_for(webhook["deliveries"], 1)[0]["error"]
+    assert receiver.posts == []
+
+
+def test_a_secret_follows_the_setting_that_it_was_made_under(acme, receiver, restart):
+    webhook = add(acme, receiver.url)
+    restart(owner_token=None)
+    assert acme.request("POST", "/webhooks", {"url": receiver.url}).refusal == (409, "webhook_key_missing", None)
+    acme.trip("a")
+    assert "RUNBREAKER_WEBHOOK_KEY" in acme.wait_for(webhook["deliveries"], 1)[0]["error"]
+    assert receiver.posts == []
+    restart(webhook_key=KEY)
+    [post] = eventually(lambda: receiver.posts)
+    assert Webhook(webhook["secret"]).verify(post.body, post.headers)["subject"] == "a"
