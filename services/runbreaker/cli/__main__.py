@@ -1,0 +1,3 @@
+from runbreaker.cli.main import main
+
+main(prog_name="runbreaker")

@@ -1,0 +1,1 @@
+"""The log of `runbreaker up`: one SQLite file, with the ledger in the same process as the edge."""

@@ -1,0 +1,106 @@
+"""The SQLite file: the commands since the last checkpoint, the ledger's rows as of it, and every event up to it.
+
+Commands and events are msgpack here, by field name. Nothing else reads this file, and Avro costs ten times as much.
+"""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Final, get_args
+
+from msgspec import Raw, msgpack
+
+from runbreaker.ledger.machine import Checkpoint
+from runbreaker.schemas.commands import Command, Commands
+from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.events import Events
+
+FILE_NAME: Final = "ledger.sqlite3"
+VERSION: Final = 1
+
+_SCHEMA: Final = f"""
+    BEGIN;
+    CREATE TABLE commands (offset INTEGER PRIMARY KEY, time INTEGER NOT NULL, record BLOB NOT NULL);
+    CREATE TABLE rows (name TEXT, key BLOB, value BLOB NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID;
+    CREATE TABLE events (position INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    PRAGMA user_version = {VERSION};
+    COMMIT;
+"""
+_LONG_WAL_PAGES: Final = 16_384
+_KINDS: Final = {kind.__name__: kind for kind in get_args(Command)}
+_encode: Final = msgpack.Encoder().encode
+
+
+class LedgerFile:
+    """The one writer. It is also the ledger's Store."""
+
+    def __init__(self, data: Path, *, full_sync: bool) -> None:
+        path = data / FILE_NAME
+        try:
+            data.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._lock = os.open(data / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise SetupError(f"The data directory {data} cannot be used: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._db = sqlite3.connect(path, isolation_level=None)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version > VERSION:
+                raise SetupError(f"A later release of runbreaker wrote {path}. Upgrade to open it.")
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if full_sync else 'NORMAL'}")
+            self._db.execute("PRAGMA wal_autocheckpoint = 0")  # it would sync the disk in the middle of a call
+            self._db.execute("PRAGMA cache_size = -16384")
+            if version == 0:
+                self._db.executescript(_SCHEMA)
+            self._folder = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        except BaseException as error:
+            os.close(self._lock)
+            if isinstance(error, BlockingIOError):
+                raise SetupError(f"Another runbreaker is using {data}. Stop it, or choose another --data.") from None
+            if isinstance(error, sqlite3.Error):
+                raise SetupError(f"{path} cannot be opened: {error}.") from None
+            raise
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        row = self._db.execute("SELECT value FROM rows WHERE name = ? AND key = ?", (table, key)).fetchone()
+        return row[0] if row else None
+
+    def scan(self, table: str) -> Iterable[tuple[bytes, bytes]]:
+        return self._db.execute("SELECT key, value FROM rows WHERE name = ?", (table,))
+
+    def append(self, offset: int, time: int, record: Commands) -> None:
+        named = [(type(command).__name__, command) for command in record.commands]
+        encoded = _encode((record.sender, record.reply_to, named))
+        self._db.execute("INSERT OR REPLACE INTO commands VALUES (?, ?, ?)", (offset, time, encoded))
+
+    def commands(self) -> Iterator[tuple[int, int, Commands]]:
+        for offset, time, encoded in self._db.execute("SELECT * FROM commands ORDER BY offset").fetchall():
+            sender, reply_to, named = msgpack.decode(encoded, type=tuple[str, int, list[tuple[str, Raw]]])
+            commands = [msgpack.decode(command, type=_KINDS[name]) for name, command in named]
+            yield offset, time, Commands(sender, reply_to, commands)
+
+    def store(self, checkpoint: Checkpoint, events: list[Events]) -> None:
+        """All or nothing: the rows, the events that led to them, and the end of the commands that they cover."""
+        with self._db as db:
+            db.execute("BEGIN")
+            db.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", (row for row in checkpoint.rows if row[2]))
+            deleted = (row[:2] for row in checkpoint.rows if row[2] is None)
+            db.executemany("DELETE FROM rows WHERE name = ? AND key = ?", deleted)
+            db.executemany("INSERT INTO events (record) VALUES (?)", ((_encode(each),) for each in events))
+            db.execute("DELETE FROM commands WHERE offset < ?", (checkpoint.next,))
+
+    def fold_wal(self) -> bool:
+        """Sync the write-ahead log into the file, from any thread. True if the log has grown long all the same.
+
+        It starts afresh only when nothing was written meanwhile, so then call this again from the writer's thread.
+        """
+        pages: int = self._folder.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
+        return pages > _LONG_WAL_PAGES
+
+    def close(self) -> None:
+        self._folder.close()
+        self._db.close()
+        os.close(self._lock)

@@ -1,0 +1,194 @@
+"""Runs the ledger on the SQLite log. A record is written, applied and answered in one step of the event loop."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from runbreaker.ledger.machine import Checkpoint, Ledger, Output
+from runbreaker.log.directory import Directory
+from runbreaker.log.embedded.file import LedgerFile
+from runbreaker.log.embedded.gate import Gate
+from runbreaker.log.interface import Log, LogUnavailableError, OnAnswers
+from runbreaker.schemas.commands import Commands, Tick
+from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.events import Events, Receipt, RunRow
+from runbreaker.schemas.trips import budget_line
+
+_CHECKPOINT_SECONDS: Final = 0.05  # often, so that none holds up a call for long
+_FOLD_SECONDS: Final = 1.0
+_RECORD_RECEIPTS: Final = 1000
+_TICK: Final = Commands("ledger", 0, [Tick()])
+
+logger = logging.getLogger(__name__)
+
+
+class Host:
+    """`failure` gets the exception if the ledger raises. It then answers nothing more, and the process should exit."""
+
+    def __init__(self, data: Path, *, full_sync: bool = False, clock: Callable[[], float] = time.time) -> None:
+        self.directory = Directory()
+        self.failing_since = 0.0
+        self._data = data
+        self._full_sync = full_sync
+        self._clock = clock
+        self._listeners: dict[str, OnAnswers] = {}
+        self._receipts: list[Receipt] = []
+        self._runs: dict[tuple[str, str], RunRow] = {}
+        self._unstored: tuple[Checkpoint, list[Events]] | None = None
+        self._stopping = asyncio.Event()
+
+    async def start(self) -> None:
+        self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._file = LedgerFile(self._data, full_sync=self._full_sync)
+        try:
+            self._ledger = Ledger(self._file)
+            self._stored = self._ledger.next
+            for offset, moment, record in self._file.commands():
+                if offset != self._ledger.next:
+                    raise SetupError(f"The log in {self._data} lacks command {self._ledger.next}. Restore a backup.")
+                self._collect(self._ledger.apply(record, moment))
+            for row in self._ledger.directory():
+                self.directory.apply(*row)
+            self._gate = Gate(self._data, self.append, self._listeners, self._ledger.directory)
+            await self._gate.open()
+        except BaseException:
+            self._file.close()
+            raise
+        self._tasks = [asyncio.create_task(self._keep_time()), asyncio.create_task(self._keep_wal_short())]
+
+    async def stop(self) -> None:
+        self._stopping.set()
+        await self._gate.close()
+        await asyncio.gather(*self._tasks)
+        self.checkpoint()
+        self._file.close()
+
+    def log(self) -> Log:
+        """A connection for one sender in this process."""
+        return _LocalLog(self, self._listeners)
+
+    def append(self, record: Commands) -> None:
+        if self.failure.done() or self._stopping.is_set():
+            raise LogUnavailableError("the ledger has stopped")
+        now = int(self._clock() * 1000)
+        try:
+            self._file.append(self._ledger.next, now, record)
+        except sqlite3.Error as error:
+            self._note_failure(error)
+            raise LogUnavailableError(f"the log cannot be written: {error}") from None
+        self.failing_since = 0.0
+        try:
+            output = self._ledger.apply(record, now)
+        except Exception as error:
+            self.failure.set_exception(error)
+            raise LogUnavailableError("the ledger has stopped") from error
+        self._collect(output)
+        for row in output.directory:  # nothing is ever replayed to a reader here, so rows need not wait
+            self.directory.apply(*row)
+            self._gate.publish(*row)
+        if output.answers and (listener := self._listeners.get(record.sender)):
+            listener(0, output.answers)
+        for (sender, _), answers in output.others.items():
+            if listener := self._listeners.get(sender):
+                listener(0, answers)
+
+    def checkpoint(self) -> None:
+        """Store the rows and events so far. If the disk refuses, the commands still hold them, and it is tried again."""
+        while self._stored != self._ledger.next and not self.failure.done():
+            self._unstored = self._unstored or (self._ledger.checkpoint(), self._take_events())
+            try:
+                self._file.store(*self._unstored)
+            except sqlite3.Error as error:
+                self._note_failure(error)
+                return
+            self._ledger.checkpointed()
+            self._stored, self._unstored = self._unstored[0].next, None
+
+    def _collect(self, output: Output) -> None:
+        self._receipts += output.receipts
+        for run in output.runs:
+            self._runs[run.org_id, run.id] = run
+        for receipt in output.receipts:
+            if receipt.kind == "tripped":
+                logger.warning("%s", budget_line(receipt))
+
+    def _take_events(self) -> list[Events]:
+        receipts, self._receipts = self._receipts, []
+        events = [Events(receipts[at : at + _RECORD_RECEIPTS], []) for at in range(0, len(receipts), _RECORD_RECEIPTS)]
+        if events:
+            events[-1].runs, self._runs = list(self._runs.values()), {}
+        return events
+
+    def _note_failure(self, error: sqlite3.Error) -> None:
+        if not self.failing_since:
+            self.failing_since = time.monotonic()
+            logger.error("The ledger cannot write to %s: %s. Calls under a limit are refused.", self._data, error)
+
+    async def _keep_time(self) -> None:
+        while await self._pause(_CHECKPOINT_SECONDS):
+            due = self._ledger.next_due()
+            if due is not None and due <= self._clock() * 1000:
+                with suppress(LogUnavailableError):
+                    self.append(_TICK)
+            self.checkpoint()
+
+    async def _keep_wal_short(self) -> None:
+        folded = -1
+        while await self._pause(_FOLD_SECONDS):
+            if folded == self._stored and not self.failing_since:
+                continue
+            folded = self._stored
+            try:
+                if await asyncio.to_thread(self._file.fold_wal):
+                    self._file.fold_wal()
+            except sqlite3.Error as error:
+                self._note_failure(error)
+
+    async def _pause(self, seconds: float) -> bool:
+        """False once the host is stopping."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._stopping.wait()
+        return not self._stopping.is_set()
+
+
+class _LocalLog:
+    partitions = 1
+    settle_linger = 0.0
+
+    def __init__(self, host: Host, listeners: dict[str, OnAnswers]) -> None:
+        self.directory = host.directory
+        self._host = host
+        self._listeners = listeners
+        self._sender = ""
+
+    async def start(self, sender: str, reply_to: int, on_answers: OnAnswers) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._logged: asyncio.Future[None] = self._loop.create_future()
+        self._logged.set_result(None)
+        self._sender = sender
+        self._listeners[sender] = on_answers
+
+    def append(self, partition: int, record: Commands) -> Awaitable[object]:
+        try:
+            self._host.append(record)
+        except LogUnavailableError as error:
+            failed = self._loop.create_future()
+            failed.set_exception(error)
+            return failed
+        return self._logged
+
+    async def refresh_directory(self) -> None:
+        """It is the ledger's own, and so never behind."""
+
+    def silent_for(self) -> float:
+        since = self._host.failing_since
+        return since and time.monotonic() - since
+
+    async def stop(self) -> None:
+        self._listeners.pop(self._sender, None)
