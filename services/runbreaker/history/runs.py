@@ -75,7 +75,7 @@ async def list_runs(
 
 
 async def get_runs(database: Database, org_id: str, run_ids: list[str]) -> list[RunRow]:
-    """Those of these runs that exist, in no order."""
+    """Those of these runs that exist, in no order. A server takes a few hundred ids at a time."""
     return await database.rows(
         RunRow,
         f"{_RUNS} AND (newest_first, id) IN"

@@ -43,12 +43,10 @@ class Tally:
         rows = self._file.execute("UPDATE runs SET compared = 1 WHERE id = ? RETURNING own_spent, spent", (run_id,))
         return next(iter(rows.fetchall()), None)
 
-    def left_over(self, through: int) -> tuple[str, int] | None:
-        """The id and opening seq of the first run, opened by receipt `through`, that was never taken."""
-        rows = self._file.execute(
-            "SELECT id, seq FROM runs WHERE NOT compared AND seq <= ? ORDER BY seq LIMIT 1", (through,)
-        )
-        return next(iter(rows.fetchall()), None)
+    def left_over(self, through: int, most: int) -> dict[str, int]:
+        """The first runs, opened by receipt `through`, that were never taken, each with the seq that opened it."""
+        query = "SELECT id, seq FROM runs WHERE NOT compared AND seq <= ? ORDER BY seq LIMIT ?"
+        return dict(self._file.execute(query, (through, most)))
 
     def close(self) -> None:
         self._file.close()

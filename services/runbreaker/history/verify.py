@@ -24,6 +24,7 @@ from runbreaker.schemas.fields import Id, RunId
 from runbreaker.schemas.money import format_usd
 
 _PAGE: Final = 20 * MAX_INSPECTED_RUNS  # the history is waited for once a page
+_SETTLING_SECONDS: Final = 3.0  # a few of the sink's batches
 _UNATTRIBUTED: Final = re.compile(r"partition:\d+")  # records that were no command; the ledger cannot be asked of them
 _COMPARED: Final = tuple(field for field in RunRow.__struct_fields__ if field not in ("seq", "held"))
 
@@ -78,7 +79,7 @@ class _Check:
         self._database = database
         self._link = link
         self._org_id = org_id
-        self._wait = wait
+        self._settling = min(wait, _SETTLING_SECONDS)
         self._total = 0
         self.runs = 0
         self.walk = Walk(database, org_id, wait, lambda: progress(org_id, self.walk.seq, self._total))
@@ -105,14 +106,21 @@ class _Check:
             batches = [page.data[at : at + MAX_INSPECTED_RUNS] for at in range(0, len(page.data), MAX_INSPECTED_RUNS)]
             reports = [await self._inspect([run.id for run in batch]) for batch in batches]
             for batch, report in zip(batches, reports, strict=True):
-                await self._reach(report)
-                await self._compare(batch, {run.id: run for run in report.runs})
+                await self._compare(batch, report)
             if (cursor := page.next_cursor) is None:
                 break
-        if left := self.walk.tally.left_over(through):
-            raise FaultError("run", f"run {left[0]}, opened by receipt {left[1]}, is missing from runs", None, left[0])
+        # A run's row can reach the history a batch after its first receipt, and so have been passed over.
+        while left := self.walk.tally.left_over(through, MAX_INSPECTED_RUNS):
+            await asyncio.sleep(self._settling)
+            late = await get_runs(self._database, self._org_id, list(left))
+            if run_id := next((each for each in left if each not in {run.id for run in late}), None):
+                message = f"run {run_id}, opened by receipt {left[run_id]}, is missing from runs"
+                raise FaultError("run", message, None, run_id)
+            await self._compare(late, await self._inspect(list(left)))
 
-    async def _compare(self, stored: list[RunRow], ledger: dict[str, RunRow]) -> None:
+    async def _compare(self, stored: list[RunRow], report: Report) -> None:
+        await self._reach(report)
+        ledger = {run.id: run for run in report.runs}
         for run in stored:
             theirs, summed = ledger.get(run.id), self.walk.tally.take(run.id)
             if theirs is None or summed is None:
@@ -128,7 +136,7 @@ class _Check:
 
     async def _compare_rows(self, differing: list[RunRow], ledger: dict[str, RunRow]) -> None:
         """A row may have been read before the history caught up, or be newer than the report. So look at both again."""
-        deadline = asyncio.get_running_loop().time() + min(self._wait, 3)
+        deadline = asyncio.get_running_loop().time() + self._settling
         while differing:
             rows = await get_runs(self._database, self._org_id, [run.id for run in differing])
             if len(rows) != len(differing):  # two rows for one id, or one that its index does not find
