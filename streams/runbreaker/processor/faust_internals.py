@@ -63,6 +63,7 @@ class _SameLoop(driver.AIOKafkaConsumerThread):
             consumer.seek(where, 0)  # any position will do: without one, aiokafka would look for a committed offset
             consumer.pause(where)
         await self.consumer.on_partitions_assigned(assigned, generation_id)
+        self.app.on_rebalance_end()
 
 
 class _Consumer(driver.Consumer):
@@ -109,7 +110,6 @@ class _Tables(TableManager):
         app.flow_control.resume()
         app.consumer.resume_flow()
         await app._fetcher.maybe_start()
-        app.on_rebalance_end()
 
 
 class _Boot(BootStrategy):

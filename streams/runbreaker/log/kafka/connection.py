@@ -20,6 +20,7 @@ MAX_RECORD_BYTES: Final = 16 << 20
 REQUEST_SECONDS: Final = 10
 _CLOSE_SECONDS: Final = 3
 _REPEAT_SECONDS: Final = 30
+_ROUTINE: Final = "because it is rebalancing"  # how every member hears of a rebalance, yet logged as a failure
 _CHATTY: Final = ("", ".conn", ".cluster", ".consumer.fetcher", ".consumer.group_coordinator", ".producer.sender")
 
 
@@ -119,7 +120,7 @@ class _Throttle(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         now, line = time.monotonic(), (record.pathname, record.lineno)
-        if now < self._quiet_until.get(line, 0):
+        if now < self._quiet_until.get(line, 0) or str(record.msg).endswith(_ROUTINE):
             return False
         self._quiet_until[line] = now + _REPEAT_SECONDS
         return True

@@ -161,6 +161,8 @@ async def _align(admin: AIOKafkaAdminClient, topics: Topics, existing: list[str]
 
 async def _record(settings: KafkaSettings, topics: Topics, layout: Layout) -> Layout:
     """Written last, so that a layout on record means a finished migrate. Of two at once, the first record counts."""
+    if recorded := await read_layout(settings):  # which also waits for the new topic's leader to serve
+        return recorded
     producer = AIOKafkaProducer(**client_options(settings), acks="all")
     try:
         await producer.start()
