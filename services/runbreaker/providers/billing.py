@@ -64,7 +64,7 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
         if card.guessed_tier:
             no_rate[f"tier:{printable(usage.tier)}"] = None
         units = usage.units()
-        if usage is first and "request" in card:
+        if usage is first and card.call_fee:
             units["request"] = 1
         line = lines.get((name, id(card)))
         if line is None:

@@ -1,5 +1,7 @@
 """Reading the few fields of a request body that bear on its cost, and changing them while the rest stays as sent."""
 
+import codecs
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Final, Generic, TypeVar
 
@@ -16,10 +18,14 @@ Choices = Annotated[int, Meta(ge=0, le=1000)] | Annotated[float, Meta(ge=0, le=1
 MOST_OUTPUT: Final = 10**9
 # An object costs some 60 times more decoded than as `{}`. A prompt with more of them than this is not looked into.
 MOST_OBJECTS: Final = 200_000
+MOST_FIELDS: Final = 1_000_000
+
+UNREADABLE: Final = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 Head = TypeVar("Head")
 
 _fields_of: Final = msgspec.json.Decoder(dict[str, Raw]).decode
+_has_surrogate: Final = re.compile(rb"\\u[dD][89a-fA-F]").search
 
 
 class InvalidBodyError(ValueError):
@@ -38,20 +44,35 @@ class BodyDecoder(Generic[Head]):
 
     def __call__(self, body: bytes) -> Head:
         try:
-            if self._whole and (len(body) < 3 * MOST_OBJECTS or body.count(b"{") <= MOST_OBJECTS):
+            if self._whole and not _is_crowded(body):
                 try:
                     return self._whole(body)
                 except msgspec.ValidationError:
                     pass
             return self._head(body)
-        except msgspec.ValidationError as error:
-            cause = str(error).replace("$.", "").replace(" - at ", " at ")
-            raise InvalidBodyError(f"The body is not a request that this route takes. {cause}.") from None
-        except (msgspec.DecodeError, UnicodeError) as error:
-            cause = "it starts with a byte order mark" if body.startswith(b"\xef\xbb\xbf") else str(error)
-            raise InvalidBodyError(f"The body must be a JSON object in UTF-8: {cause}.") from None
-        except RecursionError:
-            raise InvalidBodyError("The body is nested too deeply. Keep it within 256 levels.") from None
+        except UNREADABLE as error:
+            raise invalid(body, error) from None
+
+
+def _is_crowded(body: bytes) -> bool:
+    return len(body) > 3 * MOST_OBJECTS and (body.count(b"{") > MOST_OBJECTS or body.count(b":") > MOST_FIELDS)
+
+
+def invalid(body: bytes, error: Exception) -> InvalidBodyError:
+    """The caller's side of an error from decoding this body."""
+    cause = str(error)
+    if isinstance(error, RecursionError):
+        return InvalidBodyError("The body is nested too deeply. Keep it within 256 levels.")
+    if isinstance(error, msgspec.ValidationError):
+        cause = cause.replace("$.", "").replace(" - at ", " at ")
+        return InvalidBodyError(f"The body is not a request that this route takes. {cause}.")
+    if body.startswith(codecs.BOM_UTF8):
+        cause = "it starts with a byte order mark"
+    elif not body:
+        cause = "it is empty"
+    elif "truncated" in cause and body.rstrip().endswith(b"}") and _has_surrogate(body):
+        cause = "it is cut short, or a string in it has half a surrogate pair"
+    return InvalidBodyError(f"The body must be a JSON object in UTF-8: {cause}.")
 
 
 def limit_of(*limits: float | None) -> int | None:
@@ -64,6 +85,8 @@ def fields_of(document: bytes | Raw | None) -> dict[str, Any]:
     """An object's fields with their values still as sent, ready for msgspec to encode again. null has none."""
     if document is None or (len(document) == 4 and bytes(document) == b"null"):
         return {}
+    if len(document) > MOST_FIELDS and bytes(document).count(b":") > MOST_FIELDS:
+        raise InvalidBodyError(f"The body has too many fields. Keep it within {MOST_FIELDS:,}.")
     return _fields_of(document)
 
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from runbreaker.providers.api import Api, Ask
 from runbreaker.providers.billing import printable
-from runbreaker.providers.body import InvalidBodyError
+from runbreaker.providers.body import UNREADABLE, InvalidBodyError, invalid
 from runbreaker.providers.costing import Costing
 from runbreaker.providers.gemini import STREAM_GENERATE
 from runbreaker.providers.meter import ArrayMeter, EventMeter, Meter
@@ -50,7 +50,10 @@ class Call:
         )
 
     def upstream_body(self, output_limit: int | None = None) -> bytes:
-        """The body to send, given the limit that strict mode granted. Call it once: the body is then let go."""
+        """The body to send, given the limit that strict mode granted. Call it once: the body is then let go.
+
+        This too may raise InvalidBodyError, since a change reads parts of the body that were skipped before.
+        """
         body, self._body = self._body, b""
         ask, rewrite = self._costing.ask, self._api.rewrite
         if rewrite is None:
@@ -58,8 +61,14 @@ class Call:
         if output_limit is not None and self.quote.output_limit and (ask.limit is None or output_limit < ask.limit):
             self._costing.limit = output_limit
             self.limit_changed = True
+        elif ask.hide_usage:
+            output_limit = None
+        else:
+            return body
+        try:
             return rewrite(body, ask, output_limit, self._knows_only_max_tokens())
-        return rewrite(body, ask, None, False) if ask.hide_usage else body
+        except UNREADABLE as error:
+            raise invalid(body, error) from None
 
     def meter(self, content_type: str) -> Meter:
         """The meter for a reply with a 2xx status."""

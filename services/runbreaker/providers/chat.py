@@ -99,11 +99,12 @@ class _Tokens(Struct, gc=False):
 class _Reply(Struct, gc=False):
     model: str | None = None
     service_tier: str | None = None
-    usage: _Tokens | None = None
+    usage: Raw = Raw(b"null")
     choices: list[Raw] | None = None
 
 
 _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
+_decode_tokens: Final = msgspec.json.Decoder(_Tokens, strict=False).decode
 
 
 class _Reader(Reader):
@@ -119,7 +120,7 @@ class _Reader(Reader):
         chunk = _decode_reply(data)
         self._take(chunk)
         # Some servers put usage on chunks with content, which the caller needs and which may not be the last.
-        if chunk.usage is None or chunk.choices:
+        if chunk.choices or not prompt.is_set(chunk.usage):
             return False
         self.counted = self.finished = True
         return self.ask.hide_usage
@@ -129,8 +130,10 @@ class _Reader(Reader):
             self.counted = self.finished = True
 
     def _take(self, reply: _Reply) -> None:
-        tokens = reply.usage
-        if tokens is None:
+        try:
+            tokens = _decode_tokens(reply.usage)
+        except msgspec.ValidationError:
+            self.usage = None
             return
         # Some compatible servers count reasoning in the total alone.
         output = max(tokens.completion_tokens, (tokens.total_tokens or 0) - tokens.prompt_tokens)

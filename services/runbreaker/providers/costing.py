@@ -53,24 +53,28 @@ class Costing:
             return Quote(0, unbounded="model")
         if tariff.free:
             return Quote(0, free=True)
-        limit = self._output_limit()
+        estimate = min(price_of(1, self._likely_cost(tariff)), MAX_AMOUNT)
+        if ask.unbounded:
+            return Quote(estimate, unbounded=printable(ask.unbounded))
+        return self._with_ceiling(tariff, estimate)
 
-        tokens = self._input_estimate()
+    def _likely_cost(self, tariff: Tariff) -> int:
+        """In millionths of a nano-dollar, as a count times a rate is."""
+        ask, limit, tokens = self.ask, self._output_limit(), self._input_estimate()
         card = self._dearest_card(tariff, tokens)
-        fee = card["request"].nanos if "request" in card else 0
         writes = card[ask.cache or "input"].nanos
         output_rate = card["output_audio" if ask.speaks else "output"].nanos * ask.choices
-        estimate = fee + tokens * max(card["input"].nanos, writes) + limit * output_rate
+        estimate = card.call_fee + tokens * max(card["input"].nanos, writes) + limit * output_rate
         if ask.audio:
             estimate += ask.audio * max(0, card["input_audio"].nanos - card["input"].nanos)
         if ask.searches:
             estimate += ASSUMED_SEARCHES * card["web_search"].nanos
         if "output_image" in tariff.rates:
             estimate += min(limit, ASSUMED_IMAGE_TOKENS) * card["output_image"].nanos * ask.choices
-        estimate = min(price_of(1, estimate), MAX_AMOUNT)
-        if ask.unbounded:
-            return Quote(estimate, unbounded=printable(ask.unbounded))
+        return estimate
 
+    def _with_ceiling(self, tariff: Tariff, estimate: int) -> Quote:
+        ask, limit = self.ask, self._output_limit()
         tokens = ask.text + ask.media_most + CEILING_ALLOWANCE
         card = self._dearest_card(tariff, tokens)
         input_rate = max(card["input"].nanos, card[ask.cache or "input"].nanos, card["cache_read"].nanos)
@@ -81,7 +85,7 @@ class Costing:
             if unit in tariff.rates and self._route.provider == "gemini":  # which needs no asking to draw or speak
                 output_rate = max(output_rate, card[unit].nanos)
         output_rate *= ask.choices
-        ceiling = fee + tokens * input_rate
+        ceiling = card.call_fee + tokens * input_rate
         if ask.fixed_output is not None:
             ceiling += limit * output_rate
             output_rate = limit = 0
@@ -112,17 +116,13 @@ class Costing:
         """The bill for a call that gave no final usage. output_seen is None where nothing shows how far it got."""
         ask = self.ask
         usage = replace(partial) if partial else Usage(tier=ask.tier, us_only=ask.us_only)
-        if usage.others:
-            return self.bill(replace(usage, doubt="usage_missing"), code)
         usage.doubt = "usage_missing"
-        if not usage.input:
+        if not usage.input and not usage.others:
             usage.input = self._input_estimate()
             usage.modal = {"input_audio": ask.audio}
-            if ask.cache == "cache_write_long" or (ask.cache and self._route.provider == "anthropic"):
+            if ask.cache and self.tariff and self._writes_cost_more(self.tariff.card()):
                 usage.cache_write = usage.input - ask.audio
                 usage.cache_write_long = usage.cache_write if ask.cache == "cache_write_long" else 0
-            elif ask.cache and self.tariff and self._charges_for_writes(self.tariff):
-                usage.cache_write = usage.input - ask.audio
             if usage.tier == "flex":  # it may have been served at the standard tier
                 usage.tier = ""
         elif ask.server_tools:
@@ -141,6 +141,8 @@ class Costing:
         usage.output = max(usage.output, output)
         if ask.speaks:
             usage.modal = {**(usage.modal or {}), "output_audio": usage.output}
+        elif self.tariff and "output_image" in self.tariff.rates:
+            usage.modal = {"output_image": ASSUMED_IMAGE_TOKENS * ask.choices, **(usage.modal or {})}
         return self.bill(usage, code)
 
     def _input_estimate(self) -> int:
@@ -175,9 +177,11 @@ class Costing:
             return tariff
         return listed or tariff
 
-    @staticmethod
-    def _charges_for_writes(tariff: Tariff) -> bool:
-        return tariff.rates.get("cache_write", tariff.rates["input"]) != tariff.rates["input"]
+    def _writes_cost_more(self, card: Card) -> bool:
+        """OpenAI's models write unasked, but only a few charge for it: there, a guessed rate is no sign of one."""
+        rate = card[self.ask.cache]
+        unasked = self.ask.cache == "cache_write" and self._route.provider == "openai"
+        return rate.nanos > card["input"].nanos and not (unasked and rate.guessed)
 
     @staticmethod
     def _card(tariff: Tariff | None, usage: Usage) -> Card | None:

@@ -153,12 +153,13 @@ class _Feedback(Struct, rename="camel", gc=False):
 
 class _Reply(Struct, rename="camel", gc=False):
     model_version: str | None = None
-    usage_metadata: _Tokens | None = None
+    usage_metadata: Raw = Raw(b"{}")
     candidates: list[_Candidate] | None = None
     prompt_feedback: _Feedback | None = None
 
 
 _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
+_decode_tokens: Final = msgspec.json.Decoder(_Tokens, strict=False).decode
 
 
 class _Reader(Reader):
@@ -192,8 +193,9 @@ class _Reader(Reader):
                 self._mapped |= any("maps" in chunk for chunk in grounding.grounding_chunks or ())
         blocked = reply.prompt_feedback is not None and bool(reply.prompt_feedback.block_reason)
         self.finished |= blocked or len(self._ended) >= self.ask.choices
-        if reply.usage_metadata is not None and reply.usage_metadata.prompt_token_count:
-            self.usage = _usage(reply.model_version or "", reply.usage_metadata)
+        tokens = _decode_tokens(reply.usage_metadata)
+        if tokens.prompt_token_count:
+            self.usage = _usage(reply.model_version or "", tokens)
             self.counted = self.finished
         if self.usage is not None and (self._queries or self._mapped):
             searches = len(self._queries)

@@ -59,9 +59,10 @@ class _Reader(Reader):
             self.counted = True
 
     def event(self, data: bytes) -> bool:
+        tokens = _decode_reply(data).usage
         self._images += 1
         self.finished = self._images >= self.ask.choices
-        if tokens := _decode_reply(data).usage:
+        if tokens:
             if self.usage is None:
                 self.usage = tokens.usage("")
             else:

@@ -83,7 +83,8 @@ def _read(body: bytes, _: str) -> Ask:
 
 
 def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
-    fields = fields_of(body) | {"max_tokens": limit}
+    fields = fields_of(body)
+    fields["max_tokens"] = limit
     if limit is not None and ask.least_limit > _LEAST_THINKING:
         thinking = fields_of(fields["thinking"])
         # The budget must stay below the limit. A quarter is left for the answer where the minimum allows.

@@ -8,11 +8,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from runbreaker.providers.api import Api, Reader
+from runbreaker.providers.body import UNREADABLE
 from runbreaker.providers.costing import BYTES_A_TOKEN, Costing
 from runbreaker.providers.framing import ArrayFrames, EventFrames, data_of, event_around, last_event
 from runbreaker.schemas.commands import Bill
 
-_UNREADABLE: Final = (msgspec.MsgspecError, UnicodeError, RecursionError)
 # So many events with text are measured, to learn how much of each event is only its wrapping.
 _SAMPLES: Final = 4
 _TRIES: Final = 32
@@ -24,6 +24,16 @@ class _Failure(Struct):
 
 
 _decode_failure: Final = msgspec.json.Decoder(_Failure).decode
+
+
+def _leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None:
+    try:
+        return read(data)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        # msgspec refuses half a surrogate pair, which a reply cut at its limit may end in. Text is not what we read.
+        return read(data.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\uE"))
 
 
 class Meter:
@@ -51,8 +61,8 @@ class Meter:
         self._pieces = []
         if body:
             try:
-                self._reader.whole(body)
-            except _UNREADABLE as error:
+                _leniently(self._reader.whole, body)
+            except UNREADABLE as error:
                 self.finished = isinstance(error, msgspec.ValidationError)
             else:
                 self.finished = True
@@ -114,8 +124,8 @@ class _StreamMeter(Meter):
     @staticmethod
     def _read(reader: Callable[[bytes], bool | None], data: bytes) -> bool:
         try:
-            return bool(data and reader(data))
-        except _UNREADABLE:
+            return bool(data and _leniently(reader, data))
+        except UNREADABLE:
             return False
 
 
@@ -157,18 +167,23 @@ class EventMeter(_StreamMeter):
 
     def _take(self, events: bytes) -> bytes:
         self._bytes += len(events)
-        self._events += events.count(b"\ndata:") + events.startswith(b"data:")
-        self._last = last_event(events) or self._last
+        if count := events.count(b"\ndata:") + events.startswith(b"data:"):
+            self._events += count
+            self._last = events if count == 1 else last_event(events)
         if self._samples < _SAMPLES and self._tries < _TRIES:
             self._sample(events)
+        for marker in self._reader.markers:
+            if marker in events:
+                return self._read_marked(events)
+        return events
+
+    def _read_marked(self, events: bytes) -> bytes:
         marked: set[tuple[int, int]] = set()
         for marker in self._reader.markers:
             end = 0
             while (position := events.find(marker, end)) >= 0:
                 begin, end = event_around(events, position, end)
                 marked.add((begin, end))
-        if not marked:
-            return events
         kept, start = [], 0
         for begin, end in sorted(marked):
             if self._read(self._reader.event, data_of(events[begin:end])):

@@ -57,7 +57,7 @@ class PriceBook:
 
     def stop(self) -> None:
         if self._updates:
-            self._updates.stop()
+            self._updates.stop()  # type: ignore[no-untyped-call]
 
     def list_of(self, route: Route) -> str:
         """The provider in genai-prices whose prices apply on this route, or nothing."""

@@ -113,7 +113,7 @@ class _Response(Struct, gc=False):
 
 class _Event(Struct, gc=False):
     type: str | None = None
-    response: _Response | None = None
+    response: Raw = Raw(b"null")
 
 
 _decode_response: Final = msgspec.json.Decoder(_Response, strict=False).decode
@@ -132,10 +132,9 @@ class _Reader(Reader):
 
     def event(self, data: bytes) -> bool:
         event = _decode_event(data)
-        if event.response is not None:
-            self.finished = event.type in _ENDINGS
-            goes_on = self.ask.background or bool(event.response.background)
-            self._take(event.response, over=self.finished, goes_on=goes_on)
+        self.finished |= event.type in _ENDINGS
+        response = _decode_response(event.response)
+        self._take(response, over=self.finished, goes_on=self.ask.background or bool(response.background))
         return False
 
     def _take(self, response: _Response, *, over: bool, goes_on: bool) -> None:

@@ -59,6 +59,7 @@ class Card(dict[str, Rate]):
         self.tariff = tariff
         self.tier = tier
         self.guessed_tier = guessed_tier
+        self.call_fee = rates.get("request", 0)
         for unit, (basis, percent) in _TOKEN_GUESSES.items():
             if unit not in self:
                 guessed = self[basis].guessed or not (unit in _AS_PLAIN_TOKENS or tariff.free)
