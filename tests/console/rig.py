@@ -12,13 +12,13 @@ from unittest import mock
 from urllib.parse import quote
 
 from jsonschema import Draft202012Validator
-from runbreaker.log.embedded.feed import EmbeddedFeed
-from runbreaker.log.embedded.host import Host
 
 from runbreaker.console.api.openapi import FILE
 from runbreaker.console.server import Console
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.history.settings import HistorySettings
+from runbreaker.log.embedded.feed import EmbeddedFeed
+from runbreaker.log.embedded.host import Host
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
 from runbreaker.schemas.commands import Admit, Bill, Quote, RunTerms, Settle
@@ -46,13 +46,9 @@ def log_away(log):
 
 
 def probe(server, path, headers=None):
-    """The status and text, or None if nothing listens."""
     with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
-        try:
-            connection.request("GET", path, headers=headers or {})
-            response = connection.getresponse()
-        except ConnectionError:
-            return None
+        connection.request("GET", path, headers=headers or {})
+        response = connection.getresponse()
         return response.status, response.read().decode()
 
 

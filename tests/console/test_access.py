@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from runbreaker.console.api.openapi import describe
-from runbreaker.console.attempts import MAX_FAILURES
+from runbreaker.console.attempts import MAX_FAILURES, Attempts
 from tests.console.rig import OWNER_TOKEN, SPEC, Client, Tenant
 
 ROLES = ("viewer", "admin", "owner")
@@ -85,7 +85,7 @@ def test_no_route_answers_without_a_present_members_token(rig, acme):
     key_secret = acme.do("POST", "/keys", {"name": "no token"})["secret"]
     for method, path in OPERATIONS:
         for token in (None, "wrong", gone.token, key_secret):
-            rig.console.context.attempts = type(rig.console.context.attempts)()
+            rig.console.context.attempts = Attempts()
             reply = Client(rig, token).request(method, re.sub(r"\{\w+\}", "x", path))
             assert reply.refusal == (401, "invalid_token", None), (method, path)
 

@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
-from tests.console.rig import Client, eventually
+from runbreaker.console.founding import found_default_org
+from tests.console.rig import OWNER_TOKEN, Client, Rig, eventually
 
 RUNBREAKER = str(Path(sys.executable).with_name("runbreaker"))
 NASTY = "[red]x[/red]\x1b[2J\n\u202e"
@@ -75,3 +77,28 @@ def test_tail_loses_nothing_across_a_restart(rig, acme):
         finally:
             tail.kill()
     assert json.loads(run(acme, "tail", "--after", 0, "--count", 1, "--json"))["subject"] == "a"
+
+
+def test_the_operator_replaces_a_lost_token_while_the_ledger_runs(rig, acme):
+    operator, owner = Client(rig, None), ["owner", "--data", rig.data, "--org", acme.org_id]
+    heir = Client(rig, run(operator, *owner).strip())
+    assert (heir.get("/me")["role"], acme.request("GET", "/me").status) == ("owner", 401)
+    second = heir.member("owner")
+    assert second.member_id in run(operator, *owner, fails=True)
+    made = json.loads(run(operator, *owner, "--member", second.member_id, "--json"))
+    assert [member["id"] for member in Client(rig, made["token"]).rows("/members")] == [
+        heir.get("/me")["id"],
+        made["id"],
+    ]
+    assert acme.org_id in run(operator, "owner", "--data", rig.data, "--org", "Acme", fails=True)
+
+
+def test_the_operator_replaces_a_lost_token_while_it_is_stopped(rig, tmp_path):
+    operator = Client(rig, None)
+    assert "holds no ledger" in run(operator, "owner", "--data", tmp_path, fails=True)
+    with closing(Rig(tmp_path)) as before:
+        before.run(found_default_org(before.link, OWNER_TOKEN))
+    token = run(operator, "owner", "--data", tmp_path).strip()
+    with closing(Rig(tmp_path)) as after:
+        assert after.run(after.link.member(token)).role == "owner"
+        assert after.run(after.link.member(OWNER_TOKEN)) is None

@@ -1,5 +1,6 @@
 """The ledger or ClickHouse away, each failed at its client; the probes; and stopping."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -19,6 +20,11 @@ def history_away(rig):
         for method in ("read", "insert"):
             patch.setattr(rig.console.context.database.engine, method, fail)
         yield
+
+
+def listening(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_without_the_ledger_changes_are_503_and_runs_come_from_the_history(rig, acme, monkeypatch):
@@ -61,7 +67,7 @@ def test_a_request_under_way_is_answered_before_the_console_stops(rig, acme, res
             reply = pool.submit(acme.request, "POST", "/keys", {"name": "just in time"})
             eventually(lambda: console.context.link.backlog)
             stopping = pool.submit(rig.stop_console)
-            eventually(lambda: probe(rig, "/healthz") is None)
+            eventually(lambda: not listening(rig.port))
         assert reply.result().status == 201
         stopping.result()
 

@@ -56,9 +56,12 @@ async def _open_log(stack: AsyncExitStack, data: Path, kafka: KafkaSettings) -> 
         from runbreaker.log.kafka.log import KafkaLog
 
         return KafkaLog(kafka)
+    from runbreaker.log.embedded.file import FILE_NAME
     from runbreaker.log.embedded.host import Host
     from runbreaker.log.embedded.remote import RemoteLog, is_running
 
+    if not (data / FILE_NAME).exists():
+        raise SetupError(f"{data} holds no ledger. Give --data as `runbreaker up` has it, or --kafka for a cluster.")
     if is_running(data):
         return RemoteLog(data)
     host = Host(data)

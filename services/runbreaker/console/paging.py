@@ -13,7 +13,7 @@ V = TypeVar("V")
 
 
 class Paging(Input):
-    cursor: str = Field(default="", max_length=2048, description="The `next_cursor` of the page before.")
+    cursor: str = Field(default="", max_length=4096, description="The `next_cursor` of the page before.")
     limit: int = Field(default=100, ge=1, le=paging.MAX_PAGE, description="Most rows in the page.")
 
 

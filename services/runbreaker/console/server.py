@@ -42,6 +42,11 @@ class Console:
         self._sink = Sink(self.context.database, feed, on_stored=self._events.stored, registry=self._registry)
         self._started = AsyncExitStack()
 
+    @property
+    def failure(self) -> asyncio.Task[None]:
+        """Ends before `stop` only with an error that calls for the process to exit."""
+        return self._sink.task
+
     async def start(self, host: str) -> None:
         """Returns once listening. It does not wait for a ledger that starts later; /readyz tells when one has."""
         async with AsyncExitStack() as stack:
@@ -110,7 +115,7 @@ class Console:
         self.port = runner.addresses[0][1]
 
     async def _healthz(self, request: web.Request) -> web.Response:
-        if self._sink.task.done():
+        if self.failure.done():
             return web.Response(status=503, text="the history has stopped following the log; restart this console\n")
         return web.Response(text="ok\n")
 
