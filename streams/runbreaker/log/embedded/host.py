@@ -98,7 +98,7 @@ class Host:
                 listener(0, answers)
 
     def checkpoint(self) -> None:
-        """Store the rows and events so far. If the disk refuses, the commands still hold them, and it is tried again."""
+        """Store the rows and events so far. If the disk refuses, the commands still hold them until it is retried."""
         while self._stored != self._ledger.next and not self.failure.done():
             self._unstored = self._unstored or (self._ledger.checkpoint(), self._take_events())
             try:

@@ -1,0 +1,50 @@
+"""`runbreaker edge`."""
+
+import asyncio
+import logging
+
+import click
+from pydantic import Field
+
+from runbreaker.cli.logs import set_up_logging
+from runbreaker.cli.serving import serve, settle_heap, url_of
+from runbreaker.cli.settings import LogSettings, ServerSettings, with_settings
+from runbreaker.edge.settings import EdgeSettings
+from runbreaker.log.kafka.settings import KafkaSettings
+
+logger = logging.getLogger(__name__)
+
+
+class WorkerSettings(ServerSettings):
+    workers: int = Field(1, ge=1, le=256, description="Edge processes that share the port, one for each core.")
+
+
+@click.command("edge")
+@with_settings(server=WorkerSettings, kafka=KafkaSettings, settings=EdgeSettings, logs=LogSettings)
+def command(server: WorkerSettings, kafka: KafkaSettings, settings: EdgeSettings, logs: LogSettings) -> None:
+    """Take callers' requests, ask the ledger, and relay the admitted ones to their providers.
+
+    It keeps nothing on disk, so run as many as you need. On SIGTERM it lets the calls under way finish.
+
+    \b
+    Example:
+      RUNBREAKER_OPENAI_API_KEY=sk-... runbreaker edge --kafka localhost:9092 --workers 4
+    """
+    from runbreaker.cli.workers import claim_port, supervise
+    from runbreaker.edge.server import Edge
+    from runbreaker.log.kafka.log import KafkaLog
+
+    async def main(stopping: asyncio.Event) -> None:
+        edge = Edge(settings, KafkaLog(kafka))
+        await edge.start(server.host, reuse_port=server.workers > 1)
+        settle_heap()
+        logger.info("Edge on %s", url_of(server.host, edge.port))
+        await stopping.wait()
+        await edge.stop()
+
+    set_up_logging(logs)
+    if server.workers == 1:
+        serve(main)
+    else:
+        settings = settings.model_copy(update={"edge_port": claim_port(server.host, settings.edge_port)})
+        supervise(server.workers, main)

@@ -1,0 +1,47 @@
+"""What every long-running command does: run on uvloop until a signal says to stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import uvloop
+
+logger = logging.getLogger(__name__)
+
+
+def serve(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
+    """Run `main` with an event that SIGTERM or SIGINT sets. A second Ctrl-C ends the process without draining."""
+
+    async def run() -> None:
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+        def interrupt() -> None:
+            logger.info("Stopping. Press Ctrl-C again to stop at once.")
+            stopping.set()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+        loop.add_signal_handler(signal.SIGTERM, stopping.set)
+        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+            loop.add_signal_handler(signal.SIGINT, interrupt)
+        await main(stopping)
+
+    # Not uvloop.run, which would end by waiting for Kafka clients that retry for as long as Kafka is away.
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(run())
+
+
+def settle_heap() -> None:
+    """Call once started. A full collection would otherwise walk every module and the price list, during some call."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def url_of(host: str, port: int) -> str:
+    """An address that works on this machine."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,48 @@
+"""The deployments that suites share. Tests keep apart by each using an organization of its own."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.broker import running_broker
+from tests.support.embedded import Embedded
+from tests.support.provider import StandIn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def provider():
+    stand_in = StandIn().start()
+    yield stand_in
+    stand_in.stop()
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    with running_broker(tmp_path_factory.mktemp("kafka")) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="session")
+def embedded(tmp_path_factory, provider):
+    with Embedded(tmp_path_factory.mktemp("embedded"), provider.environment()) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, provider, broker):
+    from tests.support.cluster import Cluster
+
+    with Cluster(tmp_path_factory.mktemp("cluster"), broker, provider.environment()) as running:
+        yield running
+
+
+@pytest.fixture(scope="session", params=["embedded", "kafka"])
+def deployment(request):
+    return request.getfixturevalue("cluster" if request.param == "kafka" else "embedded")
+
+
+@pytest.fixture
+def org(deployment):
+    return deployment.new_org()
