@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, Final, get_args
 
 import click
-from runbreaker.cli.settings import with_settings
 
 from runbreaker.cli.api import Api, ApiError
 from runbreaker.cli.display import harmless, moment, note
+from runbreaker.cli.settings import with_settings
 from runbreaker.console.settings import ApiSettings
 from runbreaker.schemas.fields import TripType
 
@@ -65,6 +65,6 @@ def _line(event: dict[str, Any]) -> str:
     subject = data["run_id"]
     if data["scope"] != "run":
         subject = f"{data['key_id'] if data['scope'] == 'key' else 'organization'} ({data['window']})"
-    remarks = " ".join(filter(None, [data["code"], not data["armed"] and "not enforced"]))
+    remarks = " ".join(filter(None, [data["code"], "" if data["armed"] else "not enforced"]))
     figures = f"${data['spent_usd']} of ${data['budget_usd']}"
     return harmless(f"{moment(event['time'])}  {event['type']:11}  {subject}  {figures}  {remarks}".rstrip())

@@ -5,10 +5,9 @@ import logging
 import os
 import random
 import time
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Final, TypeVar
+from typing import Final
 
 import aiohttp
 from standardwebhooks import Webhook
@@ -18,14 +17,11 @@ from runbreaker.console.cloudevents import Event
 from runbreaker.console.context import Context
 from runbreaker.console.events import Events
 from runbreaker.console.webhooks import signing, targets
-from runbreaker.history import deliveries
-from runbreaker.history.database import HistoryUnavailableError
+from runbreaker.console.webhooks.journal import Journal
 from runbreaker.history.deliveries import Delivery
 from runbreaker.log.interface import EventFeed
 from runbreaker.schemas.directory import WebhookEntry
 from runbreaker.schemas.events import Receipt
-
-T = TypeVar("T")
 
 ATTEMPT_SECONDS: Final = 15
 MAX_PAUSE_SECONDS: Final = 600
@@ -54,6 +50,7 @@ class Dispatcher:
         self._context = context
         self._feed = feed
         self._events = events
+        self._journal = Journal(context.database)
         self._senders: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._attempts: set[asyncio.Task[Delivery]] = set()
         factory = partial(targets.guarded_socket, allow_private=context.settings.webhook_allow_private)
@@ -65,7 +62,7 @@ class Dispatcher:
         self._surveying = asyncio.create_task(self._survey())
 
     async def stop(self) -> None:
-        """Attempts under way get a moment to be recorded, so that a restart seldom repeats one."""
+        """Attempts under way get a moment to finish, so that a restart seldom repeats one."""
         for task in (self._surveying, *self._senders.values()):
             task.cancel()
         if self._attempts:
@@ -73,6 +70,7 @@ class Dispatcher:
         for attempt in self._attempts:
             attempt.cancel()
         await self._client.close()
+        await self._journal.stop()
 
     async def _survey(self) -> None:
         while True:
@@ -97,19 +95,18 @@ class Dispatcher:
                 await asyncio.sleep(60)
 
     async def _serve(self, webhook: WebhookEntry) -> None:
-        place = (self._context.database, webhook.org_id, webhook.id)
-        position = await _patiently(partial(deliveries.webhook_position, *place))
-        latest = (await _patiently(partial(deliveries.list_deliveries, *place, limit=1))).data
-        with self._events.reader(webhook.org_id, max(position, webhook.after_seq)) as reader:
+        position, latest = await self._journal.resume(webhook)
+        with self._events.reader(webhook.org_id, position) as reader:
             while True:
                 for receipt in await reader.next():
                     if not webhook.types or receipt.event in webhook.types:
-                        made = latest[0].attempt if latest and latest[0].seq == receipt.seq else 0
+                        made = latest.attempt if latest and latest.seq == receipt.seq else 0
                         await self._deliver(webhook, receipt, made)
 
     async def _deliver(self, webhook: WebhookEntry, receipt: Receipt, made: int) -> None:
         while True:
-            attempt = asyncio.create_task(self._attempt(webhook, receipt, made := made + 1))
+            made += 1
+            attempt = asyncio.create_task(self._attempt(webhook, receipt, made))
             self._attempts.add(attempt)
             attempt.add_done_callback(self._attempts.discard)
             delivery = await asyncio.shield(attempt)
@@ -141,12 +138,7 @@ class Dispatcher:
             if number == 1 or pause is None:
                 logger.warning("Webhook %s, event %d: %s (%s)", webhook.id, receipt.seq, error, delivery.outcome)
         metrics.DELIVERIES.labels(delivery.outcome).inc()
-        database = self._context.database
-        await _patiently(partial(deliveries.record_deliveries, database, [delivery]))
-        if delivery.outcome != "retrying":
-            await _patiently(
-                partial(deliveries.save_webhook_position, database, webhook.org_id, webhook.id, receipt.seq)
-            )
+        await self._journal.add(delivery)
         return delivery
 
     async def _post(self, webhook: WebhookEntry, receipt: Receipt) -> tuple[int, str]:
@@ -191,11 +183,3 @@ def _describe(error: Exception) -> str:
         case aiohttp.ClientConnectorError() | aiohttp.InvalidURL() | ValueError():
             return "could not connect"
     return "the connection broke, or the answer was not HTTP"
-
-
-async def _patiently(call: Callable[[], Awaitable[T]]) -> T:
-    while True:
-        try:
-            return await call()
-        except HistoryUnavailableError:
-            await asyncio.sleep(1)
