@@ -70,6 +70,9 @@ class Calls:
             if tab.cost is not None:
                 headers["x-runbreaker-call-cost"] = format_usd(tab.cost)
             return await send_whole(exchange, reply.status, headers, body)
+        except InvalidBodyError as error:  # found only as the body was being rewritten
+            tab.close("invalid")
+            raise refusals.INVALID_BODY(problem=error) from None
         finally:
             if reply is not None:
                 reply.close()

@@ -21,6 +21,7 @@ _CODES: Final[dict[Outcome, str]] = {
     "broken": "reply_broken",
     "hung_up": "caller_hung_up",
     "unreachable": "upstream_unreachable",
+    "invalid": "invalid_body",
 }
 
 logger = logging.getLogger(__name__)
