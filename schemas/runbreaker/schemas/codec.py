@@ -13,6 +13,7 @@ from runbreaker.schemas.answers import Answer, Answers
 from runbreaker.schemas.avsc import FOLDER, NAMESPACE, VERSIONS, path_of
 from runbreaker.schemas.commands import Command, Commands
 from runbreaker.schemas.directory import DirectoryRow, Entry
+from runbreaker.schemas.errors import NewerSchemaError as NewerSchemaError
 from runbreaker.schemas.events import Events
 from runbreaker.schemas.fields import Id, ReplyTo
 from runbreaker.schemas.trips import Trip
@@ -27,10 +28,6 @@ _BRANCH_NAMES: Final = {kind: name for name, kind in _BRANCHES.items()}
 
 class MalformedError(ValueError):
     """The bytes are no message of this kind, or a value in it is out of bounds."""
-
-
-class NewerSchemaError(Exception):
-    """A later release wrote this message. Skipping it would lose it, so the reader must stop and be upgraded."""
 
 
 class Codec(Generic[M]):

@@ -6,7 +6,7 @@ import logging
 import click
 
 from runbreaker.cli.logs import set_up_logging
-from runbreaker.cli.serving import serve, settle_heap, url_of
+from runbreaker.cli.serving import serve, settle_heap, until, url_of
 from runbreaker.cli.settings import LogSettings, ServerSettings, with_settings
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.history.settings import HistorySettings
@@ -39,8 +39,10 @@ def command(
         await console.start(server.host)
         settle_heap()
         logger.info("Console on %s", url_of(server.host, console.port))
-        await stopping.wait()
-        await console.stop()
+        try:
+            await until(stopping, console.failure)
+        finally:
+            await console.stop()
 
     set_up_logging(logs)
     serve(main)

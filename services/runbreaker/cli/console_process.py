@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Final
 
 from runbreaker.cli.logs import set_up_logging
-from runbreaker.cli.serving import serve, settle_heap
+from runbreaker.cli.serving import serve, settle_heap, until
 from runbreaker.cli.settings import LogSettings
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.schemas.errors import SetupError
@@ -103,5 +103,7 @@ async def _serve(orders: Orders, stopping: asyncio.Event) -> None:
     await console.start(orders.host)
     settle_heap()
     print(console.port, flush=True)
-    await stopping.wait()
-    await console.stop()
+    try:
+        await until(stopping, console.failure)
+    finally:
+        await console.stop()

@@ -9,7 +9,7 @@ import click
 from pydantic import Field, SecretStr
 
 from runbreaker.cli.logs import set_up_logging
-from runbreaker.cli.serving import serve
+from runbreaker.cli.serving import serve, until
 from runbreaker.cli.settings import LogSettings, ServerSettings, with_settings
 from runbreaker.console.credentials import new_token
 from runbreaker.console.settings import ConsoleSettings, Token
@@ -47,7 +47,7 @@ def command(demo: DemoSettings, logs: LogSettings, leave: bool) -> None:
             system = await stack.enter_async_context(running(data, demo.host, edge, console, logs, full_sync=False))
             await agents.perform(system.edge_url, system.console_url, token.get_secret_value(), staying=not leave)
             if not leave:
-                await system.until(stopping)
+                await until(stopping, system.failure)
 
     set_up_logging(logs)
     serve(main)

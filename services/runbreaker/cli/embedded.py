@@ -19,8 +19,7 @@ from runbreaker.console.settings import ConsoleSettings
 from runbreaker.edge.server import Edge
 from runbreaker.edge.settings import EdgeSettings
 from runbreaker.log.embedded.host import Host
-from runbreaker.schemas.codec import NewerSchemaError
-from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.errors import NewerSchemaError, SetupError
 from runbreaker.schemas.fields import DEFAULT_ORG
 
 
@@ -28,15 +27,7 @@ from runbreaker.schemas.fields import DEFAULT_ORG
 class Running:
     edge_url: str
     console_url: str
-    host: Host
-
-    async def until(self, stopping: asyncio.Event) -> None:
-        """Raises what the ledger raised, if that comes first."""
-        stop = asyncio.ensure_future(stopping.wait())
-        await asyncio.wait([stop, self.host.failure], return_when=asyncio.FIRST_COMPLETED)
-        stop.cancel()
-        if self.host.failure.done():
-            self.host.failure.result()
+    failure: asyncio.Future[None]
 
 
 @asynccontextmanager
@@ -72,7 +63,7 @@ async def running(
         await starting
         last.push_async_callback(child.stop)
         settle_heap()
-        yield Running(edge_url, url_of(address, child.port), host)
+        yield Running(edge_url, url_of(address, child.port), host.failure)
 
 
 def _webhook_key(data: Path) -> SecretStr:

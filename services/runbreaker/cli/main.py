@@ -11,7 +11,7 @@ import click
 
 from runbreaker.cli.logs import set_up_logging
 from runbreaker.cli.settings import PREFIX, LogSettings
-from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.errors import NewerSchemaError, SetupError
 
 SECTIONS: Final = {
     "On one machine": ("demo", "up"),
@@ -39,7 +39,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SetupError as error:
+        except (SetupError, NewerSchemaError) as error:
             if os.environ.get("RUNBREAKER_LOG_FORMAT") != "json":
                 raise click.ClickException(str(error)) from None
             logger.error("%s", error)

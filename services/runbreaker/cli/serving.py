@@ -34,6 +34,15 @@ def serve(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
     loop.run_until_complete(run())
 
 
+async def until(stopping: asyncio.Event, failure: asyncio.Future[None]) -> None:
+    """Wait for the signal to stop. If `failure` ends first, raise what it raised."""
+    stop = asyncio.ensure_future(stopping.wait())
+    await asyncio.wait([stop, failure], return_when=asyncio.FIRST_COMPLETED)
+    stop.cancel()
+    if failure.done():
+        failure.result()
+
+
 def settle_heap() -> None:
     """Call once started. A full collection would otherwise walk every module and the price list, during some call."""
     gc.collect()

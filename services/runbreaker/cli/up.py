@@ -6,7 +6,7 @@ import click
 from pydantic import Field
 
 from runbreaker.cli.logs import set_up_logging
-from runbreaker.cli.serving import serve
+from runbreaker.cli.serving import serve, until
 from runbreaker.cli.settings import DataSettings, LogSettings, ServerSettings, with_settings
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.edge.settings import EdgeSettings
@@ -33,7 +33,7 @@ def command(up: UpSettings, edge: EdgeSettings, console: ConsoleSettings, logs: 
     async def main(stopping: asyncio.Event) -> None:
         async with running(up.data, up.host, edge, console, logs, full_sync=up.full_sync) as system:
             click.echo(f"Edge:    {system.edge_url}\nConsole: {system.console_url}")
-            await system.until(stopping)
+            await until(stopping, system.failure)
 
     set_up_logging(logs)
     serve(main)

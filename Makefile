@@ -1,0 +1,47 @@
+# Each target does its own set-up, in .venv and .cache. Python 3.11 or later is all that `demo` needs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo cluster test lint chaos simulate bench pins kafka
+
+demo: .venv/runtime.installed
+	@$(BIN)/runbreaker demo
+
+cluster: .venv/runtime.installed kafka
+	@$(BIN)/python -m infra.local.cluster
+
+test: .venv/dev.installed kafka
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/dev.installed kafka
+	$(BIN)/python -m tests.faults $(ARGS)
+
+simulate: .venv/dev.installed
+	$(BIN)/python -m tests.simulation $(or $(ARGS),--commands 10000000)
+
+bench: .venv/dev.installed kafka
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# After a change to the dependencies in pyproject.toml. Needs uv.
+COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header pyproject.toml
+pins:
+	$(COMPILE) --extra dev --output-file requirements/dev.txt
+	$(COMPILE) --constraint requirements/dev.txt --output-file requirements/runtime.txt
+
+kafka: .venv/runtime.installed
+	@$(BIN)/python -m infra.local.jars
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt pyproject.toml | $(BIN)/pip
+	@echo "Installing $< into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --requirement $< --editable .
+	@touch $@

@@ -1,0 +1,28 @@
+"""The table of docs/settings.md, made from the commands' own options. Running this module rewrites it."""
+
+from pathlib import Path
+
+import click
+
+from runbreaker.cli.main import SECTIONS, main, options_of
+
+HEADING = "## Every setting\n"
+
+
+def reference():
+    rows = {}
+    for name in sorted((name for names in SECTIONS.values() for name in names), key=lambda name: name == "demo"):
+        for option in options_of(main.get_command(click.Context(main), name)):
+            rows.setdefault(option.envvar, (option.help, {}))[1][name] = None
+    lines = ["| `RUNBREAKER_…` | read by | meaning |", "| --- | --- | --- |"]
+    for variable, (text, commands) in rows.items():
+        if variable.removesuffix("_FILE") == variable or variable.removesuffix("_FILE") not in rows:
+            filed = " (or `_FILE`)" if f"{variable}_FILE" in rows else ""
+            name, meaning = variable.removeprefix("RUNBREAKER_"), text.replace("|", "\\|")
+            lines.append(f"| `{name}`{filed} | {', '.join(commands)} | {meaning} |")
+    return HEADING + "\n" + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    page = Path(__file__).parents[2] / "docs/settings.md"
+    page.write_text(page.read_text().partition(HEADING)[0] + reference())

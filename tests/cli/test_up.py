@@ -1,0 +1,71 @@
+"""`runbreaker up` and `demo` as a new user runs them."""
+
+import re
+import socket
+
+import psutil
+
+from tests.support.deployment import http
+from tests.support.embedded import Embedded
+from tests.support.processes import eventually, run
+from tests.support.provider import call_c
+
+
+def call(org, run_id, budget):
+    headers = {"Authorization": f"Bearer {org.key}", "x-recovea-run-id": run_id, "x-recovea-run-budget": budget}
+    return http.post(f"{org.edges[0]}/v1/chat/completions", json=call_c(), headers=headers).status_code
+
+
+def test_a_first_start_shows_a_token_once_and_sigkill_loses_nothing(tmp_path, provider):
+    with Embedded(tmp_path, provider.environment() | {"RUNBREAKER_OWNER_TOKEN": None}) as up:
+        (up.owner_token,) = eventually(lambda: re.findall(r"rbt_\w+", up.process.output))
+        org = up.new_org()
+        assert [call(org, "spent", "0.01"), call(org, "open", "1"), call(org, "spent", "0.01")] == [200, 200, 402]
+        (console,) = psutil.Process(up.process.pid).children()
+        up.process.kill()
+        up.process.start().wait_until_ready()
+
+        assert not console.is_running() or console.status() == psutil.STATUS_ZOMBIE
+        assert call(org, "spent", "5") == 402
+        assert org.run("open")["spent_usd"] == "0.010500"
+        assert [each["kind"] for each in org.receipts("spent", at_least=5)] == [
+            *("opened", "served", "tripped", "refused", "refused")
+        ]
+        assert "[BUDGET] run spent tripped: $0.010500 >= $0.010000" in up.process.output
+        assert up.process.stop() == 0
+        assert len(re.findall(r"rbt_\w+", up.process.output)) == 1
+    stored = b"".join(path.read_bytes() for path in up.data.rglob("*") if path.is_file())
+    assert not any(secret.encode() in stored for secret in (up.owner_token, org.token, org.key))
+
+
+def test_calls_go_on_while_a_dead_console_is_started_again(tmp_path, provider):
+    with Embedded(tmp_path, provider.environment()) as up:
+        org = up.new_org()
+        (console,) = psutil.Process(up.process.pid).children()
+        console.kill()
+        assert call(org, "r", "1") == 200
+        eventually(lambda: "Starting it again" in up.process.output)
+        up.process.wait_until_ready()
+        assert len(org.receipts("r", "served")) == 1
+
+
+def test_a_directory_in_use_is_refused(embedded):
+    result = run("up", "--data", embedded.data, "--edge-port", 0, "--console-port", 0)
+    assert result.returncode == 1
+    assert "Another runbreaker is using" in result.stderr
+
+
+def test_a_port_in_use_is_named_and_no_token_is_spent(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = run("up", "--data", tmp_path, "--edge-port", port, "--console-port", 0)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_the_demo_stops_the_runaway_and_no_other():
+    result = run("demo", "--exit", "--edge-port", 0, "--console-port", 0)
+    assert result.returncode == 0, result.stderr
+    states = dict(re.findall(r"^(\w+)-\w+ +(\w+) ", result.stdout, re.MULTILINE))
+    assert states == {"triage": "finished", "runaway": "tripped", "summarize": "finished", "research": "finished"}
