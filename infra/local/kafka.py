@@ -4,13 +4,14 @@
 """
 
 import asyncio
+import secrets
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -41,8 +42,12 @@ class Security:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+    """Below the range that the kernel hands to outgoing connections, so a port stays free during a restart."""
+    ports: set[int] = set()
+    while len(ports) < count:
+        with suppress(OSError), socket.create_server((HOST, 10_000 + secrets.randbelow(9000))) as probe:
+            ports.add(probe.getsockname()[1])
+    return list(ports)
 
 
 class Broker:

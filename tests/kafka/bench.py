@@ -2,8 +2,6 @@
 
 import asyncio
 
-from infra.local.kafka import free_ports
-from infra.local.roles import Role
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.layout import Topics
 from runbreaker.log.kafka.log import KafkaLog
@@ -15,32 +13,24 @@ from runbreaker.schemas.commands import Admit, Bill, CreateKey, CreateOrg, Inspe
 from runbreaker.schemas.directory import KeyEntry, MemberEntry, hash_secret
 from tests.kafka.records import read_all
 from tests.kafka.waiting import eventually_async
+from tests.support.cluster import Member
 
 ORG, KEY, SECRET, COST = "org", "key", "secret", 12_500_000
 
 
-class Worker(Role):
+class Worker(Member):
     def __init__(self, settings, data, **own):
-        values = settings.model_dump(exclude_none=True) | {"data": data, "session_timeout_seconds": 3} | own
+        values = settings.model_dump(exclude_none=True) | {"session_timeout_seconds": 3} | own
         if settings.kafka_password:
             values["kafka_password"] = settings.kafka_password.get_secret_value()
-        (port,) = free_ports(1)
-        self.data, self.log = data, data.with_name(f"worker-{port}.log")
-        super().__init__("ledger", port, values, self.log)
+        super().__init__("ledger", data, {f"RUNBREAKER_{name.upper()}": value for name, value in values.items()})
 
-    async def ready(self):
-        await asyncio.to_thread(self.wait_until_ready)
-        return self
+    async def serving(self):
+        return await asyncio.to_thread(self.wait_until_ready)
 
     async def exit(self):
         """Its status, and all that it logged."""
-        return await asyncio.to_thread(self.process.wait, 120), self.log.read_text()
-
-    def metric(self, series):
-        lines = (self.get("/metrics") or "").splitlines()
-        return next(
-            (float(line.split()[-1]) for line in lines if line.startswith(f"runbreaker_ledger_{series} ")), None
-        )
+        return await asyncio.to_thread(self.popen.wait, 120), self.output
 
 
 class LedgerBench:
@@ -55,9 +45,8 @@ class LedgerBench:
 
     async def __aexit__(self, *_):
         for worker in self.workers:
-            worker.process.kill()
-            worker.process.wait()
-            print(worker.log.read_text())
+            worker.kill()
+            print(worker.output)
         await self.link.stop(timeout=0)
 
     def start_worker(self, data=None, **own):
@@ -68,7 +57,7 @@ class LedgerBench:
 
     async def open(self):
         """A first worker, an organization and a key."""
-        worker = await self.start_worker().ready()
+        worker = await self.start_worker().serving()
         owner, key = MemberEntry(ORG, "owner", "", "owner", "0"), KeyEntry(ORG, KEY, "", hash_secret(SECRET))
         await self.link.change(CreateOrg(org_id=ORG, actor="test", name=ORG, owner=owner))
         await self.link.change(CreateKey(org_id=ORG, actor="test", key=key))

@@ -32,7 +32,7 @@ async def test_poison_records_are_receipted_by_offset_and_change_nothing(bench):
     await bench.chain()
     rejected = [receipt for receipt in await bench.receipts() if receipt.kind == "rejected"]
     assert [int(receipt.detail["offset"]) for receipt in rejected] == offsets
-    assert worker.metric('rejected_total{partition="0"}') == len(poisons)
+    assert worker.metric('ledger_rejected_total{partition="0"}') == len(poisons)
 
 
 @pytest.mark.parametrize(

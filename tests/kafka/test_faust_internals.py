@@ -42,9 +42,10 @@ def test_each_override_still_overrides_something_of_the_same_shape(ours, theirs)
     (body,) = ast.parse(inspect.getsource(ours)).body
     methods = [node.name for node in body.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
     attributes = [node.targets[0].id for node in body.body if isinstance(node, ast.Assign)]
+    methods = [name for name in methods if name not in ("__init__", "_hand_to_agent")]
     assert methods or attributes
     assert [name for name in methods + attributes if not hasattr(theirs, name)] == []
-    for name in set(methods) - {"__init__"}:
+    for name in methods:
         assert parameters(getattr(ours, name)) == parameters(getattr(theirs, name)), name
         assert inspect.iscoroutinefunction(getattr(ours, name)) == inspect.iscoroutinefunction(getattr(theirs, name))
 

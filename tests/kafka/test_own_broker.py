@@ -40,7 +40,9 @@ def pems(tmp_path_factory):
 @pytest.fixture(scope="module")
 def kafka(pems, tmp_path_factory):
     kafka = LocalKafka(
-        tmp_path_factory.mktemp("kafka"), security=Security(pems / "broker", pems / "ca", "me", PASSWORD)
+        tmp_path_factory.mktemp("kafka"),
+        security=Security(pems / "broker", pems / "ca", "me", PASSWORD),
+        properties={"group.min.session.timeout.ms": 2000},
     )
     kafka.start()
     yield kafka
@@ -84,7 +86,7 @@ async def test_migrate_worker_log_and_feed_all_work_secured(kafka, pems, tmp_pat
         await feed.start()
         assert "tripped" in await kinds_until(feed, "refused")
         await feed.stop()
-        assert PASSWORD not in worker.log.read_text()
+        assert PASSWORD not in worker.output
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
@@ -110,6 +112,14 @@ async def test_each_mistake_in_the_security_settings_is_named(kafka, pems):
     ]:
         with pytest.raises(SetupError, match=message):
             await require_layout(settings)
+
+
+async def test_a_worker_that_the_group_refuses_says_why(kafka, tmp_path):
+    async with LedgerBench(KafkaSettings(kafka=kafka.bootstrap, topic_prefix=fresh_prefix()), tmp_path) as bench:
+        status, log = await bench.start_worker(session_timeout_seconds=1).exit()
+    assert status == 1
+    assert "Exiting: Kafka refuses RUNBREAKER_SESSION_TIMEOUT_SECONDS" in log
+    assert "Traceback" not in log
 
 
 async def test_a_settlement_made_while_kafka_is_dead_is_charged_once_when_it_returns(kafka, tmp_path):

@@ -1,7 +1,5 @@
 """Partitions changing hands between real workers: by SIGTERM, by SIGKILL, and behind a frozen worker's back."""
 
-import signal
-
 from aiokafka import AIOKafkaProducer
 
 from runbreaker.log.kafka.log import KafkaLog
@@ -15,15 +13,15 @@ from tests.kafka.waiting import eventually_async
 async def test_sigterm_checkpoints_and_leaves_so_that_nothing_is_replayed_or_waited_for(bench):
     (await bench.open()).stop()
     # A session this long shows that the hand-over does not wait for it to run out.
-    leaving = await bench.start_worker(session_timeout_seconds=300).ready()
-    spare = await bench.start_worker().ready()
-    await leaving.ready()
-    assert (leaving.metric("partitions"), spare.metric("partitions")) == (1, 0)
+    leaving = await bench.start_worker(session_timeout_seconds=300).serving()
+    spare = await bench.start_worker().serving()
+    await leaving.serving()
+    assert (leaving.metric("ledger_partitions"), spare.metric("ledger_partitions")) == (1, 0)
     for _ in range(10):
         await bench.call("run")
     await bench.inspect()
 
-    leaving.process.terminate()
+    leaving.term()
     status, log = await leaving.exit()
 
     assert (status, log.count("taken over"), "Traceback" in log) == (0, 1, False)
@@ -35,39 +33,39 @@ async def test_after_sigkill_a_worker_with_older_tables_catches_up_and_repeats_o
     first = await bench.open()
     await bench.call("open")
     first.stop()
-    second = await bench.start_worker().ready()
+    second = await bench.start_worker().serving()
     for _ in range(2):
         await bench.call("runaway", 2 * COST)
     await bench.link.change(SetPolicy(org_id=ORG, actor="test", fields=["timezone"]))  # forces a checkpoint
     await bench.call("open")
-    second.process.kill()
+    second.kill()
 
     third = bench.start_worker(first.data)
 
     assert (await bench.call("runaway", 100 * COST)).code == "budget_exceeded"
     assert (await bench.call("open")).run_spent == 2 * COST
     assert sum(receipt.cost for receipt in await bench.chain()) == 5 * COST
-    assert "[BUDGET] run runaway tripped: $0.025000 >= $0.025000" in second.log.read_text()
-    assert "Restoring it anew" not in third.log.read_text()
+    assert "[BUDGET] run runaway tripped: $0.025000 >= $0.025000" in second.output
+    assert "Restoring it anew" not in third.output
 
 
 async def test_a_worker_that_wakes_after_a_take_over_is_fenced_and_revives_no_key(bench):
     frozen = await bench.open()
-    await bench.start_worker().ready()
-    await frozen.ready()
+    await bench.start_worker().serving()
+    await frozen.serving()
     await bench.call("run")  # not yet checkpointed, unless this machine is very slow
-    frozen.process.send_signal(signal.SIGSTOP)
+    frozen.freeze()
     await bench.call("run")
     await bench.link.change(RevokeKey(org_id=ORG, actor="test", key_id=KEY))
     written = len(await read_all(bench.settings, bench.topics.directory))
 
-    frozen.process.send_signal(signal.SIGCONT)
+    frozen.thaw()
 
     async def gave_up():
-        return not frozen.running or (frozen.get("/readyz") and frozen.metric("partitions") == 0)
+        return not frozen.running or (frozen.ready() and frozen.metric("ledger_partitions") == 0)
 
     await eventually_async(gave_up)
-    assert frozen.running or "another worker has taken it over" in frozen.log.read_text()
+    assert frozen.running or "another worker has taken it over" in frozen.output
     assert len(await read_all(bench.settings, bench.topics.directory)) == written
     reader = KafkaLog(bench.settings)
     await reader.start("reader", 0, print)
@@ -91,7 +89,7 @@ async def test_a_fenced_worker_commits_nothing_and_exits(bench):
 
 
 async def test_two_workers_may_not_share_a_directory(bench):
-    first = await bench.start_worker().ready()
+    first = await bench.start_worker().serving()
     status, log = await bench.start_worker(first.data).exit()
     assert status != 0
     assert "Another ledger worker is using" in log

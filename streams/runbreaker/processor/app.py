@@ -1,6 +1,7 @@
 """The Faust app: the ledger's tables, the agent that applies commands, and which partitions this worker owns."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from runbreaker.processor.watchdog import Watchdog
 
 _UPKEEP_SECONDS: Final = 0.1
 _REST_SECONDS: Final = 3.0
+_COLLECT_AFTER_SECONDS: Final = 10
 _HEARTBEAT_MS: Final = 250  # also how soon a worker hears that another has left
 _FETCH_WAIT_MS: Final = 100  # a partition just taken over joins the next fetch, not the one under way
 _REBALANCE: Final = "a rebalance"
@@ -147,9 +149,11 @@ class Processor:
         generation = self.app.consumer_generation_id
         unbroken = self._generation == generation - 1
         self._generation = generation
-        for number, partition in list(self._owned.items()):
-            if not (unbroken and number in numbers and partition.resume()):
-                self._drop(number)
+        kept = {number for number in numbers & self._owned.keys() if unbroken and self._owned[number].resume()}
+        if lost := self._owned.keys() - kept:
+            self._drop(*lost)
+            # A ledger has reference cycles, and a steady worker may not see a full collection for days.
+            asyncio.get_running_loop().call_later(_COLLECT_AFTER_SECONDS, gc.collect)
         for number in sorted(numbers - self._owned.keys()):
             self._owned[number] = Partition(number, self._shared, self._closing.pop(number, None))
         self._assigned = True

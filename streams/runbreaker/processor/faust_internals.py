@@ -75,9 +75,16 @@ class _Consumer(driver.Consumer):
 
     async def _drain_messages(self, fetcher: Any) -> None:
         """Faust's own version makes three tasks for each record, and sleeps a second when it has no partition."""
-        consumer = self._thread._ensure_consumer()
-        while not fetcher.should_stop:
-            await self.can_resume_flow.wait()
+        try:
+            await self._hand_to_agent(self._thread._ensure_consumer())
+        except asyncio.CancelledError:
+            if not fetcher.should_stop:  # Faust takes any cancellation during a rebalance for a crash
+                raise
+
+    async def _hand_to_agent(self, consumer: AIOKafkaConsumer) -> None:
+        while True:
+            if not self.flow_active:
+                await self.can_resume_flow.wait()
             try:
                 fetched = await consumer.getmany(timeout_ms=1000)
             except NoOffsetForPartitionError:  # aiokafka looked before the partition was paused
@@ -99,6 +106,7 @@ class _Tables(TableManager):
         for table in self.values():
             await table.maybe_start()
         self._tables_registered.set()
+        await cast(App, self.app)._fetcher.maybe_start()  # now, since a fetch is what reports a refusal to join
 
     def on_partitions_revoked(self, revoked: set[TP]) -> None:
         """Faust's recovery has nothing buffered."""
@@ -106,10 +114,8 @@ class _Tables(TableManager):
     async def on_rebalance(
         self, assigned: set[TP], revoked: set[TP], newly_assigned: set[TP], generation_id: int = 0
     ) -> None:
-        app = cast(App, self.app)
-        app.flow_control.resume()
-        app.consumer.resume_flow()
-        await app._fetcher.maybe_start()
+        self.app.flow_control.resume()
+        self.app.consumer.resume_flow()
 
 
 class _Boot(BootStrategy):

@@ -7,7 +7,6 @@ can commit.
 """
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -150,7 +149,6 @@ class Partition:
         async with self._writing:
             self._loading = self._predecessor = None
             self._tables.close()
-        gc.unfreeze()
         await self._changelog.close()
 
     async def _own(self) -> None:
@@ -161,6 +159,8 @@ class Partition:
                 async with self._writing:
                     self._wanted.clear()
                     await self._checkpoint(ledger)
+        except asyncio.CancelledError:
+            pass  # a cancelled task would keep its traceback, and with it the whole ledger, in memory
         except Exception as error:
             self._shared.fail(error)
 
@@ -178,7 +178,6 @@ class Partition:
                 asyncio.to_thread(Ledger, self._tables, self.number, shared.layout.partitions)
             )
             ledger = await asyncio.shield(self._loading)
-        gc.freeze()  # or each full collection would walk all open runs, and stall the calls
         if not held.start <= ledger.next <= held.stop:
             raise SetupError(
                 f"Partition {self.number} of {shared.topics.commands} begins at offset {held.start} and ends at "

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Final
 
 import uvloop
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, OffsetOutOfRangeError
 
 from runbreaker.log.kafka.layout import require_layout
 from runbreaker.log.kafka.settings import KafkaSettings
@@ -88,6 +88,8 @@ def _explain(error: BaseException) -> None:
         logger.critical("Exiting: %s %s", error, " ".join(getattr(error, "__notes__", ())))
     elif isinstance(error, OffsetOutOfRangeError):
         logger.critical("Exiting: commands were lost before they were applied (%s). %s", error, LOST_COMMANDS)
+    elif isinstance(error, InvalidSessionTimeoutError):
+        logger.critical("Exiting: Kafka refuses RUNBREAKER_SESSION_TIMEOUT_SECONDS. See group.min.session.timeout.ms.")
     elif isinstance(error, KafkaError):
         logger.critical("Exiting: Kafka failed with %r. Nothing is lost; start this worker again.", error)
     else:

@@ -63,7 +63,8 @@ async def _obstacle(host: str, port: int, settings: KafkaSettings) -> str | None
         async with asyncio.timeout(REQUEST_SECONDS):
             connection = await create_conn(host, port, **_security(settings))
             try:
-                await connection.send(MetadataRequest([]))
+                while not (await connection.send(MetadataRequest([]))).brokers:  # it is still starting
+                    await asyncio.sleep(0.2)
             finally:
                 connection.close()
     except ssl.SSLCertVerificationError as error:
