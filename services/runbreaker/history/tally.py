@@ -39,8 +39,10 @@ class Tally:
             costs, own = above, False
 
     def take(self, run_id: str) -> tuple[int, int] | None:
-        """A run's own spend, and its spend with sub-runs; None if no receipt opened it."""
-        rows = self._file.execute("UPDATE runs SET compared = 1 WHERE id = ? RETURNING own_spent, spent", (run_id,))
+        """A run's own spend, and its spend with sub-runs; None if no receipt opened it, or it was taken before."""
+        rows = self._file.execute(
+            "UPDATE runs SET compared = 1 WHERE id = ? AND NOT compared RETURNING own_spent, spent", (run_id,)
+        )
         return next(iter(rows.fetchall()), None)
 
     def left_over(self, through: int, most: int) -> dict[str, int]:

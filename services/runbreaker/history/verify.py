@@ -124,7 +124,7 @@ class _Check:
         for run in stored:
             theirs, summed = ledger.get(run.id), self.walk.tally.take(run.id)
             if theirs is None or summed is None:
-                raise FaultError("run", f"run {run.id} was inserted: it was never opened", None, run.id)
+                raise FaultError("run", f"run {run.id} has a row in runs that no receipt opened", None, run.id)
             for what, ours, figure in zip(
                 ("own spend", "spend"), summed, (theirs.own_spent, theirs.spent), strict=True
             ):
@@ -139,7 +139,7 @@ class _Check:
         deadline = asyncio.get_running_loop().time() + self._settling
         while differing:
             rows = await get_runs(self._database, self._org_id, [run.id for run in differing])
-            if len(rows) != len(differing):  # two rows for one id, or one that its index does not find
+            if len(rows) != len(differing):  # a row's key was changed
                 run_id = next(run.id for run in differing if [row.id for row in rows].count(run.id) != 1)
                 raise FaultError("run", f"run {run_id} was changed in runs", None, run_id)
             newest = (await self._inspect()).seq
