@@ -15,7 +15,7 @@ RUN_IDS = ["", "a", "a/b", "~" * 128]
 TEXTS = ["", "", "a", "a", "b", "a/a", "#0", "\0", "é\n😀"]
 NUMBERS = [0, 1, 2, 3, 256, 10**6, 10**7, 10**9]
 BY_FIELD = {
-    "timezone": ["UTC", "Pacific/Kiritimati", "America/Havana", "Factory", "../UTC", ""],
+    "timezone": ["UTC", "Pacific/Kiritimati", "Atlantic/Azores", "Factory", "../UTC", ""],
     "fields": [[name] for name in c.Policy.__struct_fields__] + [list(c.Policy.__struct_fields__), ["__class__"], []],
     "version": [0, RULES],  # a later one stops the worker, as it should
     "unbounded": ["", "", "", "tools"],

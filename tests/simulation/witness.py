@@ -29,8 +29,9 @@ class Witness(Ledger):
         return output
 
     def _execute(self, command):
-        self._show(self._book.output)
-        self._command = command
+        if type(command) is not Tick:  # time has passed already, before the record's first command
+            self._show(self._book.output)
+            self._command = command
         super()._execute(command)
 
     def _show(self, output):

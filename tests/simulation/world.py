@@ -16,7 +16,7 @@ ZONES = {
     "Europe/London": ["2026-03-29T00:58+00:00", "2026-10-25T00:58+00:00"],
     "Australia/Lord_Howe": ["2026-04-04T14:58+00:00", "2026-10-03T15:28+00:00"],  # shifts by half an hour
     "America/Santiago": ["2026-04-05T02:58+00:00", "2026-09-06T03:58+00:00"],  # skips midnight
-    "America/Havana": ["2026-03-08T04:58+00:00", "2026-11-01T03:58+00:00", "2026-11-01T04:58+00:00"],  # repeats it
+    "Atlantic/Azores": ["2026-03-29T00:58+00:00", "2026-10-24T23:58+00:00", "2026-10-25T00:58+00:00"],  # repeats it
     "Asia/Kathmandu": ["2026-05-31T18:13+00:00"],
     "Pacific/Chatham": ["2026-04-04T13:58+00:00", "2026-09-26T13:58+00:00"],  # shifts at a quarter to the hour
 }

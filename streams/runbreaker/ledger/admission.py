@@ -5,7 +5,7 @@ from typing import Any, Final
 from runbreaker.ledger import caps, holds, runs
 from runbreaker.ledger.book import Book, Path
 from runbreaker.ledger.limits import Grant, Refusal, Wait, barred, decide, headroom
-from runbreaker.ledger.rows import Call, Key, Org, Reference
+from runbreaker.ledger.rows import Call, Key, Org, Reference, in_order
 from runbreaker.ledger.waiting import cap_scope
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit, Bill, Charge, Check, Hold, Quote
@@ -17,7 +17,9 @@ _LAST_TICKET: Final = 2**63
 
 def request(book: Book, org: Org, key: Key, command: Admit | Check | Hold | Charge) -> None:
     call, path = _call_of(book, command), Path(org, key, [])
-    call.tags = command.tags | key.entry.tags
+    if call.id in book.calls.rows:  # a repeat so late that its sender is forgotten, though its hold is not
+        return
+    call.tags = in_order(command.tags | key.entry.tags)
     if isinstance(command, Admit) and command.started:
         _start(book, path, call)
         return
@@ -34,7 +36,7 @@ def request(book: Book, org: Org, key: Key, command: Admit | Check | Hold | Char
             return
         path = Path(org, key, book.lineage(run))
         call.run_id, call.clamp_reason = run.id, runs.clamp_reason(run, command.run.budget)
-        call.tags = run.tags | call.tags
+        call.tags = in_order(run.tags | call.tags)
     if isinstance(command, Charge):
         holds.settle(book, call, Bill(command.amount))
         _remember(book, call)
@@ -229,6 +231,8 @@ def _answer_repeat(book: Book, path: Path, call: Call) -> bool:
     if held := book.calls.rows.get(first.call_id):
         held.repeated = True
         book.calls.put(held.id, held)
+    elif booking := book.bookings.get(first.call_id):
+        booking.call.repeated = True
     call.id, call.hold = first.call_id, first.hold
     _answer(book, path, call, "admitted")
     return True

@@ -66,15 +66,14 @@ def post(book: Book, org: Org, account: Account, admitted_at: int, spent: int, h
 
 def roll(book: Book, org: Org, account: Account) -> None:
     """Bring the windows up to now. A change of time zone keeps their spend and moves their ends."""
-    timezone = org.entry.policy.timezone
-    if book.head.now < account.rolls_at and account.timezone == timezone:
+    if book.head.now < account.rolls_at and account.zone_seq == org.zone_seq:
         return
-    if account.timezone != timezone:
-        account.timezone = timezone
+    for change in org.zones:
         for window, period in account.periods.items():
-            if period.end > org.timezone_set_at:
-                period.end = window_end(window, org.timezone_set_at, timezone)
-    now = book.head.now
+            if change.seq > account.zone_seq and period.end > change.time:
+                period.end = window_end(window, change.time, change.name)
+    account.zone_seq = org.zone_seq
+    now, timezone = book.head.now, org.entry.policy.timezone
     account.periods.setdefault("total", Period())
     for window in CALENDAR:
         if window not in account.periods or account.periods[window].end <= now:

@@ -4,14 +4,14 @@ Entries are replaced, never changed in place: those already handed to the direct
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from runbreaker.ledger import caps
 from runbreaker.ledger.book import Book, DirectoryChange
-from runbreaker.ledger.rows import Key, Org
+from runbreaker.ledger.rows import Key, Org, ZoneChange, in_order
 from runbreaker.ledger.waiting import cap_scope
 from runbreaker.ledger.windows import LONGEST_FIRST
 from runbreaker.schemas import commands
@@ -20,6 +20,8 @@ from runbreaker.schemas.directory import Entry, MemberEntry, OrgEntry, Policy, P
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.money import format_usd
 from runbreaker.schemas.zones import zone_names
+
+_ZONES_KEPT: Final = 64
 
 
 def create_org(book: Book, command: commands.CreateOrg) -> Done:
@@ -33,6 +35,7 @@ def create_org(book: Book, command: commands.CreateOrg) -> Done:
 
 def create_key(book: Book, org: Org, command: commands.CreateKey) -> Done:
     entry = replace(command.key, org_id=command.org_id, created_at=book.head.now, revoked_at=0, caps=[])
+    entry.tags = in_order(entry.tags)
     name = f"{command.org_id}/{entry.id}"
     if book.keys.peek(name):
         return Done(command.counter, "conflict", "A key with that id exists already.")
@@ -92,7 +95,8 @@ def set_policy(book: Book, org: Org, command: commands.SetPolicy) -> Done:
     if policy.timezone not in zone_names():
         return Done(command.counter, "invalid", "timezone must be an IANA name, such as Europe/Berlin.")
     if policy.timezone != org.entry.policy.timezone:
-        org.timezone_set_at = book.head.now
+        org.zone_seq = org.chain.seq + 1
+        org.zones = [*org.zones, ZoneChange(org.zone_seq, book.head.now, policy.timezone)][-_ZONES_KEPT:]
         book.waiting.stir_all(cap_scope(command.org_id))
     org.entry = replace(org.entry, policy=policy)
     described = _describe_policy(policy)

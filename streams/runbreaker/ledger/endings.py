@@ -2,7 +2,7 @@
 
 from runbreaker.ledger import holds, leases
 from runbreaker.ledger.book import Book
-from runbreaker.ledger.rows import Booking, Call, Reference
+from runbreaker.ledger.rows import Booking, Call, Reference, in_order
 from runbreaker.schemas.answers import Done
 from runbreaker.schemas.commands import Bill, Cancel, Defer, Quote, Settle, SettleHold
 from runbreaker.schemas.fields import call_id_of
@@ -16,7 +16,7 @@ def settle(book: Book, command: Settle) -> None:
             holds.settle(book, call, command.bill)
     elif leases.claim(book, command.counter):  # it overtook the Admit of a call that had not waited for one
         if key := book.keys.get(f"{command.org_id}/{command.key_id}"):
-            org_id, tags = command.org_id, command.tags | key.entry.tags
+            org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
             call = Call(call_id, book.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
             holds.settle(book, call, command.bill)
     elif (booking := booked(book, command.org_id, call_id)) and booking.call.kind == "call":
@@ -28,13 +28,9 @@ def cancel(book: Book, command: Cancel) -> None:
     call = _live(book, command.org_id, call_id)
     if call is None:
         booking = None if leases.claim(book, command.counter) else booked(book, command.org_id, call_id)
-        if booking and booking.call.phase == "admitted":
+        if booking and booking.awaited and _take_back(book, booking.call):
             holds.settle_late(book, booking, Bill(0, code="cancelled"))
-    elif call.phase != "detached":
-        holds.withdraw(book, call, "cancelled")
-    elif call.kind == "hold" and not call.repeated:  # nobody was told its id, so nobody could settle it
-        if call.idempotency_key:
-            book.idempotency.delete(call.idempotency_key)
+    elif _take_back(book, call):
         holds.withdraw(book, call, "cancelled")
 
 
@@ -54,6 +50,17 @@ def settle_hold(book: Book, command: SettleHold) -> Done:
 def booked(book: Book, org_id: str, call_id: str) -> Booking | None:
     booking = book.bookings.get(call_id)
     return booking if booking and booking.call.org_id == org_id else None
+
+
+def _take_back(book: Book, call: Call) -> bool:
+    """Whether a Cancel undoes this call. If so, its idempotency key is free again."""
+    if call.phase != "detached":
+        return True
+    if call.kind != "hold" or call.repeated:  # a repeat was told the hold's id, and its tool may be running
+        return False
+    if call.idempotency_key:
+        book.idempotency.delete(call.idempotency_key)
+    return True
 
 
 def _live(book: Book, org_id: str, call_id: str) -> Call | None:

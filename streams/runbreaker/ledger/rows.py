@@ -15,6 +15,11 @@ FORMAT: Final = 1
 RULES: Final = 1
 
 
+def in_order(tags: dict[str, str]) -> dict[str, str]:
+    """Checkpoints sort every map. Tags are kept sorted too, or a restored ledger would write them in another order."""
+    return dict(sorted(tags.items())) if len(tags) > 1 else tags
+
+
 class Row(Struct, array_like=True, gc=False):
     pass
 
@@ -86,7 +91,7 @@ class Period(Row):
 class Account(Row):
     """A key's or an organization's spend. Every window is kept, so a cap set at noon counts the morning."""
 
-    timezone: str = "UTC"
+    zone_seq: int = 0
     periods: dict[str, Period] = {}
     rolled_at: int = 0
     rolls_at: int = 0
@@ -95,12 +100,23 @@ class Account(Row):
     doubtful: int = 0
 
 
+class ZoneChange(Row):
+    """The policy's time zone became `name`, by the receipt `seq`."""
+
+    seq: int
+    time: int
+    name: str
+
+
 class Org(Row):
+    """An account follows the changes of time zone when it is next used, so the last of them are kept."""
+
     entry: OrgEntry
     chain: Chain = field(default_factory=Chain)
     account: Account = field(default_factory=Account)
     owners: int = 0
-    timezone_set_at: int = 0
+    zone_seq: int = 0
+    zones: list[ZoneChange] = []
 
 
 class Key(Row):

@@ -11,7 +11,7 @@ Late settlements and charges still count against a closed run. Its children stay
 from typing import Any, Final
 
 from runbreaker.ledger.book import Book
-from runbreaker.ledger.rows import Key, Org, Run
+from runbreaker.ledger.rows import Key, Org, Run, in_order
 from runbreaker.ledger.waiting import run_scope
 from runbreaker.schemas.commands import Request
 from runbreaker.schemas.events import RunRow
@@ -129,7 +129,7 @@ def _open(book: Book, org: Org, key: Key, request: Request) -> Run:
         key_id=request.key_id,
         mode=terms.mode or policy.default_mode,
         ancestors=[parent.id, *parent.ancestors] if parent else [],
-        tags={tag: key.entry.tags.get(tag, value) for tag, value in request.tags.items()},
+        tags=in_order({tag: key.entry.tags.get(tag, value) for tag, value in request.tags.items()}),
         budget=budget,
         declared=declared,
         clamp_reason=reason,
@@ -139,7 +139,10 @@ def _open(book: Book, org: Org, key: Key, request: Request) -> Run:
     book.runs.put(name, run)
     book.expiries.put(name, run.expires_at)
     book.expiring.set(name, run.expires_at)
-    _record(book, org, run, "opened", code=reason, detail={"declared_usd": format_usd(declared)} if reason else {})
+    detail = {"declared_usd": format_usd(declared)} if reason else {}
+    if parent is not None:
+        detail["parent_id"] = parent.id
+    _record(book, org, run, "opened", code=reason, detail=detail)
     review(book, org, run)
     return run
 
