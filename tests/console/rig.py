@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import threading
-import time
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from typing import NamedTuple
@@ -23,17 +22,10 @@ from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
 from runbreaker.schemas.commands import Admit, Bill, Quote, RunTerms, Settle
 from runbreaker.schemas.money import parse_usd
+from tests.support.processes import eventually
 
 OWNER_TOKEN = "owner-token-of-the-console-tests"
 SPEC = json.loads(FILE.read_text())
-
-
-def eventually(find, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.1)
-    return found
 
 
 @contextmanager

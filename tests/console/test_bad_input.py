@@ -157,7 +157,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@settings(max_examples=300)
 @given(st.sampled_from([route.body for route in ROUTES if route.body]), st.data())
 def test_any_json_is_either_taken_or_refused_by_name(model, data):
     body = data.draw(st.dictionaries(st.sampled_from(field_names(model)), VALUES))

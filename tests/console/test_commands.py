@@ -1,26 +1,22 @@
 """`runbreaker keys`, `runs`, `tail` and `owner`, as processes."""
 
 import json
-import os
 import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 from runbreaker.console.founding import found_default_org
-from tests.console.rig import OWNER_TOKEN, Client, Rig, eventually
+from tests.console.rig import OWNER_TOKEN, Client, Rig
+from tests.support.processes import RUNBREAKER, environment, eventually
 
-RUNBREAKER = str(Path(sys.executable).with_name("runbreaker"))
 NASTY = "[red]x[/red]\x1b[2J\n\u202e"
 TAMED = r"[red]x[/red]\x1b[2J\n\u202e"
 
 
 def start(client, *arguments):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RUNBREAKER_")}
-    environment["RUNBREAKER_CONSOLE_URL"] = f"http://127.0.0.1:{client.server.port}"
-    environment |= {"RUNBREAKER_TOKEN": client.token} if client.token else {}
+    url = f"http://127.0.0.1:{client.server.port}"
+    variables = environment({"RUNBREAKER_CONSOLE_URL": url, "RUNBREAKER_TOKEN": client.token})
     pipe = subprocess.PIPE
-    return subprocess.Popen([RUNBREAKER, *map(str, arguments)], env=environment, stdout=pipe, stderr=pipe, text=True)
+    return subprocess.Popen([RUNBREAKER, *map(str, arguments)], env=variables, stdout=pipe, stderr=pipe, text=True)
 
 
 def run(client, *arguments, fails=False):

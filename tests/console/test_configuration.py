@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.console.rig import escaped, eventually
+from tests.console.rig import escaped
+from tests.support.processes import eventually
 
 RATES = {"input_per_mtok": "5", "output_per_mtok": "0.000000075"}
 

@@ -8,7 +8,8 @@ import pytest
 from runbreaker.console.founding import found_default_org
 from runbreaker.log.link import Link
 from runbreaker.schemas.errors import SetupError
-from tests.console.rig import OWNER_TOKEN, Client, Rig, eventually, log_away, probe
+from tests.console.rig import OWNER_TOKEN, Client, Rig, log_away, probe
+from tests.support.processes import eventually
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import pytest
 
 from runbreaker.history.database import HistoryUnavailableError
 from runbreaker.log import link
-from tests.console.rig import eventually, log_away, probe
+from tests.console.rig import log_away, probe
+from tests.support.processes import eventually
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import pytest
 
 from runbreaker.console import events
 from runbreaker.console.api import stream
-from tests.console.rig import Tenant, conform, eventually
+from tests.console.rig import Tenant, conform
+from tests.support.processes import eventually
 
 
 class Subscriber:

@@ -4,7 +4,8 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from runbreaker.console.webhooks import sending
-from tests.console.rig import conform, eventually
+from tests.console.rig import conform
+from tests.support.processes import eventually
 
 KEY = "a-webhook-key-for-the-tests"
 
