@@ -48,6 +48,7 @@ def spend_chart(
 ) -> SpendChart:
     """A run's spend as steps. `points` are (time, spend so far), in order; `closed_at` is 0 for an open run."""
     end = max(end, closed_at, start + 1, *(time for time, _ in points))
+    end += (end - start) // 20 if closed_at else 0  # room to see that nothing follows the mark
     most = max((spent for _, spent in points), default=0)
     with_line = not most or budget <= most * _FARTHEST_LINE
     top, amounts = _scale(max(most, budget) if with_line else most)

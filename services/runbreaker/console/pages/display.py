@@ -22,7 +22,7 @@ def exact(nanos: int) -> str:
 
 
 def column(nanos: int, decimals: int = 4) -> str:
-    """Dollars rounded to line up in a column. An amount that would round to nothing is exact, so as not to look free."""
+    """Dollars rounded to line up in a column. What would round to nothing is exact, so as not to look free."""
     unit = DOLLAR // 10**decimals
     if 0 < abs(nanos) < unit:
         return exact(nanos)
@@ -30,10 +30,18 @@ def column(nanos: int, decimals: int = 4) -> str:
     return f"{'-' if nanos < 0 else ''}${whole:,}.{part:0{decimals}d}"
 
 
-def usd(nanos: int) -> str:
-    """Dollars for a sentence: to a hundredth of a cent, or to the cent from $100."""
+def usd(nanos: int, against: int = 0) -> str:
+    """Dollars for a sentence: to a hundredth of a cent, or to the cent from $100.
+
+    Exact where rounding could put it on the wrong side of the limit that it stands `against`, or of nothing.
+    """
     unit = DOLLAR // 100 if abs(nanos) >= 100 * DOLLAR else _LEAST_SHOWN
-    return exact(nanos if abs(nanos) < unit else (nanos + unit // 2) // unit * unit)
+    return exact(nanos if min(abs(nanos), abs(nanos - against)) < unit else (nanos + unit // 2) // unit * unit)
+
+
+def total(nanos: int) -> str:
+    """Dollars for a headline: to the cent, once there is a dollar."""
+    return column(nanos, 2) if nanos >= DOLLAR else usd(nanos)
 
 
 def percent(part: int, whole: int) -> str:

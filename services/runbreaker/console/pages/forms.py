@@ -12,15 +12,17 @@ from runbreaker.console.inputs import Form
 class Typed:
     """`with typed:` around an action keeps its refusal for the page to show, beside the values that were sent."""
 
-    def __init__(self, values: MultiDict[str]) -> None:
+    def __init__(self, values: MultiDict[str], *, posted: bool = False) -> None:
         self.values = values
+        self.posted = posted
         self.error: ConsoleError | None = None
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        if isinstance(error, ConsoleError) and error.status != 403:
+        # An outage is no fault of a filter's: a page that only reads has nothing to keep, and gives way to the 503.
+        if isinstance(error, ConsoleError) and error.status != 403 and (self.posted or error.status == 400):
             self.error = error
             return True
         return False

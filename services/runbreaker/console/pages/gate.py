@@ -26,7 +26,7 @@ Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 _log = logging.getLogger(__name__)
 _HOME: Final = "/runs"
-_OWN_ADDRESS: Final = re.compile(r"/[a-z][a-z/-]*(\?[!-~]*)?")
+_OWN_ADDRESS: Final = re.compile(r"/(?!sign-)[a-z][a-z/-]*(\?[!-~]*)?")
 _VISIT: Final = web.RequestKey("visit", Visit)
 _ERRORS: Final = {
     400: ("That request cannot be read", ""),
@@ -139,7 +139,8 @@ async def _read_form(request: web.Request) -> Typed:
     if _from_another_site(request):
         raise ConsoleError(403, "csrf", "Nothing was changed: that form was sent from another site.")
     try:
-        return Typed(MultiDict(parse_qsl((await request.read()).decode(), True, max_num_fields=MAX_FORM_FIELDS)))
+        fields = parse_qsl((await request.read()).decode(), keep_blank_values=True, max_num_fields=MAX_FORM_FIELDS)
+        return Typed(MultiDict(fields), posted=True)
     except web.HTTPRequestEntityTooLarge:
         raise ConsoleError(413, "body_too_large", "Nothing was changed: that form is too large.") from None
     except ValueError:

@@ -24,7 +24,7 @@ ASSETS: Final = {"console.css": "text/css", "console.js": "text/javascript", "ic
 
 
 def url(path: str, /, **query: object) -> str:
-    """Ids travel in the query, never the path: a browser rewrites a path segment such as `..`, however it is escaped."""
+    """Ids travel in the query, never the path: a browser rewrites a segment such as `..`, however escaped."""
     given = {name: value for name, value in query.items() if value}
     return f"{path}?{urlencode(given, quote_via=quote)}" if given else path
 
@@ -65,6 +65,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(url=url, asset=lambda name: url(f"/static/{name}", v=_asset(name)[1]))
     environment.filters.update(
         usd=display.usd,
+        total=display.total,
         plain=display.plain,
         exact=display.exact,
         column=display.column,

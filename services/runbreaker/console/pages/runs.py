@@ -28,7 +28,8 @@ async def runs_page(visit: Visit) -> web.Response:
         query = visit.form.given(*_FILTERS, "cursor")
         query["limit"] = PAGE_SIZE
         page = await runs.list_runs(visit.session, query)
-    counts, alarms = None, []
+    counts = None
+    alarms: list[Receipt] = []
     if page and page.data and not filters and not visit.query("cursor"):
         counts, alarms = await asyncio.gather(
             count_runs(visit.database, visit.member.org_id, visit.now - _DAY), _alarms(visit)

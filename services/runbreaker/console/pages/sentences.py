@@ -32,7 +32,7 @@ _ENDINGS: Final = {
 
 def verdict(run: RunRow, *, stopped_by: str, closed_ancestor: RunRow | None, last_refusal: str) -> str:
     """Why the run stopped, or that it has not."""
-    figures = f"{usd(run.spent)} of its {exact(run.budget)} budget"
+    figures = _run_figures(run.spent, run.budget)
     took = duration(run.closed_at - run.opened_at)
     match run.state:
         case "tripped" if run.budget == 0:
@@ -46,7 +46,8 @@ def verdict(run: RunRow, *, stopped_by: str, closed_ancestor: RunRow | None, las
                 f"This run tripped when it reached its {exact(run.budget)} budget; corrections leave {usd(run.spent)}."
             )
         case "expired":
-            return f"This run expired because its {duration(run.expires_at - run.opened_at)} ran out, at {figures}."
+            ttl = duration(run.expires_at - run.opened_at)
+            return f"This run expired because its {ttl} time limit ran out, at {figures}."
         case "stopped":
             return f"{stopped_by or 'A member'} stopped this run after {took}, at {figures}."
         case "finished":
@@ -97,12 +98,14 @@ def note(visit: Visit, receipt: Receipt) -> str:
         return f"By {visit.actor_name(receipt.actor)}"
     if receipt.code.startswith("provider_"):
         return f"The provider answered {receipt.code.removeprefix('provider_')}"
+    if receipt.estimated and (unpriced := json.loads(receipt.pricing or "{}").get("no_rate")):
+        return f"No rate is known for {', '.join(unpriced)}"
     return _ENDINGS.get(receipt.code, receipt.code.replace("_", " ").capitalize())
 
 
 def alarm(visit: Visit, receipt: Receipt) -> str:
     """Follows the name of the run or key that a public event is about."""
-    figures = f"{usd(receipt.run_spent)} of its {exact(receipt.run_budget)} budget"
+    figures = _run_figures(receipt.run_spent, receipt.run_budget)
     match receipt.kind:
         case "cap_reached":
             cap = "shadow cap" if receipt.detail["armed"] == "false" else "cap"
@@ -150,8 +153,13 @@ def change(visit: Visit, receipt: Receipt) -> tuple[str, dict[str, str]]:
     return sentences.get(receipt.kind, receipt.kind), values
 
 
+def _run_figures(spent: int, budget: int) -> str:
+    return f"{usd(spent, against=budget)} of its {exact(budget)} budget"
+
+
 def _cap_figures(receipt: Receipt) -> str:
-    return f"{usd(_nanos(receipt.detail['spent_usd']))} of {_dollars(receipt.detail['limit_usd'])}"
+    spent, limit = _nanos(receipt.detail["spent_usd"]), _nanos(receipt.detail["limit_usd"])
+    return f"{usd(spent, against=limit)} of {exact(limit)}"
 
 
 def _dollars(text: str) -> str:

@@ -23,7 +23,7 @@ class Visit:
         self.session = session
         self.csrf = csrf
         self.form = form
-        self.posted = request.method == "POST"
+        self.posted = form.posted
         self.here = request.raw_path
         self.member = session.member
         self.org = session.org
@@ -36,7 +36,7 @@ class Visit:
     def query(self, name: str, default: str = "") -> str:
         return self.request.query.get(name) or default
 
-    def link(self, **changes: object) -> str:
+    def link(self, /, **changes: object) -> str:
         """This page's address with some of its query replaced."""
         return url(self.request.path, **{**self.request.query, **changes})
 

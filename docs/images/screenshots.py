@@ -1,0 +1,68 @@
+"""Remakes the README's screenshots: python -m docs.images.screenshots
+
+With a folder as its argument it writes every page there instead: light, dark and at phone width.
+"""
+
+import sys
+import tempfile
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+from docs.images.story import Story
+from runbreaker.log.embedded.host import Host
+from tests.console.receiver import Receiver
+from tests.console.rig import OWNER_TOKEN, Client, Rig, eventually
+from tests.pages.browsing import DESK, PHONE, chromium, sign_in
+
+LOOKS = {"light": ("light", DESK), "dark": ("dark", DESK), "phone": ("light", PHONE)}
+README = {"runs": "/runs", "run": "/run?id=nightly-refactor-7"}
+
+
+def main(folder):
+    story = Story()
+    with (
+        mock.patch("tests.console.rig.Host", partial(Host, clock=story.clock)),
+        tempfile.TemporaryDirectory() as data,
+        closing(Rig(Path(data))) as rig,
+        closing(Receiver()) as receiver,
+    ):
+        owner, receiver.statuses = Client(rig, OWNER_TOKEN), [503]
+        rig.restart()
+        story.play(rig, owner, receiver.url)
+        eventually(lambda: owner.rows("/runs?search=48257") and receiver.accepted())
+        with chromium() as browser:
+            for look, (scheme, size) in LOOKS.items() if folder else [("light", LOOKS["light"])]:
+                page = browser.new_page(base_url=f"http://127.0.0.1:{rig.port}", color_scheme=scheme, viewport=size)
+                page.goto("/sign-in")
+                if folder:
+                    page.screenshot(path=folder / f"sign-in.{look}.png")
+                sign_in(page, OWNER_TOKEN)
+                for name, path in (_every_page(owner) if folder else README).items():
+                    page.goto(path)
+                    target = folder / f"{name}.{look}.png" if folder else Path(__file__).with_name(f"{name}.png")
+                    page.screenshot(path=target, full_page=bool(folder))
+                page.close()
+
+
+def _every_page(owner):
+    return README | {
+        "run-parent": "/run?id=landing-pages",
+        "run-child": "/run?id=landing-pages/b",
+        "run-lowered": "/run?id=backfill-2026-q4",
+        "run-stopped": "/run?id=crawl-competitors",
+        "run-expired": "/run?id=market-scan-118",
+        "stop": "/run/stop?id=ticket-48257",
+        "approve": "/approvals?id=backfill-2026-q4",
+        "cap": "/caps?window=month",
+        "webhook": f"/webhook?id={owner.rows('/webhooks')[0]['id']}",
+        "not-found": "/run?id=unknown",
+        **{
+            name: f"/{name}" for name in ("spend", "keys", "policy", "prices", "webhooks", "members", "orgs", "changes")
+        },
+    }
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if sys.argv[1:] else None)
