@@ -36,7 +36,7 @@ def serve(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
 
 async def until(stopping: asyncio.Event, failure: asyncio.Future[None]) -> None:
     """Wait for the signal to stop. If `failure` ends first, raise what it raised."""
-    stop = asyncio.ensure_future(stopping.wait())
+    stop: asyncio.Future[Any] = asyncio.ensure_future(stopping.wait())
     await asyncio.wait([stop, failure], return_when=asyncio.FIRST_COMPLETED)
     stop.cancel()
     if failure.done():

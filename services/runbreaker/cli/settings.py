@@ -17,20 +17,26 @@ _METAVARS: Final = {dict: "JSON", list: "JSON", SecretStr: "SECRET", Path: "PATH
 class ServerSettings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
+    host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
 
 
 class DataSettings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    data: Path = Field(Path("runbreaker-data"), description="This process's own directory. It is made if absent.")
+    data: Path = Field(
+        default=Path("runbreaker-data"), description="This process's own directory. It is made if absent."
+    )
 
 
 class LogSettings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    log_format: Literal["text", "json"] = Field("text", description="How log lines are written to standard error.")
-    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
+    log_format: Literal["text", "json"] = Field(
+        default="text", description="How log lines are written to standard error."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="The least that is logged."
+    )
 
 
 def with_settings(**models: type[BaseModel]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
