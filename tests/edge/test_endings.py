@@ -5,6 +5,7 @@ import json
 import random
 import re
 import socket
+from contextlib import suppress
 
 import aiohttp
 import pytest
@@ -241,10 +242,8 @@ async def test_hang_ups_and_faults_at_any_moment_leave_one_receipt_for_each_call
         request = chance.choice([(CHAT, call_c()), *STREAMS.values()])
         patience = chance.choice([chance.uniform(0, 0.02), chance.uniform(0, 0.3), 60])
         run = {"run": f"r{number % 3}", "budget": "20"} if number % 4 else {"run": None}
-        try:
+        with suppress(TimeoutError, aiohttp.ClientError):
             await asyncio.wait_for(gateway.call(*request, **run, **fault), patience)
-        except (TimeoutError, aiohttp.ClientError):
-            pass
 
     for start in range(0, 300, 20):
         await asyncio.gather(*map(call, range(start, start + 20)))

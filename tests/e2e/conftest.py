@@ -1,0 +1,10 @@
+import pytest
+
+from tests.e2e.agent import Agent
+
+
+@pytest.fixture
+def agent(org, provider):
+    agent = Agent(org, provider)
+    yield agent
+    provider.release(agent.tag)
