@@ -1,6 +1,7 @@
 """Bad input gets a 4xx that names the cause, and changes nothing."""
 
 import json
+import socket
 
 import pytest
 from hypothesis import given, settings
@@ -34,6 +35,7 @@ def acme(rig):
         ("POST", "/keys", {"name": "a", "tags": {"a": 1}}, "invalid_value", "tags.a"),
         ("POST", "/keys", {"name": "a", "tags": dict.fromkeys("abcdefghijklmnopq", "")}, "invalid_value", "tags"),
         ("POST", "/keys", b'{"name": "a", "name": "b"}', "invalid_value", "name"),
+        ("POST", "/keys", {"name": "a", "tags": {"": "x"}}, "invalid_value", "tags"),
         ("POST", "/members", {"name": "a", "role": "root"}, "invalid_value", "role"),
         *[
             ("PUT", "/org/caps/day", {"limit_usd": limit}, "invalid_value", "limit_usd")
@@ -142,6 +144,15 @@ def test_an_empty_key_id_does_not_mean_the_organization(acme):
         "invalid_value",
         "key_id",
     )
+
+
+def test_a_token_pasted_with_its_carriage_return_is_not_logged(rig, acme, caplog):
+    with socket.create_connection(("127.0.0.1", rig.port), timeout=60) as connection:
+        connection.sendall(
+            f"GET /api/v1/me HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {acme.token}\r\r\n\r\n".encode()
+        )
+        assert b" 400 " in connection.recv(100)
+    assert acme.token not in caplog.text
 
 
 def test_unknown_routes_and_methods_answer_in_json(acme):

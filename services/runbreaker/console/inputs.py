@@ -30,7 +30,8 @@ def parse(model: type[M], data: Data) -> M:
     except ValidationError as error:
         # A misspelt field is also a missing one, and the spelling is the cause.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    param = ".".join(str(part)[:_MAX_QUOTED] for part in first["loc"] if part != "[key]")
+    in_a_name = first["loc"][-1:] == ("[key]",) and len(first["loc"]) > 2
+    param = ".".join(str(part)[:_MAX_QUOTED] for part in first["loc"][: -2 if in_a_name else None])
     match first["type"]:
         case "extra_forbidden":
             known = f" The fields are {', '.join(field_names(model))}." if len(first["loc"]) == 1 else ""
@@ -43,7 +44,7 @@ def parse(model: type[M], data: Data) -> M:
         case "model_type" | "dict_type":
             raise invalid(param, "must be an object")
     _, should, problem = first["msg"].partition("should ")
-    subject = "has a name that " if "[key]" in first["loc"] else ""
+    subject = "has a name that " if in_a_name else ""
     raise invalid(param, f"{subject}must {problem}" if should else f"is not valid: {first['msg']}")
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from contextlib import AsyncExitStack
 
 from aiohttp import web
@@ -15,6 +14,7 @@ from runbreaker.console.api.stream import Streams
 from runbreaker.console.context import Context
 from runbreaker.console.events import Events
 from runbreaker.console.founding import found_default_org
+from runbreaker.console.listening import listening
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.console.webhooks.sending import Dispatcher
 from runbreaker.history.database import Database, HistoryUnavailableError
@@ -61,7 +61,7 @@ class Console:
             await self._sink.start()
             stack.push_async_callback(self._sink.stop)
             stack.push_async_callback(Dispatcher(self.context, self._feed, self._events).stop)
-            await self._listen(stack, host)
+            self.port = await stack.enter_async_context(listening(self._application(), host, self.context.settings))
             self._started = stack.pop_all()
 
     async def stop(self) -> None:
@@ -93,26 +93,14 @@ class Console:
         stack.callback(founding.cancel)
         await asyncio.wait([founding], timeout=LEDGER_TIMEOUT)
 
-    async def _listen(self, stack: AsyncExitStack, host: str) -> None:
-        settings = self.context.settings
+    def _application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._metrics)
         serving.mount(app, self.context, self._streams)
         pages.mount(app, self.context)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=settings.console_drain_seconds)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        try:
-            await web.TCPSite(runner, host, settings.console_port).start()
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
-            raise SetupError(
-                f"The console cannot listen on {host}:{settings.console_port}: {reason}. "
-                "Choose another with --console-port or --host."
-            ) from None
-        self.port = runner.addresses[0][1]
+        return app
 
     async def _healthz(self, request: web.Request) -> web.Response:
         if self.failure.done():

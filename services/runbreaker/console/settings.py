@@ -15,7 +15,7 @@ def _header_safe(secret: SecretStr) -> SecretStr:
 
 def _base_url(url: str) -> str:
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
         raise ValueError("must be an http or https URL, such as https://runbreaker.example.com")
     return url.rstrip("/")
 
