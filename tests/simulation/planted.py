@@ -36,7 +36,7 @@ BUGS = {
     "a call that waited is not checked again": Bug(
         admission.confirm, "refusal := barred(path)", "refusal := None", "call on a closed run"
     ),
-    "a repeated command counts twice": Bug(leases.claim, "lease.seen.add(counter)", "pass", "hold left behind"),
+    "a repeated command counts twice": Bug(leases.claim, "lease.seen.add(counter)", "pass", "repeat had an effect"),
     "a dead edge's waiting calls are charged": Bug(
         holds.lapse, '("waiting", "offered")', '("waiting",)', "charged twice, or never admitted"
     ),

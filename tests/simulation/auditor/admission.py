@@ -97,9 +97,8 @@ def _judge_output_limit(call, verdict):
 
 
 def kept_out_by_holds(org, call):
-    hold = call.hold
     for meter, mode, limit in limits(org, call):
-        if meter.held and not has_room(mode, meter.spent, meter.held, hold, limit) and meter.spent < limit:
+        if meter.held and not has_room(mode, meter.spent, meter.held, call.hold, limit) and meter.spent < limit:
             return True
     for earlier in org.waiters.values():  # under strict, a small call waits its turn behind a large one
         if earlier is call:
@@ -113,8 +112,6 @@ def kept_out_by_holds(org, call):
 
 
 def judge_wait(org, call):
-    if call.forsaken:
-        return
     require(kept_out_by_holds(org, call), "waiter starved", "no hold keeps it out", call)
 
 
@@ -157,6 +154,6 @@ def judge_refusal(org, call, verdict, now):
 def queue(org, call, verdict, now):
     require(verdict.wait_seconds == org.policy.max_wait_seconds, "wrong wait", verdict, org.policy)
     call.state, call.deadline = "queued", now + verdict.wait_seconds * SECOND
-    call.hold = hold_for(call)
+    call.hold, call.queue = hold_for(call), (call.key, call.request.run.id, is_free(call))
     org.calls[call.id] = org.waiters[call.id] = call
     judge_wait(org, call)

@@ -63,6 +63,8 @@ class Auditor:
             org, self._behind = None, len(receipts) >= MASS
         else:
             org = self._follow(step, sender, command, answer)
+        if receipts and not step.fresh:
+            require(type(command) in (*ENDINGS, c.Tick, c.Confirm, c.Heartbeat), "repeat had an effect", *receipts)
         for receipt in receipts:
             self._read(step, receipt)
         require(step.owed is None, "spend without a receipt", step.owed)

@@ -99,6 +99,7 @@ class Call:
     forsaken: bool = False  # a waiting check whose sender fell silent: it may have been dropped, with no receipt
     withdrawn: bool = False
     shared: bool = False  # a repeat under its idempotency key was told of it
+    queue: tuple = field(default=(), repr=False)
     deadline: int = 0
     charged_at: int = 0
 

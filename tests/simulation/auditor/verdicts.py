@@ -7,12 +7,14 @@ from tests.simulation.auditor.books import SECOND, require
 
 def follow_waiters(step, org):
     """In the order of their arrival, so that each is judged by the room that those before it left."""
+    queues = set()  # behind one that rightly waits, all with the same key and run must wait too
     for call in list(org.waiters.values()):
         verdict = step.verdicts.pop(call.id, None)
-        if verdict is None:
-            admission.judge_wait(org, call)
-        else:
+        if verdict is not None:
             _follow(step, org, call, verdict)
+        elif call.queue not in queues and not call.forsaken:
+            admission.judge_wait(org, call)
+            queues.add(call.queue)
 
 
 def follow_request(step, org, call):
