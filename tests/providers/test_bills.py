@@ -243,6 +243,37 @@ def test_unreadable_usage_does_not_make_a_whole_stream_look_broken(api, events):
     assert meter.bill().estimated
 
 
+def test_a_running_total_is_exact_only_once_the_message_has_stopped():
+    meter = call("messages", call_c(stream=True)).meter(SSE)
+    meter.feed(sse({"type": "message_start", "message": message("m", output_tokens=1)}))
+    meter.feed(sse({"type": "message_delta", "delta": {"stop_reason": None}, "usage": {"output_tokens": 100}}))
+    assert meter.bill().estimated
+    meter.feed(sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 500}}))
+    assert not meter.done
+    meter.feed(sse({"type": "message_stop"}, b"[DONE]"))  # as some compatible servers end
+    assert (meter.done, meter.bill().cost, meter.bill().estimated) == (True, usd("0.0105"), False)
+
+
+def test_a_long_closing_event_ends_the_stream():
+    meter = call("responses", call_c("responses", stream=True)).meter(SSE)
+    meter.feed(sse({"type": "response.completed", "response": response("m", instructions="x" * 2**20)}))
+    assert (meter.done, meter.bill().cost) == (True, usd("0.0105"))
+
+
+@pytest.mark.parametrize(
+    ("api", "ending"),
+    [
+        ("chat", b'data: {"error": {"message": "never finished"}}'),
+        ("messages", sse({"type": "error", "error": {"message": "no event name"}})),
+        ("gemini-stream", sse({"candidates": [], "error": {"message": "not the first key"}})),
+    ],
+)
+def test_an_error_that_the_sdk_would_miss_is_followed_by_ours(api, ending):
+    meter = call(api, call_c(api, stream=True)).meter(SSE)
+    relay(meter, [ending])
+    assert b"It broke." in meter.error_frame("It broke.")
+
+
 def test_a_blocked_prompt_ends_a_gemini_stream():
     blocked = {"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 1000}}
     meter = call("gemini-stream", {}).meter(SSE)

@@ -87,8 +87,7 @@ def _report(model: str, tariff: Tariff) -> dict[str, Any]:
         for above in (0, *tariff.thresholds):
             card = tariff.card(tier, above + 1)
             prices = {
-                unit: card[unit].dollars if is_tokens(unit) else format_usd(card[unit].nanos // 1_000_000)
-                for unit in units
+                unit: _tidy(card[unit].nanos if is_tokens(unit) else card[unit].nanos // 1_000_000) for unit in units
             }
             guessed = [unit for unit in units if card[unit].guessed]
             rates.append({"tier": tier, "above_input_tokens": above, "usd": prices, "no_rate": guessed})
@@ -105,7 +104,7 @@ def _print(report: dict[str, Any]) -> None:
     ]
     rows = [
         [unit, "1M tokens" if is_tokens(unit) else "use"]
-        + [("~" if unit in one["no_rate"] else "") + _tidy(one["usd"][unit]) for one in rates]
+        + [("~" if unit in one["no_rate"] else "") + one["usd"][unit] for one in rates]
         for unit in rates[0]["usd"]
     ]
     click.echo()
@@ -114,6 +113,6 @@ def _print(report: dict[str, Any]) -> None:
         note("~ has no rate. This stands in for it, and a call that uses it is marked estimated.")
 
 
-def _tidy(dollars: str) -> str:
-    whole, _, part = dollars.partition(".")
+def _tidy(nanos: int) -> str:
+    whole, _, part = format_usd(nanos).partition(".")
     return f"{whole}.{part.rstrip('0').ljust(2, '0')}"

@@ -46,6 +46,8 @@ class Reader:
     markers: ClassVar[tuple[bytes, ...]] = ()
     # Something that the event which closes a stream always contains, where the API has such an event.
     closing: ClassVar[bytes] = b""
+    # What an event needs, besides an error object, for the API's SDK to raise on it.
+    error_sign: ClassVar[bytes] = b""
 
     __slots__ = ("ask", "counted", "finished", "pending_id", "usage")
 

@@ -165,6 +165,7 @@ _decode_tokens: Final = msgspec.json.Decoder(_Tokens, strict=False).decode
 class _Reader(Reader):
     # Every chunk has usage but only the last one's counts, so last() reads it and no marker is needed for it.
     markers = (b'"finishReason"', b'"groundingMetadata"')
+    error_sign = b'data: {"error"'
     __slots__ = ("_ended", "_mapped", "_queries")
 
     def __init__(self, ask: Ask) -> None:

@@ -124,8 +124,13 @@ class _Message(Struct, gc=False):
     usage: _Tokens | None = None
 
 
+class _Delta(Struct, gc=False):
+    stop_reason: str | None = None
+
+
 class _Event(Struct, gc=False):
     type: str | None = None
+    delta: _Delta | None = None
     message: _Message | None = None
     usage: _Tokens | None = None
 
@@ -137,12 +142,14 @@ _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 class _Reader(Reader):
     markers = (b'"output_tokens"',)
     closing = b'"message_stop"'
-    __slots__ = ("_model", "_tokens")
+    error_sign = b"event: error"
+    __slots__ = ("_model", "_tokens", "_updated")
 
     def __init__(self, ask: Ask) -> None:
         super().__init__(ask)
         self._model = ""
         self._tokens = _Tokens()
+        self._updated = False
 
     def whole(self, body: bytes) -> None:
         message = _decode_message(body)
@@ -163,12 +170,14 @@ class _Reader(Reader):
         else:
             return False
         self.usage = _usage(self._model, self._tokens)
-        self.counted = event.type == "message_delta" and self._tokens.input_tokens is not None
+        self._updated = event.type == "message_delta" and self._tokens.input_tokens is not None
+        self.counted = self._updated and bool(event.delta and event.delta.stop_reason)
         return False
 
     def last(self, data: bytes) -> None:
         if self.closing in data and _decode_event(data).type == "message_stop":
             self.finished = True
+            self.counted = self._updated
 
 
 def _usage(model: str, tokens: _Tokens) -> Usage:

@@ -16,6 +16,7 @@ from runbreaker.schemas.commands import Bill
 # So many events with text are measured, to learn how much of each event is only its wrapping.
 _SAMPLES: Final = 4
 _TRIES: Final = 32
+_MOST_KEPT: Final = 4096
 _text: Final = re.compile(rb'"(?:content|text|delta|arguments|partial_json|thinking)": ?"((?:[^"\\]++|\\.)++)"').search
 
 
@@ -37,9 +38,12 @@ def _leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None
 
 
 class Meter:
-    """The meter of a reply that is not a stream. No bytes that a provider sends make a meter raise."""
+    """The meter of a reply that is not a stream. No bytes that a provider sends make a meter raise.
 
-    __slots__ = ("_api", "_costing", "_pieces", "_reader", "finished")
+    done says that a stream's closing event has been fed, after which a caller may hang up without waiting.
+    """
+
+    __slots__ = ("_api", "_costing", "_pieces", "_reader", "done", "finished")
 
     streamed = False
 
@@ -48,7 +52,7 @@ class Meter:
         self._costing = costing
         self._reader: Reader = api.reader(costing.ask)
         self._pieces: list[bytes] = []
-        self.finished = False
+        self.done = self.finished = False
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the reply's next bytes, decompressed, and return those to send on now."""
@@ -71,11 +75,6 @@ class Meter:
     def error_frame(self, message: str) -> bytes:
         """What to send after an unfinished stream so that the caller's SDK raises."""
         return b""
-
-    @property
-    def done(self) -> bool:
-        """Whether the stream's closing event has been fed, after which a caller may hang up without waiting."""
-        return False
 
     @property
     def pending_id(self) -> str:
@@ -117,7 +116,7 @@ class _StreamMeter(Meter):
         return self._last
 
     def _failed(self) -> bool:
-        """Whether the last event is the provider's own error, in the shape that makes its SDK raise."""
+        """Whether the last event is the provider's own error."""
         data = self._last_data()
         return b'"error"' in data and self._read(lambda data: len(_decode_failure(data).error) > len("null"), data)
 
@@ -148,22 +147,17 @@ class EventMeter(_StreamMeter):
         self._frames.rest.clear()
         self._read(self._reader.last, self._last_data())
         if rest:
+            sent_last = self._last
             rest = self._take(rest)
             self._read(self._reader.last, self._last_data())
+            self._last = sent_last
         self.finished = self._reader.finished
         # A stream may lack its last blank line. Half an event would only garble the error that follows it.
         return rest if self.finished else b""
 
-    @property
-    def done(self) -> bool:
-        closing = self._reader.closing
-        if not closing or closing not in self._last:
-            return False
-        self._read(self._reader.last, self._last_data())
-        return self._reader.finished
-
     def error_frame(self, message: str) -> bytes:
-        return b"" if self._failed() else self._api.error_event % msgspec.json.encode(message)
+        raises = self._reader.error_sign in self._last and self._failed()
+        return b"" if raises else self._api.error_event % msgspec.json.encode(message)
 
     def _take(self, events: bytes) -> bytes:
         self._bytes += len(events)
@@ -172,9 +166,17 @@ class EventMeter(_StreamMeter):
             self._last = events if count == 1 else last_event(events)
         if self._samples < _SAMPLES and self._tries < _TRIES:
             self._sample(events)
-        for marker in self._reader.markers:
+        reader = self._reader
+        for marker in reader.markers:
             if marker in events:
-                return self._read_marked(events)
+                events = self._read_marked(events)
+                break
+        # Some servers send more after the closing event, so it is searched for once it is due.
+        due = events if reader.counted else self._last
+        if reader.closing and (position := due.rfind(reader.closing)) >= 0:
+            begin, end = event_around(due, position)
+            self._read(reader.last, data_of(due[begin:end]))
+            self.done = reader.finished
         return events
 
     def _read_marked(self, events: bytes) -> bytes:
@@ -184,6 +186,8 @@ class EventMeter(_StreamMeter):
             while (position := events.find(marker, end)) >= 0:
                 begin, end = event_around(events, position, end)
                 marked.add((begin, end))
+        if len(self._last) > _MOST_KEPT and any(marker in self._last for marker in self._reader.markers):
+            self._last = b""  # it is read here, and may echo a whole prompt for as long as the model thinks
         kept, start = [], 0
         for begin, end in sorted(marked):
             if self._read(self._reader.event, data_of(events[begin:end])):

@@ -52,6 +52,7 @@ class Part(Struct, gc=False):
     output: "str | list[Part] | Part | None" = None
     source: Source | str | None = None
     cache_control: CacheMark | None = None
+    id: Raw = _NONE
     image_url: Raw = _NONE
     input_audio: Raw = _NONE
     audio: Raw = _NONE
@@ -124,7 +125,7 @@ def survey(ask: Ask, field: str, prompt: str | list[Part] | None) -> None:
             elif kind == "item_reference" or (kind == "reasoning" and not is_set(part.encrypted_content)):
                 leave_unbounded(ask, f"{field}[].{kind}", 1_000)
         elif part.role is None:
-            if kind is None and inner is None:  # an item may be referred to by its id alone
+            if kind is None and inner is None and part.id:  # an item may be referred to by its id alone
                 leave_unbounded(ask, f"{field}[].id", 1_000)
         elif part.audio and is_set(part.audio):
             add_media(ask, "audio", 0, f"{field}[].audio")

@@ -1,0 +1,58 @@
+"""`runbreaker price`, and the example of it in the docs."""
+
+import json
+import re
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from runbreaker.cli.price import command
+from tests.support.deployment import PRICE_OF_M, checked
+
+UPSTREAMS = {"local": {"base_url": "http://127.0.0.1:1/v1", "prices": {"*": PRICE_OF_M}}}
+
+
+def price(*arguments, **variables):
+    return CliRunner().invoke(command, arguments, env={"RUNBREAKER_TOKEN": None} | variables)
+
+
+def report(*arguments, **variables):
+    result = price(*arguments, "--json", **variables)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_the_docs_show_what_it_prints():
+    page = (Path(__file__).parents[2] / "docs/pricing.md").read_text()
+    assert price("gpt-5").output == re.search(r"\$ runbreaker price gpt-5\n(.*?)```", page, re.S)[1]
+
+
+def test_json_has_each_tier_and_length():
+    rates = {(one["tier"], one["above_input_tokens"]): one["usd"] for one in report("gpt-5.4")["rates"]}
+    assert [rates[key]["output"] for key in [("standard", 0), ("standard", 272_000), ("flex", 0)]] == [
+        "15.00",
+        "22.50",
+        "7.50",
+    ]
+
+
+def test_the_route_decides():
+    assert report("claude-opus-5")["price"] == "anthropic/claude-opus-5"
+    assert price("claude-opus-5", "--provider", "openai").exit_code == 1
+    local = report("qwen3", "--upstream", "local", RUNBREAKER_UPSTREAMS=json.dumps(UPSTREAMS))
+    assert (local["source"], local["rates"][0]["no_rate"]) == ("upstream", ["cache_write"])
+
+
+def test_a_name_with_no_price_fails_and_stays_text():
+    result = price("gpt-5-nano-pro\x1b[2J")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "PUT /api/v1/prices/gpt-5-nano-pro\\x1b[2J" in result.stderr
+
+
+def test_a_token_brings_the_organizations_prices(embedded):
+    org = embedded.new_org()
+    checked(org.api("PATCH", "/policy", json={"fallback_price": {"input_per_mtok": "9", "output_per_mtok": "9"}}))
+    member = {"RUNBREAKER_TOKEN": org.token, "RUNBREAKER_CONSOLE_URL": embedded.console}
+    own = report("m-2026-04-23", **member)
+    assert (own["price"], own["source"], own["rates"][0]["usd"]["cache_read"]) == ("m", "organization", "0.30")
+    assert report("unlisted", **member)["estimated_because"] == "fallback_price"

@@ -1,0 +1,96 @@
+"""Each recipe in docs/recipes.md runs as printed: it is charged what the provider billed, and stops when refused."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from runbreaker.schemas.money import parse_usd
+
+ROOT = Path(__file__).parents[2]
+REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+SECTIONS = re.findall(r"^## ([^\n]+)\n.*?^```(\w+)\n(.*?)^```", (ROOT / "docs/recipes.md").read_text(), re.M | re.S)
+RECIPES = {title: (language, code) for title, language, code in SECTIONS}
+FRAMEWORKS = {"OpenAI Agents SDK", "LangChain and LangGraph", "pydantic-ai"}
+RAISES = {
+    "curl": "402",
+    "Anthropic SDK": r"anthropic\.PaymentRequiredError: 402",
+    "Claude Code": r"anthropic\.PaymentRequiredError: 402",
+    "Google Gen AI SDK": r"google\.genai\.errors\.ClientError: 402",
+    "pydantic-ai": r"ModelHTTPError: status_code: 402",
+}
+# Stands where `claude` does. The SDK takes its address, key and headers from the same variables.
+LIKE_CLAUDE = """
+import anthropic
+messages = [{"role": "user", "content": "Name a river."}]
+with anthropic.Anthropic().beta.messages.stream(model="claude-haiku-4-5", max_tokens=1024, messages=messages) as stream:
+    print(stream.get_final_text())
+"""
+
+
+@pytest.fixture(scope="module")
+def frameworks_python():
+    """The frameworks pin many libraries, so they get an environment of their own, kept until their pins change."""
+    home = ROOT / ".cache/recipes"
+    python, installed = home / "bin/python", home / REQUIREMENTS.name
+    if not (python.exists() and installed.exists() and installed.read_text() == REQUIREMENTS.read_text()):
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "--no-compile", "--no-deps", "-r", REQUIREMENTS], check=True
+        )
+        shutil.copy(REQUIREMENTS, installed)
+    return python
+
+
+@pytest.fixture
+def answering(provider):
+    provider.defaults = {"text": "The Saône.", "tool_turns": 1}
+    yield provider
+    provider.defaults = {}
+
+
+@pytest.mark.timeout(900)  # the first run installs the frameworks
+@pytest.mark.parametrize("title", RECIPES)
+def test_recipe(title, embedded, answering, request, tmp_path):
+    language, code = RECIPES[title]
+    python = request.getfixturevalue("frameworks_python") if title in FRAMEWORKS else sys.executable
+    org = embedded.new_org()
+    claude = tmp_path / "claude"
+    claude.write_text(f'#!/bin/sh\nexec "{sys.executable}" -c "$LIKE_CLAUDE"\n')
+    claude.chmod(0o755)
+    variables = {
+        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
+        "RUNBREAKER_KEY": org.key,
+        "LIKE_CLAUDE": LIKE_CLAUDE,
+        "PYTHONUTF8": "1",
+        # Anything that a library sends elsewhere, such as traces, ends at the stand-in.
+        "HTTPS_PROXY": answering.url,
+    }
+
+    def run():
+        script = code.replace("http://127.0.0.1:8400", embedded.edges[0]).replace("$(date +%s)", "1")
+        command = [python if language == "python" else "sh", "-c", script]
+        return subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=240)
+
+    before = len(answering.requests)
+    served = run()
+    assert served.returncode == 0, served.stderr
+    assert re.search(r"The Sa(ô|\\u00f4)ne", served.stdout)
+    seen = answering.requests[before:]
+    assert len(seen) == (2 if title in FRAMEWORKS else 1)
+
+    run_id = re.search(r'x-recovea-run-id"?: "?(\w+)-', code)[1] + "-1"
+    receipts = org.receipts(run_id, "served", at_least=len(seen))
+    assert sum(parse_usd(each["cost_usd"], decimals=9) for each in receipts) == sum(each.cost for each in seen)
+    assert org.run(run_id)["budget_usd"] == "0.500000"
+
+    org.api("POST", f"/runs/{run_id}/stop").raise_for_status()
+    refused = run()
+    assert refused.returncode != 0
+    assert re.search(RAISES.get(title, r"openai\.APIStatusError: .*402"), refused.stderr)
+    assert "This run was stopped" in refused.stdout + refused.stderr
+    assert answering.requests[before:] == seen
