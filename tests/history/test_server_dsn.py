@@ -8,11 +8,13 @@ import trustme
 from pydantic import ValidationError
 
 from runbreaker.history import access
+from runbreaker.history.clients import connect
 from runbreaker.history.database import Database, HistoryUnavailableError, QueryError
 from runbreaker.history.receipts import events_after
 from runbreaker.history.runs import get_run
 from runbreaker.history.settings import HistorySettings
 from runbreaker.history.sink import Sink
+from runbreaker.schemas.errors import SetupError
 from tests.history.http_front import http_front
 from tests.history.story import ListFeed, until
 
@@ -52,6 +54,12 @@ def test_a_malformed_dsn_is_refused_without_being_shown(dsn):
 def test_any_data_directory_survives_the_dsn(tmp_path):
     data = tmp_path / "a b#c%41é"
     assert HistorySettings.embedded(data).directory == data / "history"
+
+
+def test_a_path_that_chdb_would_cut_short_is_refused(tmp_path):
+    with pytest.raises(SetupError, match="question mark"):
+        connect(HistorySettings.embedded(tmp_path / "what?"))
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_tls_on_any_port_with_a_private_authority_and_a_client_certificate(directory, pki, story):

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 import pytest
 
-from runbreaker.history import access
+from runbreaker.history import access, sharing
 from runbreaker.history.database import QueryError
 from runbreaker.history.settings import HistorySettings
 from runbreaker.history.sharing import ENGINE_SOCKET, SQL_SOCKET, SharedEngine, Sharing
@@ -17,10 +17,10 @@ from runbreaker.schemas.errors import SetupError
 async def shared(database):
     if database.directory is None:
         pytest.skip("a ClickHouse server needs no socket")
-    sharing = Sharing(database)
-    await sharing.start()
+    sockets = Sharing(database)
+    await sockets.start()
     yield
-    await sharing.stop()
+    await sockets.stop()
 
 
 @pytest.fixture(params=["alone", "shared"])
@@ -120,6 +120,14 @@ async def test_a_query_ends_when_its_caller_leaves(select, database):
 async def test_an_endless_result_is_streamed(database, shared):
     async with aclosing(access.query(database.settings, "SELECT number FROM system.numbers", 200)) as blocks:
         assert (await anext(blocks)).rows[:2] == [[0], [1]]
+
+
+async def test_a_console_runs_only_so_many_at_once(database, shared, monkeypatch):
+    monkeypatch.setattr(sharing, "MAX_QUERIES", 1)
+    async with aclosing(access.query(database.settings, "SELECT number FROM system.numbers", 200)) as blocks:
+        await anext(blocks)
+        with pytest.raises(QueryError, match="already running 1 such"):
+            await anext(access.query(database.settings, "SELECT 1", 60))
 
 
 async def test_the_readers_socket_takes_nothing_but_checked_queries(database, shared):

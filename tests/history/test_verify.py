@@ -13,7 +13,9 @@ from runbreaker.history import sink, verify, walk
 from runbreaker.history.rebuild import rebuild
 from runbreaker.history.receipts import events_after
 from runbreaker.log.embedded.feed import EmbeddedFeed
+from runbreaker.schemas.commands import Admit, Quote, RunTerms
 from runbreaker.schemas.events import Receipt, chain_hash
+from runbreaker.schemas.money import DOLLAR
 from tests.history.ledger import CALL, Books, ledger_with_history
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -108,6 +110,14 @@ async def test_a_sound_history(books):
     outcome = await check(books)
     assert (outcome.receipts, outcome.runs, outcome.fault) == (RECEIPTS, 4, None)
     assert outcome.hash == (await receipts_of(books))[-1].hash
+
+
+async def test_what_changes_without_a_receipt_is_no_fault(books):
+    await books.call("clamped", budget=100 * DOLLAR)
+    await books.stored()
+    request = {"org_id": books.org_id, "key_id": "key_1"}
+    await books.link.request(Admit(**request, run=RunTerms("clamped", 25 * DOLLAR), quote=Quote(CALL)))
+    assert (await check(books, wait=30)).fault is None
 
 
 @pytest.mark.parametrize("name", TAMPERINGS)

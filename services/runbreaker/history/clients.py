@@ -67,6 +67,8 @@ def connect(settings: HistorySettings, *, timeout: int = 300) -> Client:
 def _connect_chdb(directory: Path) -> Client:
     if find_spec("chdb") is None:
         raise SetupError("A chdb:// DSN needs the chdb package. Install it, or give the DSN of a ClickHouse server.")
+    if "?" in str(directory):  # chDB would take the rest for options, and use another directory
+        raise SetupError(f"chDB cannot keep the history in {directory}: choose a path without a question mark.")
     directory.mkdir(parents=True, exist_ok=True)
     try:
         return clickhouse_connect.get_client(interface="chdb", path=str(directory), settings=dict(_CHDB_SETTINGS))

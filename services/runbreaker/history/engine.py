@@ -33,7 +33,7 @@ class Engine(Protocol):
 
 
 class LocalEngine:
-    """Writes have a thread of their own, so that slow reads never hold up the sink.
+    """Inserts have a thread of their own, so that no slow query or mutation holds up the sink.
 
     patience is the seconds to wait for a chDB directory that another process, such as a command, has open.
     """
@@ -61,7 +61,7 @@ class LocalEngine:
         )
 
     async def command(self, sql: str, parameters: Mapping[str, Any]) -> None:
-        await self._run(self._writer, lambda client: client.command(sql, dict(parameters)))
+        await self._run(self._readers, lambda client: client.command(sql, dict(parameters)))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._close)

@@ -5,6 +5,7 @@ Whoever may read the directory may send read-only SQL to `sql.sock`. Only its ow
 """
 
 import asyncio
+import logging
 import os
 import socket
 import stat
@@ -20,6 +21,8 @@ from msgspec import Struct
 from runbreaker.history.adhoc import MAX_STATEMENT, Rows, run_query
 from runbreaker.history.clients import HistoryUnavailableError, QueryError
 from runbreaker.history.database import Database
+
+logger = logging.getLogger(__name__)
 
 SQL_SOCKET: Final = "sql.sock"
 ENGINE_SOCKET: Final = "engine.sock"
@@ -75,16 +78,12 @@ class Sharing:
         if directory is None:
             return
         readers = stat.S_IMODE(directory.stat().st_mode) & 0o444
-        for name, mode, kinds, most in (
-            (SQL_SOCKET, readers | readers >> 1, _Query, 2 * MAX_STATEMENT),  # connecting takes the right to write
-            (ENGINE_SOCKET, 0o600, _Request, _MAX_FRAME),
-        ):
-            path, listener = directory / name, socket.socket(socket.AF_UNIX)
-            path.unlink(missing_ok=True)  # we hold the engine, so whoever left this is gone
-            with _short(path) as address:
-                listener.bind(address)
-            path.chmod(mode)  # before it listens
-            self._servers[path] = await asyncio.start_unix_server(partial(self._accept, kinds, most), sock=listener)
+        try:
+            # Connecting takes the right to write.
+            await self._listen(directory / SQL_SOCKET, readers | readers >> 1, _Query, 2 * MAX_STATEMENT)
+            await self._listen(directory / ENGINE_SOCKET, 0o600, _Request, _MAX_FRAME)
+        except OSError as error:  # some shared and network file systems have no sockets
+            logger.warning("sql, verify and rebuild will work only while this is stopped: %s: %s", directory, error)
 
     async def stop(self) -> None:
         """Call before the database is closed."""
@@ -94,6 +93,13 @@ class Sharing:
         for task in self._serving:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
+
+    async def _listen(self, path: Path, mode: int, kinds: Any, most: int) -> None:
+        path.unlink(missing_ok=True)  # we hold the engine, so whoever left this is gone
+        with socket.socket(socket.AF_UNIX) as bound, _short(path) as address:
+            bound.bind(address)
+            path.chmod(mode)  # before it listens
+            self._servers[path] = await asyncio.start_unix_server(partial(self._accept, kinds, most), sock=bound.dup())
 
     def _accept(self, kinds: Any, most: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.create_task(self._serve(kinds, most, reader, writer))

@@ -26,7 +26,8 @@ from runbreaker.schemas.money import format_usd
 _PAGE: Final = 20 * MAX_INSPECTED_RUNS  # the history is waited for once a page
 _SETTLING_SECONDS: Final = 3.0  # a few of the sink's batches
 _UNATTRIBUTED: Final = re.compile(r"partition:\d+")  # records that were no command; the ledger cannot be asked of them
-_COMPARED: Final = tuple(field for field in RunRow.__struct_fields__ if field not in ("seq", "held"))
+_UNRECEIPTED: Final = ("seq", "held", "declared", "clamp_reason")  # these can change with no receipt, and so no new row
+_COMPARED: Final = tuple(field for field in RunRow.__struct_fields__ if field not in _UNRECEIPTED)
 
 Progress = Callable[[str, int, int], None]
 """Hears an organization, how many of its receipts have been checked, and how many there are."""
@@ -173,7 +174,6 @@ class _Check:
 
 
 def _differences(stored: RunRow, ledger: RunRow) -> list[str]:
-    """Holds come and go without a receipt, so the history's `held` is not compared."""
     return [field for field in _COMPARED if getattr(stored, field) != getattr(ledger, field)]
 
 
