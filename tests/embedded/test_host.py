@@ -109,3 +109,9 @@ async def test_a_file_of_a_later_release_or_of_no_release_is_refused_and_left_al
     with pytest.raises(SetupError, match="cannot be opened"):
         await Host(tmp_path).start()
     assert path.read_bytes() == b"not a database" * 100
+
+
+async def test_a_position_past_the_end_of_a_restored_log_skips_nothing(tmp_path):
+    async with hosted(tmp_path):
+        (tmp_path / "position").write_text("1000")
+    assert (await receipts(tmp_path, tmp_path / "position"))[0].seq == 1

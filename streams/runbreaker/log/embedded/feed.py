@@ -40,6 +40,8 @@ class EmbeddedFeed:
             # Events are harmless to repeat, so a position that a power cut left empty means the start.
             with suppress(FileNotFoundError, ValueError):
                 self._polled = self._committed = int(self._position_file.read_bytes())
+        if self._polled > self._end_at_start:  # the ledger was restored from a backup older than the history
+            self._polled = 0
 
     async def poll(self, timeout: float) -> list[Events]:
         deadline = time.monotonic() + timeout
