@@ -45,13 +45,18 @@ async def call(link: Link, run_id: str) -> bool:
     return True
 
 
+async def served_call(link: Link, run_id: str) -> None:
+    async with asyncio.timeout(PATIENCE):
+        while not await call(link, run_id):
+            await asyncio.sleep(0.02)
+
+
 async def open_runs(link: Link, numbers: range) -> None:
     remaining = iter(numbers)
 
     async def caller() -> None:
         for number in remaining:
-            while not await call(link, f"run-{number}"):
-                pass
+            await served_call(link, f"run-{number}")
             if number % 100_000 == 99_999:
                 click.echo(f"{number + 1:,} runs open", err=True)
 
@@ -89,7 +94,7 @@ async def owner_of(workers: dict[Role, Path], partition: int) -> Role:
 
 async def trial(link: Link, workers: dict[Role, Path], partition: int, how: signal.Signals, runs: int) -> float:
     victim = await owner_of(workers, partition)
-    assert await call(link, "probe")
+    await served_call(link, "probe")
     gap = await longest_gap(link, victim, how)
     sample = [f"run-{number}" for number in range(0, runs, max(1, runs // 400))][:400]
     report = await link.ask(Inspect(org_id=ORG, run_ids=sample), timeout=PATIENCE)

@@ -136,6 +136,8 @@ class LocalKafka:
         properties: Mapping[str, object] | None = None,
         jvm: Sequence[str] = QUICK_JVM,
     ) -> None:
+        if (existing := len(list(folder.glob("broker-*")))) not in (0, brokers):
+            raise SetupError(f"{folder} holds the data of {existing} broker(s), not {brokers}. Use another directory.")
         names = ["PLAINTEXT", "CONTROLLER", *(["SASL_SSL", "SSL"] if security else [])]
         count = len(names) * brokers
         ports = iter(free_ports(count) if port is None else range(port, port + count))

@@ -39,11 +39,9 @@ def pems(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def kafka(pems, tmp_path_factory):
-    kafka = LocalKafka(
-        tmp_path_factory.mktemp("kafka"),
-        security=Security(pems / "broker", pems / "ca", "me", PASSWORD),
-        properties={"group.min.session.timeout.ms": 2000},
-    )
+    security = Security(pems / "broker", pems / "ca", "me", PASSWORD)
+    properties = {"group.min.session.timeout.ms": 2000}
+    kafka = LocalKafka(tmp_path_factory.mktemp("kafka"), security=security, properties=properties)
     kafka.start()
     yield kafka
     kafka.kill()
