@@ -1,0 +1,104 @@
+"""What is measured through a gateway. Gateways take turns, so that a slow moment of the machine falls on all alike."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from statistics import median, quantiles
+from time import perf_counter
+
+import psutil
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+
+from benchmarks.gateway.load import SMALL, Connection, Gateway, chat, closed_loop, open_loop
+from benchmarks.gateway.peers import BUDGET
+from benchmarks.gateway.rig import Rig
+from benchmarks.gateway.servers import kafka_pair
+from tests.support.deployment import http
+
+Turn = Callable[[], Awaitable[float]]
+
+ROUNDS = 5
+STREAMS = 2000
+LARGE = chat('def f(x):\n    return "é" + x  # a line of code\n' * 7200)  # 400 KB, with escapes
+STREAMED = chat("Count.", stream=True)
+
+
+async def in_turns(turns: dict[str, Turn]) -> dict[str, float]:
+    """Each one's median over the rounds."""
+    results: dict[str, list[float]] = {name: [] for name in turns}
+    for _ in range(ROUNDS):
+        for name, turn in turns.items():
+            results[name].append(await turn())
+            await asyncio.sleep(1)  # for what it still has to write
+    return {name: median(values) for name, values in results.items()}
+
+
+def latency(gateway: Gateway, seconds: float, body: bytes = SMALL) -> Turn:
+    async def turn() -> float:
+        return median(await closed_loop(gateway, 1, seconds, body)) * 1000
+
+    return turn
+
+
+async def echo(rig: Rig, seconds: float) -> Turn:
+    admin = AIOKafkaAdminClient(bootstrap_servers=rig.kafka)
+    await admin.start()
+    await admin.create_topics([NewTopic(name, 1, 1) for name in ("ping", "pong")])
+    await admin.close()
+    rig.server("echo", rig.kafka)
+
+    async def turn() -> float:
+        producer, consumer = await kafka_pair(rig.kafka, "pong")
+        times, end = [], perf_counter() + seconds
+        async with asyncio.timeout(seconds + 60):
+            while (began := perf_counter()) < end:
+                await producer.send("ping", bytes(200), partition=0)
+                await consumer.getone()
+                times.append(perf_counter() - began)
+        await asyncio.gather(producer.stop(), consumer.stop())
+        return median(times) * 1000
+
+    return turn
+
+
+async def tail(gateway: Gateway, top_rate: float, seconds: float) -> tuple[float, float]:
+    """The median and the 99th percentile at half of the top rate, in milliseconds."""
+    percentiles = quantiles(await open_loop(gateway, top_rate / 2, seconds), n=100)
+    return percentiles[49] * 1000, percentiles[98] * 1000
+
+
+async def stream_memory(rig: Rig, gateway: Gateway) -> float:
+    """Kilobytes of resident memory for each open stream."""
+    await closed_loop(gateway, 1, 0.5, STREAMED)
+    edge, body = psutil.Process(gateway.pid), chat("Count. " * 600 + "held", stream=True)
+    before = edge.memory_info().rss
+    connections = [await Connection.open(gateway) for _ in range(STREAMS)]
+    async with asyncio.timeout(120):
+        replies = [connection.send(gateway.request(body)) for connection in connections]
+        while not all(connection.begun for connection in connections):
+            await asyncio.sleep(0.1)
+        during = edge.memory_info().rss
+        http.get(f"{rig.provider}/release")
+        assert set(await asyncio.gather(*replies)) == {200}
+    for connection in connections:
+        connection.transport.close()
+    return (during - before) / STREAMS / 1000
+
+
+async def overshoot(rig: Rig, gateway: Gateway, widths: Sequence[int]) -> list[int]:
+    """For each number of parallel callers, how many $0.0125 calls reach the provider on a budget of four."""
+    body, reached = chat("word " * 1000 + "slow"), []
+
+    async def caller(run: str) -> None:
+        connection = await Connection.open(gateway)
+        for _ in range(8):
+            if await connection.send(gateway.request(body, run, BUDGET)) != 200:
+                break
+        connection.transport.close()
+
+    for width in widths:
+        before, run = rig.provider_calls(), secrets.token_hex(8)
+        async with asyncio.timeout(120):
+            await asyncio.gather(*(caller(run) for _ in range(width)))
+        reached.append(rig.provider_calls() - before)
+    return reached

@@ -1,0 +1,103 @@
+"""The processes of one benchmark run: the provider, the floors, Kafka and runbreaker itself."""
+
+import json
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks.gateway.load import Gateway
+from benchmarks.gateway.servers import COST
+from infra.local.kafka import STEADY_JVM, LocalKafka
+from tests.support.cluster import Cluster
+from tests.support.deployment import Deployment, http
+from tests.support.embedded import Embedded
+from tests.support.processes import Process, eventually, free_port
+
+
+class Rig:
+    """All that it starts ends with `stack`."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self.stack = folder, stack
+        self.provider = f"http://127.0.0.1:{self.server('provider')}"
+        self._settings = {"RUNBREAKER_OPENAI_BASE_URL": f"{self.provider}/v1", "RUNBREAKER_OPENAI_API_KEY": "none"}
+        self._ours: list[tuple[Gateway, Deployment]] = []
+
+    @cached_property
+    def kafka(self) -> str:
+        return self.stack.enter_context(LocalKafka(self.folder / "kafka", jvm=STEADY_JVM)).bootstrap
+
+    def start(
+        self, name: str, program: object, arguments: Sequence[object], port: int, variables: Mapping[str, object]
+    ) -> None:
+        process = Process(arguments, variables, self.folder / f"{name}.log", [port], str(program)).start()
+        self.stack.callback(process.stop, 5)
+
+        def listening() -> bool:
+            if not process.running:
+                raise RuntimeError(f"{name} did not start:\n{process.output[-3000:]}")
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        eventually(listening, 300, f"{name} listening")
+
+    def server(self, name: str, *arguments: str) -> int:
+        port = free_port()
+        self.start(name, sys.executable, ["-m", "benchmarks.gateway.servers", name, port, *arguments], port, {})
+        return port
+
+    def forwarder(self) -> Gateway:
+        return Gateway("bare forwarder", self.server("forwarder", self.provider))
+
+    def embedded(self, name: str = "runbreaker, embedded") -> Gateway:
+        deployment = self.stack.enter_context(Embedded(self._home(), self._settings))
+        return self._gateway(name, deployment, deployment.process)
+
+    def on_kafka(self) -> Gateway:
+        deployment = self.stack.enter_context(Cluster(self._home(), self.kafka, self._settings, edges=1, ledgers=1))
+        return self._gateway("runbreaker, on Kafka", deployment, deployment.edge_processes[0])
+
+    def provider_calls(self) -> int:
+        return int(http.get(self.provider).text)
+
+    def check_receipts(self) -> int:
+        """How many calls runbreaker served. Each must have one exact receipt, on a run, and the chains must verify."""
+        for gateway, deployment in self._ours:
+            expected = [gateway.served, Decimal(gateway.served * COST) / 10**9]
+
+            def receipted(deployment: Deployment = deployment, expected: list[object] = expected) -> bool:
+                found = _served(deployment)
+                assert found == expected, f"receipts and their sum are {found}, not {expected}"
+                return True
+
+            eventually(receipted)
+            verified = deployment.command("verify")
+            assert verified.returncode == 0, verified.stdout + verified.stderr
+        return sum(gateway.served for gateway, _ in self._ours)
+
+    def _home(self) -> Path:
+        home = self.folder / f"runbreaker-{len(self._ours)}"
+        home.mkdir()
+        return home
+
+    def _gateway(self, name: str, deployment: Deployment, edge: Process) -> Gateway:
+        key = {"Authorization": f"Bearer {deployment.new_org().key}"}
+
+        def headers(run: str, budget: str) -> dict[str, str]:
+            return key | {"x-recovea-run-id": run, "x-recovea-run-budget": budget, "x-recovea-run-ttl": "3600"}
+
+        self._ours.append((Gateway(name, edge.ports[0], headers, edge.pid), deployment))
+        return self._ours[-1][0]
+
+
+def _served(deployment: Deployment) -> list[object]:
+    query = """SELECT count() AS calls, sum(cost_usd) AS cost FROM runbreaker.receipts
+               WHERE kind = 'served' AND run_id != '' AND NOT estimated"""
+    result = deployment.command("sql", "--json", query)
+    assert result.returncode == 0, result.stderr
+    row = json.loads(result.stdout, parse_float=Decimal)
+    return [int(row["calls"]), Decimal(row["cost"])]
