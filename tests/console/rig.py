@@ -15,12 +15,13 @@ from jsonschema import Draft202012Validator
 from runbreaker.console.api.openapi import FILE
 from runbreaker.console.server import Console
 from runbreaker.console.settings import ConsoleSettings
+from runbreaker.history.receipts import stored_through
 from runbreaker.history.settings import HistorySettings
 from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.log.embedded.host import Host
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
-from runbreaker.schemas.commands import Admit, Bill, Quote, RunTerms, Settle
+from runbreaker.schemas.commands import Admit, Bill, Inspect, Quote, RunTerms, Settle
 from runbreaker.schemas.money import parse_usd
 from tests.support.processes import eventually
 
@@ -140,6 +141,12 @@ class Tenant(Client):
             bill = Bill(parse_usd(cost), estimated, model, input_tokens=1000, output_tokens=500)
             self.server.run(self.server.link.end_and_wait(Settle(**whose, counter=admit.counter, bill=bill)))
         return verdict
+
+    def stored(self):
+        """Return once the history has all that the ledger has recorded."""
+        head = self.server.run(self.server.link.ask(Inspect(org_id=self.org_id), 60)).seq
+        database = self.server.console.context.database
+        eventually(lambda: self.server.run(stored_through(database, self.org_id)) >= head)
 
     def trip(self, run_id, **terms):
         """Exactly one event, `run.tripped`, given a policy with no warnings."""

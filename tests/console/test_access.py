@@ -44,7 +44,7 @@ def furnish(tenant, url):
     tenant.do("PUT", "/org/caps/day", {"limit_usd": "100"})
     tenant.do("PUT", "/prices/private-model", RATES)
     call = tenant.call("private-run", model="private-model", tags={"team": "private-team"}, estimated=True)
-    tenant.wait_for("/runs/private-run/receipts", 2)
+    tenant.stored()
     return {
         "key_id": tenant.key_id,
         "window": "day",

@@ -91,7 +91,7 @@ def test_the_operator_replaces_a_lost_token_while_the_ledger_runs(rig, acme):
 
 def test_the_operator_replaces_a_lost_token_while_it_is_stopped(rig, tmp_path):
     operator = Client(rig, None)
-    assert "holds no ledger" in run(operator, "owner", "--data", tmp_path, fails=True)
+    assert "no ledger" in run(operator, "owner", "--data", tmp_path, fails=True)
     with closing(Rig(tmp_path)) as before:
         before.run(found_default_org(before.link, OWNER_TOKEN))
     token = run(operator, "owner", "--data", tmp_path).strip()

@@ -43,8 +43,7 @@ class Subscriber:
 
 def test_a_trip_arrives_as_a_cloudevent_for_its_organization_only(rig, acme):
     acme.trip("earlier")
-    acme.wait_for("/runs/earlier/receipts", 3)
-    eventually(lambda: (probe := Subscriber(acme)).close() or int(probe.last_event_id.rpartition("-")[2]) >= 7)
+    acme.stored()
     subscriber = Subscriber(acme)
     Tenant(rig).trip("foreign")
     acme.trip("nightly-7", tags={"note": "a\u2028b\n\ndata: c"})

@@ -7,13 +7,14 @@ from pathlib import Path
 import click
 
 from runbreaker.cli.display import harmless, json_option, note, print_json
-from runbreaker.cli.settings import DataSettings, with_settings
+from runbreaker.cli.reaching import UpSettings, open_link
+from runbreaker.cli.settings import with_settings
 from runbreaker.console.credentials import new_member, new_token
 from runbreaker.console.founding import OPERATOR
 from runbreaker.log.directory import Directory
-from runbreaker.log.interface import Log, LogUnavailableError
+from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.settings import KafkaSettings
-from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.log.link import Link
 from runbreaker.schemas.commands import AddMember, Change, RemoveMember
 from runbreaker.schemas.directory import MemberEntry
 from runbreaker.schemas.errors import SetupError
@@ -24,8 +25,8 @@ from runbreaker.schemas.fields import DEFAULT_ORG
 @click.option("--org", "org_id", default=DEFAULT_ORG, show_default=True, metavar="ID", help="The organization.")
 @click.option("--member", "member_id", metavar="ID", help="The Owner whose token is lost, if there are several.")
 @json_option
-@with_settings(place=DataSettings, kafka=KafkaSettings)
-def command(place: DataSettings, kafka: KafkaSettings, org_id: str, member_id: str | None, as_json: bool) -> None:
+@with_settings(place=UpSettings, kafka=KafkaSettings)
+def command(place: UpSettings, kafka: KafkaSettings, org_id: str, member_id: str | None, as_json: bool) -> None:
     """Replace a lost Owner token. The old one stops working, and the new one is shown this once.
 
     Give --data as `up` has it, running or not; or --kafka, with a ledger running.
@@ -35,12 +36,11 @@ def command(place: DataSettings, kafka: KafkaSettings, org_id: str, member_id: s
 
 async def _replace(data: Path, kafka: KafkaSettings, org_id: str, member_id: str | None, as_json: bool) -> None:
     async with AsyncExitStack() as stack:
-        link = Link(await _open_log(stack, data, kafka))
-        await link.start()
-        stack.push_async_callback(link.stop, LEDGER_TIMEOUT)
+        link = await open_link(stack, data, kafka)
         lost, token = _lost_owner(link.directory, org_id, member_id), new_token()
         member = new_member(org_id, lost.name, "owner", token)
-        await _change(link, AddMember(org_id=org_id, actor=OPERATOR, member=member), "No token was replaced.")
+        undone = f"No token was replaced. If a member {member.id} appears later, remove it: nobody has its token."
+        await _change(link, AddMember(org_id=org_id, actor=OPERATOR, member=member), undone)
         # Shown before the old one goes, so that no failure leaves the organization without a usable Owner.
         if as_json:
             print_json({"org_id": org_id, "id": member.id, "name": member.name, "token": token})
@@ -49,25 +49,6 @@ async def _replace(data: Path, kafka: KafkaSettings, org_id: str, member_id: str
         undone = f"The new token works, but the old one may too: remove the member {lost.id} in the console."
         await _change(link, RemoveMember(org_id=org_id, actor=OPERATOR, member_id=lost.id), undone)
         note(f"That is the new token of {lost.name}, Owner of {org_id}. The old one no longer works.")
-
-
-async def _open_log(stack: AsyncExitStack, data: Path, kafka: KafkaSettings) -> Log:
-    if kafka.kafka is not None:
-        from runbreaker.log.kafka.log import KafkaLog
-
-        return KafkaLog(kafka)
-    from runbreaker.log.embedded.file import FILE_NAME
-    from runbreaker.log.embedded.host import Host
-    from runbreaker.log.embedded.remote import RemoteLog, is_running
-
-    if not (data / FILE_NAME).exists():
-        raise SetupError(f"{data} holds no ledger. Give --data as `runbreaker up` has it, or --kafka for a cluster.")
-    if is_running(data):
-        return RemoteLog(data)
-    host = Host(data)
-    await host.start()
-    stack.push_async_callback(host.stop)
-    return host.log()
 
 
 def _lost_owner(directory: Directory, org_id: str, member_id: str | None) -> MemberEntry:
