@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from runbreaker.history.adhoc import Rows
 
 _TABLE_ROWS: Final = 10_000  # columns are lined up in memory, so a longer result is several tables
+_NOISE: Final = re.compile(r"Code: \d+\. DB::Exception: |: In scope SELECT formatQuery.*", re.DOTALL)
 _NUMBER: Final = re.compile(r"(Nullable\()?(U?Int|Float|Decimal)")
 
 
@@ -62,7 +63,7 @@ async def _run(history: HistorySettings, statement: str, timeout: int, as_json: 
         async with aclosing(query(history, statement, timeout)) as blocks:
             await (_print_json(blocks) if as_json else _print_tables(blocks))
     except SetupError as error:  # the engine's message may quote stored text
-        raise SetupError("\n".join(map(harmless, str(error).split("\n")))) from None
+        raise SetupError("\n".join(map(harmless, _NOISE.sub("", str(error)).split("\n")))) from None
 
 
 async def _print_json(blocks: AsyncIterator["Rows"]) -> None:
