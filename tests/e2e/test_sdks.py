@@ -74,8 +74,7 @@ def test_refusals_are_readable_and_not_retried(agent, ask):
 
 @each_sdk
 def test_a_broken_stream_never_looks_finished(agent, ask):
-    # The Responses API's own error event is an ordinary event to its SDK, and is passed on as sent.
-    breaks = ["drop", "close"] if ask is responses else ["drop", "close", "error"]
+    breaks = ["drop", "close", "error"]
     for break_by in breaks:
         with pytest.raises(ERRORS[ask]):
             ask(agent, True, break_after=100, break_by=break_by)

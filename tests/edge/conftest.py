@@ -28,7 +28,7 @@ async def wire():
     """Serves a provider that is a function of a socket, for faults below HTTP. Gives its base URL."""
     servers = []
 
-    async def serve(answer):
+    async def serve(answer, tls=None):
         async def on_connection(reader, writer):
             try:
                 head = await reader.readuntil(b"\r\n\r\n")
@@ -38,8 +38,8 @@ async def wire():
             finally:
                 writer.close()
 
-        servers.append(await asyncio.start_server(on_connection, "127.0.0.1", 0))
-        return f"http://127.0.0.1:{servers[-1].sockets[0].getsockname()[1]}/v1"
+        servers.append(await asyncio.start_server(on_connection, "127.0.0.1", 0, ssl=tls))
+        return f"http{'s' if tls else ''}://127.0.0.1:{servers[-1].sockets[0].getsockname()[1]}/v1"
 
     yield serve
     for server in servers:

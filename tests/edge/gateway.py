@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import re
 import time
 import uuid
 from dataclasses import dataclass
@@ -94,12 +95,13 @@ class Gateway:
         self.provider = provider
         self.tag = uuid.uuid4().hex
         self.edge = None
+        self.skipped = 0  # seconds by which the ledger's clock is ahead
         self._data = data
         self._receipts = {}
         self._writers = []
 
     async def open(self):
-        self.host = Host(self._data)
+        self.host = Host(self._data, clock=lambda: time.time() + self.skipped)
         await self.host.start()
         self.link = Link(self.host.log())
         await self.link.start()
@@ -220,6 +222,11 @@ class Gateway:
             return await self.metric(name, **labels) == value
 
         await until(reached)
+
+
+async def read_request(head, reader):
+    """The body that follows a request's head, from a socket."""
+    return await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
 
 
 async def read_reply(reader):

@@ -115,6 +115,14 @@ async def test_the_reply_waits_for_the_log_only_where_the_hold_does_not_cover_th
     assert sum(receipt.cost for receipt in await gateway.receipts(count=4)) == gateway.provider.billed(gateway.tag)
 
 
+async def test_an_expired_run_is_refused_with_no_budget_headers(gateway):
+    await gateway.call(budget="100", headers={"x-recovea-run-ttl": "60"})
+    gateway.skipped = 61
+    reply = await gateway.call(budget="100")
+    assert (reply.refusal, reply.json["error"]["type"]) == ((402, "run_expired"), "insufficient_quota")
+    assert not [name for name in reply.headers if name.lower().startswith("x-recovea-")]
+
+
 async def test_the_edge_is_not_ready_until_the_ledger_has_answered(gateway, monkeypatch):
     monkeypatch.setattr("tests.edge.gateway.CuttableLog.cut", True)
     await gateway.start()

@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 
 from runbreaker.providers.meter import EventMeter, Meter
-from tests.edge.gateway import C, read_until_broken, until
+from tests.edge.gateway import C, read_request, read_until_broken, until
 from tests.support.provider import PATHS, call_c
 
 CHAT, STREAM = PATHS["chat"], call_c(stream=True)
@@ -23,10 +23,6 @@ STREAMS = {
     "gemini array": (PATHS["gemini-stream"], call_c("gemini")),
 }
 EVENT = b'data: {"choices":[{"index":0,"delta":{"content":"hello"}}]}\n\n'
-
-
-async def read_request(head, reader):
-    await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
 
 
 @pytest.mark.parametrize("body", [call_c(), STREAM], ids=["plain", "stream"])

@@ -3,13 +3,15 @@
 import gzip
 import json
 import socket
+import ssl
 import zlib
 
 import pytest
+import trustme
 
 from runbreaker.schemas.commands import RevokeKey
 from runbreaker.schemas.errors import SetupError
-from tests.edge.gateway import C, read_reply
+from tests.edge.gateway import C, read_reply, read_request
 from tests.support.provider import KEYS, PATHS, call_c
 
 try:
@@ -186,6 +188,25 @@ async def test_a_provider_that_is_not_set_up_is_named(gateway):
     assert "RUNBREAKER_ANTHROPIC_API_KEY" in reply.message
     assert reply.headers["x-should-retry"] == "false"
     assert await gateway.run() is None
+
+
+async def test_a_provider_is_reached_over_tls_only_with_a_trusted_certificate(gateway, wire, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+
+    async def answer(head, reader, writer):
+        size = len(await read_request(head, reader))
+        body = b'{"size": %d, "usage": {"prompt_tokens": 1000, "completion_tokens": 500}}' % size
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body))
+
+    await gateway.start(openai_base_url=await wire(answer, tls))
+    assert "certificate" in (await gateway.call()).message
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.configure_trust(trusting)
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)
+    body = json.dumps(call_c(user="x" * 3_000_000)).encode()
+    assert (await gateway.call(PATHS["chat"], body)).json["size"] == len(body)
+    assert [receipt.cost for receipt in await gateway.receipts(count=2)] == [0, C]
 
 
 async def test_providers_are_reached_through_a_proxy_if_one_is_set(gateway, wire):

@@ -3,13 +3,12 @@
 import asyncio
 import gzip
 import json
-import re
 import tracemalloc
 
 import pytest
 
 from runbreaker.edge.settings import MIB
-from tests.edge.gateway import C, read_reply, read_until_broken, until
+from tests.edge.gateway import C, read_reply, read_request, read_until_broken, until
 from tests.support.provider import PATHS, call_c
 
 CHAT = PATHS["chat"]
@@ -128,6 +127,18 @@ async def test_bodies_share_a_limit_on_memory_and_give_it_back_once_sent(gateway
     assert (await read_reply(reader)).status == 200
 
 
+async def test_large_replies_take_turns_when_memory_is_short_and_none_is_refused(gateway):
+    await gateway.start(max_buffered_mib=4)
+    calls = [asyncio.ensure_future(gateway.call(pad=6 * MIB, gate=gateway.tag)) for _ in range(8)]
+    await until(lambda: len(gateway.seen) == 8)
+    gateway.provider.release(gateway.tag)
+    most = 0
+    while not all(call.done() for call in calls):
+        most = max(most, await gateway.metric("buffered_bytes"))
+    assert {(call.result().status, len(call.result().body) > 6 * MIB) for call in calls} == {(200, True)}
+    assert most < 22 * MIB
+
+
 async def test_a_plain_reply_beyond_the_limit_is_refused_and_estimated(gateway, monkeypatch):
     monkeypatch.setattr("runbreaker.edge.relay.MAX_REPLY_BYTES", MIB)
     assert "over 1 MiB" in (await gateway.call(pad=2 * MIB)).message
@@ -143,7 +154,7 @@ async def firehose(wire):
         closed = False
 
     async def stream(head, reader, writer):
-        await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+        await read_request(head, reader)
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
         events = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}]}\n\n' % (b"x" * 1000) * 64
         try:
@@ -182,7 +193,7 @@ async def test_memory_is_flat_however_long_the_stream(gateway, firehose):
 
 async def test_an_open_stream_does_not_keep_its_request(gateway, wire):
     async def begin(head, reader, writer):
-        await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+        await read_request(head, reader)
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\ndata: {}\n\n")
         await reader.read()
 

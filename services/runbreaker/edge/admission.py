@@ -1,6 +1,7 @@
 """Asks the ledger whether something may be spent, and puts its verdict in the caller's terms."""
 
 from time import monotonic
+from typing import Final
 
 from runbreaker.edge import refusals
 from runbreaker.edge.metrics import Metrics
@@ -11,13 +12,13 @@ from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit, Charge, Check, Hold
 from runbreaker.schemas.money import format_usd
 
-_CHARGE_ADVICE = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
+_CHARGE_ADVICE: Final = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
 
 
 async def admit(exchange: Exchange, link: Link, metrics: Metrics, command: Admit | Check | Hold | Charge) -> Verdict:
     """The verdict that lets the request go ahead. Anything short of that is a refusal: the edge fails closed."""
     began = monotonic()
-    exchange.admitting = True
+    exchange.admitting = not isinstance(command, Charge)  # a charge never waits its turn
     try:
         verdict = await link.request(command)
     except LogUnavailableError as error:

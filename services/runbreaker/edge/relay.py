@@ -74,6 +74,8 @@ async def read_whole(exchange: Exchange, reply: aiohttp.ClientResponse) -> bytes
             raise ReplyTooLargeError
         parts.append(part)
         exchange.count(len(part))
+        if size > MIB:
+            await exchange.wait_for_room()
         exchange.allow(exchange.traffic.settings.provider_timeout)
     return b"".join(parts)
 

@@ -4,11 +4,14 @@ import asyncio
 from enum import Enum, auto
 from math import inf
 from time import monotonic
+from typing import Final
 
 from aiohttp import web
 
 from runbreaker.edge import refusals
 from runbreaker.edge.settings import MIB, EdgeSettings
+
+_ROOM_POLL_SECONDS: Final = 0.05
 
 
 class Interruption(Enum):
@@ -52,9 +55,20 @@ class Exchange:
     def reserve(self, size: int) -> None:
         """Count memory that is about to be used, or refuse. Alone, a request always has room."""
         traffic = self.traffic
-        if traffic.buffered + size > traffic.max_buffered and traffic.buffered > self.buffered:
+        # Large bodies leave a quarter free, so that a few of them cannot shut out every ordinary call.
+        room = traffic.max_buffered if self.buffered + size <= MIB else traffic.max_buffered * 3 // 4
+        if size and traffic.buffered + size > room and traffic.buffered > self.buffered:
             raise refusals.OVERLOADED(limit=f"{traffic.settings.max_buffered_mib:,} MiB of bodies in memory")
         self.count(size)
+
+    async def wait_for_room(self) -> None:
+        """For a reply, which is paid for and so is slowed, never refused. One may overdraw, so that all get through."""
+        traffic = self.traffic
+        while traffic.buffered > traffic.max_buffered * 3 // 4 and traffic.overdrawn is not self:
+            if traffic.overdrawn not in traffic.exchanges:
+                traffic.overdrawn = self
+                return
+            await asyncio.sleep(_ROOM_POLL_SECONDS)
 
     def count(self, size: int) -> None:
         """Count memory that cannot be refused, such as a reply that is already paid for. Negative gives it back."""
@@ -74,6 +88,7 @@ class Traffic:
         self.max_buffered = settings.max_buffered_mib * MIB
         self.exchanges: set[Exchange] = set()
         self.buffered = 0
+        self.overdrawn: Exchange | None = None
         self.draining = False
 
     def open(self, request: web.BaseRequest) -> Exchange:
