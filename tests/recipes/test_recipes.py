@@ -21,7 +21,7 @@ RAISES = {
     "Anthropic SDK": r"anthropic\.PaymentRequiredError: 402",
     "Claude Code": r"anthropic\.PaymentRequiredError: 402",
     "Google Gen AI SDK": r"google\.genai\.errors\.ClientError: 402",
-    "pydantic-ai": r"ModelHTTPError: status_code: 402",
+    "pydantic-ai": r"pydantic_ai\.exceptions\.\w+: status_code: 402",  # a subclass of ModelHTTPError
 }
 # Stands where `claude` does. The SDK takes its address, key and headers from the same variables.
 LIKE_CLAUDE = """
