@@ -12,7 +12,7 @@ from runbreaker.processor.tables import LocalTables
 @pytest.fixture
 async def reopen(tmp_path):
     """A table that holds one row, and its changelog up to offset 10. The Faust app is never started."""
-    app = App("test", tmp_path / "{braces}", {"bootstrap_servers": "127.0.0.1:1"})
+    app = App("test", tmp_path / "{braces}", {"bootstrap_servers": "127.0.0.1:1"}, print)
     app.conf.tabledir.mkdir(parents=True)
     faust_tables = {"live": app.Table("live")}
     tables = LocalTables(faust_tables, 0, "ours")

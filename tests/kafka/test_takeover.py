@@ -88,6 +88,26 @@ async def test_a_fenced_worker_commits_nothing_and_exits(bench):
     assert await read_all(bench.settings, bench.topics.changelogs["runs"]) == []
 
 
+async def test_a_checkpoint_of_many_batches_is_whole_on_disk_and_in_kafka(bench):
+    worker = await bench.open()
+    names, tags = [f"run-{number}" for number in range(1200)], {"a": "x" * 256, "b": "y" * 256}
+    opening = [
+        Check(counter=n, org_id=ORG, key_id=KEY, run=RunTerms(name), tags=tags) for n, name in enumerate(names, 1)
+    ]
+    await write(bench.settings, bench.topics.commands, COMMANDS.encode(Commands("edge", 0, opening)))
+
+    async def runs():
+        return [run for start in range(0, 1200, 400) for run in (await bench.inspect(*names[start : start + 400])).runs]
+
+    before = await runs()
+    assert [run.id for run in before] == names
+    for data in (worker.data, None):
+        worker.stop()
+        worker = bench.start_worker(data)
+        assert await runs() == before
+    assert [receipt.run_id for receipt in await bench.chain() if receipt.kind == "opened"] == names
+
+
 async def test_two_workers_may_not_share_a_directory(bench):
     first = await bench.start_worker().serving()
     status, log = await bench.start_worker(first.data).exit()

@@ -45,7 +45,7 @@ class Processor:
         fail: Callable[[BaseException], None],
     ) -> None:
         options, topics, group = client_options(kafka), Topics(kafka.topic_prefix), f"{kafka.topic_prefix}.ledger"
-        self.app = app = App(group, folder, options | _group_options(settings))
+        self.app = app = App(group, folder, options | _group_options(settings), self._fail)
         storage = {"block_cache_size": settings.table_cache_mb << 20, "write_buffer_size": 8 << 20}
         tables = {
             name: cast(

@@ -16,7 +16,7 @@ from typing import Any, Final, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import NoOffsetForPartitionError
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError
 from faust.app.base import BootStrategy
 from faust.stores.rocksdb import Store
 from faust.tables import Collection
@@ -80,6 +80,8 @@ class _Consumer(driver.Consumer):
         except asyncio.CancelledError:
             if not fetcher.should_stop:  # Faust takes any cancellation during a rebalance for a crash
                 raise
+        except KafkaError as error:
+            cast(App, self.app).on_kafka_error(error)
 
     async def _hand_to_agent(self, consumer: AIOKafkaConsumer) -> None:
         while True:
@@ -124,14 +126,24 @@ class _Boot(BootStrategy):
 
 
 class App(faust.App):
-    """`consumer_options` go to the group's consumer, the only Kafka client that Faust starts."""
+    """`consumer_options` go to the group's consumer, the only Kafka client that Faust starts.
+
+    An error that it cannot retry ends the flow of commands, and goes to `on_kafka_error`.
+    """
 
     BootStrategy = _Boot
 
-    def __init__(self, group: str, folder: Path, consumer_options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        group: str,
+        folder: Path,
+        consumer_options: dict[str, Any],
+        on_kafka_error: Callable[[BaseException], None],
+    ) -> None:
         for name in ("faust", "mode", __name__):  # each service logs its every step, under its class's module
             logging.getLogger(name).setLevel(logging.WARNING)
         self.consumer_options = consumer_options
+        self.on_kafka_error = on_kafka_error
         super().__init__(
             group,
             loop=asyncio.get_running_loop(),
