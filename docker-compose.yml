@@ -67,7 +67,7 @@ services:
     volumes: ["kafka:/var/lib/kafka/data"]
     healthcheck:
       <<: *health
-      # Kafka's own tools would start a JVM at every check. migrate waits for the broker to answer as well.
+      # The broker opens its port only once it serves. Kafka's own tools would start a JVM at every check.
       test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/19092"]
     logging: *logging
     restart: unless-stopped
@@ -130,7 +130,7 @@ services:
       RUNBREAKER_GEMINI_API_KEY: ${RUNBREAKER_GEMINI_API_KEY:-}
       RUNBREAKER_GEMINI_BASE_URL: ${RUNBREAKER_GEMINI_BASE_URL:-}
       RUNBREAKER_UPSTREAMS: ${RUNBREAKER_UPSTREAMS:-}
-      RUNBREAKER_UPDATE_PRICES: ${RUNBREAKER_UPDATE_PRICES:-}
+      RUNBREAKER_PRICE_UPDATES: ${RUNBREAKER_PRICE_UPDATES:-}
     ports: ["127.0.0.1:${RUNBREAKER_EDGE_PORT:-8400}:8400"]
     extra_hosts: ["host.docker.internal:host-gateway"]
     ulimits:

@@ -47,9 +47,14 @@ jobs:
             /opt/kafka/bin/kafka-console-consumer.sh --bootstrap-server 127.0.0.1:9092 --topic runbreaker.trips \
             --from-beginning --max-messages 1 --timeout-ms 60000 >trip.avro
           grep --text --quiet smoke- trip.avro
-      - name: New containers carry on from the volumes
+      - name: Back up, erase and restore, as docs/operations.md says
         run: |
-          docker compose down
+          volumes=(--volume runbreaker_kafka:/v/kafka --volume runbreaker_clickhouse:/v/clickhouse)
+          docker compose stop
+          docker run --rm "${volumes[@]}" debian:bookworm-slim tar -C /v -cz . >backup.tar.gz
+          docker compose down --volumes
+          docker compose create
+          docker run --rm -i "${volumes[@]}" debian:bookworm-slim tar -C /v -xz <backup.tar.gz
           docker compose up --wait --wait-timeout 600
           python3 infra/smoke.py
       - name: ClickHouse, asked from the host, has both charges, and the chains verify

@@ -102,6 +102,7 @@ class Stack:
             (folders["default"] / name).touch()
         jvm = [java(), *QUICK_JVM, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", class_path()]
         options = [f"--{name}-configs-dir={folder}" for name, folder in folders.items()]
-        output(*jvm, "kafka.docker.KafkaDockerWrapper", "setup", *options, env=env)
+        setup = attempt(*jvm, "kafka.docker.KafkaDockerWrapper", "setup", *options, env=env)
+        assert setup.returncode == 0 or "already formatted" in setup.stdout + setup.stderr, setup.stderr
         broker = [*jvm, "kafka.Kafka", folders["final"] / "server.properties"]
         self._serve("kafka", broker, lambda: self.healthy("kafka"), env, home)

@@ -1,6 +1,8 @@
 """The Helm chart: linted, rendered, and given to a real API server."""
 
 import json
+import re
+import sys
 import tomllib
 
 import pytest
@@ -106,6 +108,15 @@ def test_each_role_gets_only_its_own_secrets():
         "migrate": kafka | clickhouse,
         "console": kafka | clickhouse | {"owner_token", "webhook_key"},
     }
+
+
+def test_each_role_knows_every_variable_that_it_is_given():
+    mutual = "--set=kafka.tls.certificate.secret=client,kafka.tls.privateKey.secret=client"
+    for role, template in templates(render(*EXAMPLE, mutual)).items():
+        usage = output(sys.executable, "-m", "runbreaker.cli", *template["spec"]["containers"][0]["args"], "--help")
+        flags = {"--" + name.removeprefix("RUNBREAKER_").lower().replace("_", "-") for name in variables(template)}
+        # Every role is told these two, whether or not it listens or keeps files.
+        assert flags - set(re.findall(r"--[a-z-]+", usage)) <= {"--host", "--data"}, role
 
 
 def test_selectors_pick_their_own_role_alone():

@@ -22,7 +22,7 @@ groups:
         expr: runbreaker_edge_log_silent_seconds > 30
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "Edge {{ $labels.instance }} has heard nothing from the log for {{ $value | humanizeDuration }}."}
+        annotations: {summary: "Edge {{ $labels.instance }} cannot reach Kafka."}
 
       - alert: RunbreakerPartitionsUnowned
         expr: >-
