@@ -94,8 +94,7 @@ def test_each_role_walks_the_pages_and_sees_only_its_own_controls(team, browse, 
     page, controls = browse(token), set()
 
     def note_controls():
-        for control in page.locator("main a:visible, main button:visible").all():
-            controls.add(control.inner_text().strip())
+        controls.update(page.locator("main :is(a, button)").all_inner_texts())
 
     for section in SECTIONS:
         go(page, section)
@@ -118,9 +117,9 @@ def test_users_text_stays_text_and_its_links_work(new_team, browse):
     team.settle()
     page = browse(team.token)
 
+    links = dict(listed(page).evaluate_all("links => links.map(link => [link.textContent, link.href])"))
     for text in HOSTILE:
-        page.goto("/runs")
-        page.locator("#runs").get_by_role("link", name=text, exact=True).click()
+        page.goto(links[text])
         expect(page.locator("h1 .id")).to_have_text(text)
         expect(page).to_have_title(f"{text} (open) · runbreaker")
         expect(page.locator("#name .tag")).to_have_text(f"who={text}")
@@ -145,7 +144,7 @@ def test_users_text_stays_text_and_its_links_work(new_team, browse):
         assert page.locator("main :is(script, img)").count() == 0
 
     go(page, "Spend")
-    page.get_by_label("Group by").select_option("tag:who")
+    page.get_by_label("Group by", exact=True).select_option("tag:who")
     page.get_by_role("button", name="Show").click()
     expect(page.locator("#groups tbody th")).to_have_count(len(HOSTILE))
     assert sorted(page.locator("#groups tbody th").all_inner_texts()) == sorted(HOSTILE)
