@@ -23,7 +23,6 @@ jobs:
         with: {python-version: "3.11"}
       - uses: mamba-org/setup-micromamba@v3
         with: {init-shell: none}
-      # The runner has Java 17, Maven and Chromium already.
       - run: .ci/run
 
   compose:
