@@ -43,7 +43,22 @@ def main(folder):
                     page.goto(path)
                     target = folder / f"{name}.{look}.png" if folder else Path(__file__).with_name(f"{name}.png")
                     page.screenshot(path=target, full_page=bool(folder))
+                if folder:
+                    _answers_to_forms(page, folder, look)
+                    page.goto("/sign-in")
+                    sign_in(page, owner.do("POST", "/orgs", {"name": "New team"})["owner_token"])
+                    page.screenshot(path=folder / f"empty.{look}.png")
                 page.close()
+
+
+def _answers_to_forms(page, folder, look):
+    page.goto("/keys")
+    page.get_by_label("Name", exact=True).fill(look)
+    for name, tags in (("form-error", "team"), ("secret", "")):
+        page.get_by_label("Tags").fill(tags)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Create key").click()
+        page.screenshot(path=folder / f"{name}.{look}.png")
 
 
 def _every_page(owner):
@@ -57,6 +72,7 @@ def _every_page(owner):
         "approve": "/approvals?id=backfill-2026-q4",
         "cap": "/caps?window=month",
         "webhook": f"/webhook?id={owner.rows('/webhooks')[0]['id']}",
+        "correct": "/run/correct?id=landing-pages/b&call=9f2c41d07be3a855-412",
         "not-found": "/run?id=unknown",
         **{
             name: f"/{name}" for name in ("spend", "keys", "policy", "prices", "webhooks", "members", "orgs", "changes")
