@@ -5,6 +5,7 @@ import json
 import random
 import re
 import socket
+import struct
 from contextlib import suppress
 
 import aiohttp
@@ -119,6 +120,38 @@ async def test_what_arrives_together_with_the_break_is_delivered(gateway, wire, 
     await gateway.start(openai_base_url=await wire(burst))
     async with gateway.send(CHAT, STREAM) as reply:
         assert (await read_until_broken(reply)).startswith(EVENT * 50)
+
+
+@pytest.mark.parametrize("content_type", [b"text/event-stream", b"application/json"])
+@pytest.mark.parametrize(
+    ("header", "garbage"),
+    [
+        (b"transfer-encoding: chunked", b"not a chunk\r\n"),
+        (b"content-encoding: gzip", b"not gzip at all"),
+        (b"content-encoding: br", b"not brotli"),
+        (b"content-length: 900", None),
+    ],
+)
+async def test_a_garbled_or_reset_reply_is_the_providers_fault(gateway, wire, content_type, header, garbage):
+    async def garble(head, reader, writer):
+        await read_request(head, reader)
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: %s\r\n%s\r\n\r\n" % (content_type, header))
+        await asyncio.sleep(0.05)
+        if garbage is None:
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            return
+        writer.write(garbage)
+        await reader.read()
+
+    await gateway.start(openai_base_url=await wire(garble))
+    async with asyncio.timeout(30), gateway.send(CHAT, STREAM) as reply:
+        if reply.status == 200:
+            assert b"The reply is incomplete" in await read_until_broken(reply)
+        else:
+            assert reply.headers["x-runbreaker-refusal"] == "upstream_unreachable"
+    receipt = await gateway.receipt()
+    assert receipt.estimated
+    assert receipt.code in ("reply_broken", "upstream_unreachable")
 
 
 async def test_a_silent_stream_is_broken_off_but_a_slow_one_is_not(gateway):

@@ -126,6 +126,7 @@ async def test_a_route_that_could_spend_unseen_is_never_forwarded(gateway):
         assert (await gateway.call(path)).refusal == (404, "unknown_route"), path
     assert (await gateway.get(PATHS["chat"])).refusal == (404, "unknown_route")
     assert "must end in /v1" in (await gateway.call("/chat/completions")).message
+    assert "POST check" in (await gateway.get("/runbreaker/v1/check")).message
     assert "without /v1" in (await gateway.call("/v1/v1/messages")).message
     assert not gateway.seen
 

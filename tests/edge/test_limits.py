@@ -66,6 +66,14 @@ async def test_headers_that_are_too_long_too_many_or_not_http_are_refused(gatewa
         assert await reader.read() == b""
 
 
+async def test_a_body_with_broken_chunks_is_refused(gateway):
+    reader, writer = await gateway.connect()
+    writer.write(gateway.head(0).replace(b"content-length: 0", b"transfer-encoding: chunked") + b"1\r\n{\r\n")
+    await gateway.metric_reaches("buffered_bytes", 1)
+    writer.write(b"not a chunk\r\n")
+    assert (await read_reply(reader)).refusal == (400, "malformed_request")
+
+
 async def test_the_most_tags_that_a_call_may_carry_fit_in_a_header(gateway):
     tags = {f"{n:064}": "語" * 256 for n in range(16)}
     await gateway.call(headers={"x-runbreaker-tags": ",".join(f"{name}={value}" for name, value in tags.items())})

@@ -41,7 +41,6 @@ class Calls:
         call = await self._read(route, exchange, caller)
         verdict = await self._admit(exchange, caller, call)
         tab = Tab(self._link, self._metrics, caller, call, verdict)
-        reply = None
         try:
             # A plain call is billed whether or not anyone waits for it, so it is read to its end.
             exchange.outlives_caller = not call.stream
@@ -74,8 +73,6 @@ class Calls:
             tab.close("invalid")
             raise refusals.INVALID_BODY(problem=error) from None
         finally:
-            if reply is not None:
-                reply.close()
             tab.close(_cut_short(exchange))
 
     async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> Call:

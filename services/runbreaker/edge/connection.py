@@ -48,6 +48,9 @@ class Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        if self.exchange is not None and self._messages and not self.exchange.request.content.is_eof():
+            # aiohttp queues a parse error as the next request, and would leave this one waiting for its body.
+            self.exchange.request.content.set_exception(web.RequestPayloadError())
         if self._waiter is None or self._waiter.done() or not data:
             return
         # The parser is still short of the end of a request's headers.

@@ -30,33 +30,27 @@ class FreeRoutes:
     async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         upstream = self._upstreams.find(route)
         upload = await _read(exchange)
-        reply = meter = None
+        meter = None
         try:
-            try:
-                reply = await self._upstreams.send(exchange, caller, upstream, route, upload, stream=False)
-                if route.response_id and reply.status < 300:
-                    content_type, org = reply.headers.get("content-type", ""), caller.org
-                    meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy)
-                body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply)
-            except (Exception, asyncio.CancelledError) as error:
-                if (fault := fault_of(exchange, error)) is None:
-                    raise
-                cost = "Nothing was charged."
-                raise refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost) from None
+            reply = await self._upstreams.send(exchange, caller, upstream, route, upload, stream=False)
+            if route.response_id and reply.status < 300:
+                content_type, org = reply.headers.get("content-type", ""), caller.org
+                meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy)
+            body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply)
+        except (Exception, asyncio.CancelledError) as error:
+            if (fault := fault_of(exchange, error)) is None:
+                raise
+            cost = "Nothing was charged."
+            raise refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost) from None
 
-            headers = reply_headers(reply, {})
-            if meter is not None:
-                if meter.streamed:
-                    return await send_stream(
-                        exchange, reply, headers, meter, lambda: self._settle(route, caller, meter)
-                    )
-                meter.feed(body)
-                meter.end()
-                await self._settle(route, caller, meter)
-            return await send_whole(exchange, reply.status, headers, body)
-        finally:
-            if reply is not None:
-                reply.close()
+        headers = reply_headers(reply, {})
+        if meter is not None:
+            if meter.streamed:
+                return await send_stream(exchange, reply, headers, meter, lambda: self._settle(route, caller, meter))
+            meter.feed(body)
+            meter.end()
+            await self._settle(route, caller, meter)
+        return await send_whole(exchange, reply.status, headers, body)
 
     async def _settle(self, route: Route, caller: Caller, meter: Meter) -> None:
         """The ledger charges a response once, however often it is fetched. Unanswered, the command is still sent."""

@@ -101,7 +101,7 @@ UNKNOWN_ROUTE: Final = Refusal(
     404,
     _INVALID,
     "unknown_route",
-    "runbreaker does not meter {method} {path}, and forwards nothing that could spend unseen.{hint}",
+    "runbreaker has no route {method} {path}, and forwards nothing that could spend unseen.{hint}",
 )
 UNKNOWN_UPSTREAM: Final = Refusal(
     404, _INVALID, "unknown_upstream", "No upstream is named {name}. The operator names them in RUNBREAKER_UPSTREAMS."

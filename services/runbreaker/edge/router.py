@@ -52,6 +52,8 @@ class Router:
             connection.request_ended()
         if self._traffic.draining or not request.content.is_eof():
             response.force_close()
+        if request.content.exception() is not None:
+            request.content.feed_eof()  # or aiohttp would try to read the rest, and log that it could not
         return response
 
     async def _run(self, handler: spend.Handler, exchange: Exchange) -> web.StreamResponse:
@@ -93,9 +95,11 @@ class Router:
 
 
 def _hint(method: str, path: str) -> str:
-    """For the usual slips in a base URL."""
+    """For the usual slips in an address."""
     if find_route(method, "/v1" + path, False, False):
         return " The OpenAI SDK's base URL must end in /v1."
+    if path.startswith("/runbreaker/"):
+        return f" Under {spend.PREFIX} it has {spend.ROUTES}."
     if path.startswith("/v1/v1"):
         return " The Anthropic and Gemini SDKs take a base URL without /v1."
     if path == "/" or path.startswith("/api/"):

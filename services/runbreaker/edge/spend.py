@@ -28,6 +28,7 @@ from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.money import format_usd
 
 PREFIX: Final = "/runbreaker/v1/"
+ROUTES: Final = "POST check, holds, holds/{id}/settle, charges and runs/{id}/finish, and GET runs/{id}"
 
 Handler = Callable[[Exchange, Caller], Awaitable[web.StreamResponse]]
 

@@ -6,7 +6,7 @@ from math import inf
 from time import monotonic
 from typing import Final
 
-from aiohttp import web
+from aiohttp import ClientPayloadError, ClientResponse, web
 
 from runbreaker.edge import refusals
 from runbreaker.edge.settings import MIB, EdgeSettings
@@ -26,11 +26,22 @@ class Exchange:
     An interruption reaches the handler as a CancelledError; `interruption` then says why.
     """
 
-    __slots__ = ("admitting", "buffered", "deadline", "interruption", "outlives_caller", "request", "task", "traffic")
+    __slots__ = (
+        "admitting",
+        "buffered",
+        "deadline",
+        "interruption",
+        "outlives_caller",
+        "reply",
+        "request",
+        "task",
+        "traffic",
+    )
 
     def __init__(self, traffic: "Traffic", request: web.BaseRequest) -> None:
         self.traffic = traffic
         self.request = request
+        self.reply: ClientResponse | None = None
         self.task = asyncio.current_task()
         self.deadline = inf
         self.buffered = 0
@@ -78,7 +89,9 @@ class Exchange:
     def close(self) -> None:
         self.traffic.buffered -= self.buffered
         self.buffered = 0
-        self.task = None
+        if self.reply is not None:
+            self.reply.close()  # if it is unfinished, this cancels it at the provider
+        self.task = self.reply = None
         self.traffic.exchanges.discard(self)
 
 
@@ -104,3 +117,12 @@ class Traffic:
         for exchange in self.exchanges:
             if now > exchange.deadline:
                 exchange.interrupt(Interruption.OVERDUE)
+            elif exchange.reply is not None:
+                _report_garbling(exchange.reply)
+
+
+def _report_garbling(reply: ClientResponse) -> None:
+    """When a reply's chunks do not parse, aiohttp closes the connection but never wakes the body's reader."""
+    protocol = reply.connection and reply.connection.protocol
+    if protocol is not None and protocol.exception() and not reply.content.is_eof():
+        reply.content.set_exception(ClientPayloadError())

@@ -112,9 +112,10 @@ class Upstreams:
             headers["Content-Type"] = "application/json"  # the provider must read the body as it was priced
         url = f"{upstream.base_url}{route.path}?{caller.query}" if caller.query else upstream.base_url + route.path
         exchange.allow(self._settings.provider_timeout)
-        return await self._session.request(
+        exchange.reply = await self._session.request(
             exchange.request.method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
         )
+        return exchange.reply
 
 
 def _key_of(name: str, named: NamedUpstream) -> SecretStr | None:
