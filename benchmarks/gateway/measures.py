@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from statistics import median, quantiles
 from time import perf_counter
@@ -79,7 +80,8 @@ async def stream_memory(rig: Rig, gateway: Gateway) -> float:
             await asyncio.sleep(0.1)
         during = edge.memory_info().rss
         http.get(f"{rig.provider}/release")
-        assert set(await asyncio.gather(*replies)) == {200}
+        statuses = Counter(await asyncio.gather(*replies))
+    assert statuses == {200: STREAMS}, statuses
     for connection in connections:
         connection.transport.close()
     return (during - before) / STREAMS / 1000

@@ -33,7 +33,12 @@ async def check(request, api_key):
 
 def inferrail(rig: Rig) -> Gateway:
     port, home = free_port(), rig.folder / "inferrail"
-    provider = {"type": "openai", "api_key_env": "KEY", "base_url": f"{rig.provider}/v1", "price_as": "openai"}
+    provider = {
+        "type": "openai_compatible",
+        "price_as": "openai",
+        "base_url": f"{rig.provider}/v1",
+        "api_key_env": "KEY",
+    }
     config = {
         "providers": {"openai": provider},
         "default_provider": "openai",

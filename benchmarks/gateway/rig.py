@@ -99,5 +99,5 @@ def _served(deployment: Deployment) -> list[object]:
                WHERE kind = 'served' AND run_id != '' AND NOT estimated"""
     result = deployment.command("sql", "--json", query)
     assert result.returncode == 0, result.stderr
-    row = json.loads(result.stdout, parse_float=Decimal)
+    (row,) = json.loads(result.stdout, parse_float=Decimal)
     return [int(row["calls"]), Decimal(row["cost"])]
