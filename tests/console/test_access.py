@@ -139,3 +139,14 @@ def test_failed_sign_ins_are_limited_but_lock_nobody_out(rig, acme):
     assert [reply.status for reply in replies] == [401] * MAX_FAILURES + [429]
     assert 0 < int(replies[-1].headers["Retry-After"]) <= 60
     assert acme.member("viewer").get("/me")["role"] == "viewer"
+
+
+def test_a_short_token_cannot_be_guessed_past_the_limit():
+    attempts = Attempts()
+    assert attempts.allows("owner's desk", "short")
+    for address in "owner's desk", "stranger":
+        for _ in range(MAX_FAILURES):
+            attempts.failed(address)
+    assert attempts.allows("owner's desk", "short")
+    assert not attempts.allows("stranger", "short")
+    assert attempts.allows("stranger", OWNER_TOKEN)

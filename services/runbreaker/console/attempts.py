@@ -12,12 +12,24 @@ from aiohttp import web
 MAX_FAILURES: Final = 20
 WINDOW_SECONDS: Final = 60
 MAX_ADDRESSES: Final = 10_000
+SHORT_TOKEN: Final = 20  # only an operator can choose one under this; generated tokens are far longer
 
 
 class Attempts:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._windows: OrderedDict[str, tuple[float, int]] = OrderedDict()  # address: (end, failures)
+        self._trusted: set[str] = set()
+
+    def allows(self, address: str, valid_token: str) -> bool:
+        """Past the limit, a token that could be a lucky guess works only from where it has worked before."""
+        if len(valid_token) >= SHORT_TOKEN or address in self._trusted:
+            return True
+        if self.wait(address):
+            return False
+        if len(self._trusted) < MAX_ADDRESSES:
+            self._trusted.add(address)
+        return True
 
     def wait(self, address: str) -> int:
         """Seconds until this address's failures are forgotten, if it has had too many; else 0."""

@@ -42,21 +42,21 @@ class Context:
     async def sign_in(self, request: web.BaseRequest, token: str) -> "Session":
         """The session of the member with this token, or 401.
 
-        An address with too many failures gets 429 instead, and no longer costs a read of the directory. Its valid
-        tokens still work: many people may share one address, and one of them must not lock out the others.
+        An address with too many failures gets 429 instead, and no longer costs a read of the directory. Tokens too
+        long to guess still work: many people may share one address, and one of them must not lock out the others.
         """
         address = client_address(request, self.settings.console_proxies)
         member = self.directory.member(token)
         if member is None and token and not self.attempts.wait(address):
             await self.refresh_directory()
             member = self.directory.member(token)
-        if member is not None and not member.removed_at:
+        if member is not None and not member.removed_at and self.attempts.allows(address, token):
             return Session(self, member)
         if DEFAULT_ORG not in self.directory.orgs:
             raise ledger_away("The first organization is not made yet. Try again once a ledger runs.")
         metrics.FAILED_SIGN_INS.inc()
         if wait := self.attempts.wait(address):
-            message = f"That token is not valid, and too many like it came from this address. Wait {wait} seconds."
+            message = f"Too many sign-ins from this address have failed. Wait {wait} seconds."
             raise ConsoleError(429, "too_many_attempts", message, retry_after=wait)
         self.attempts.failed(address)
         raise ConsoleError(401, "invalid_token", "That is not a member's token, or its member was removed.")

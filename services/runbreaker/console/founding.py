@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import Final
 
+from runbreaker.console.attempts import SHORT_TOKEN
 from runbreaker.console.credentials import new_member
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
@@ -11,14 +12,13 @@ from runbreaker.schemas.commands import CreateOrg
 from runbreaker.schemas.fields import DEFAULT_ORG
 
 OPERATOR: Final = "operator"
-_SHORT_TOKEN: Final = 20
 
 logger = logging.getLogger(__name__)
 
 
 async def found_default_org(link: Link, owner_token: str) -> None:
     """Returns once the organization exists. Consoles may race: the ledger takes the first and refuses the others."""
-    if len(owner_token) < _SHORT_TOKEN:
+    if len(owner_token) < SHORT_TOKEN:
         logger.warning("The owner token is short enough to be guessed. `openssl rand -hex 24` makes a good one.")
     owner = new_member(DEFAULT_ORG, "Owner", "owner", owner_token)
     while DEFAULT_ORG not in link.directory.orgs:
