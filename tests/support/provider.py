@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field, fields
@@ -80,6 +81,7 @@ class Seen:
     cost: int = 0
     hung_up: bool = False
     done: bool = False
+    at: float = field(default_factory=time.time)  # when it came
 
     @property
     def json(self):

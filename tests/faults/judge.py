@@ -1,0 +1,192 @@
+"""The checks. Each takes the evidence, and yields a sentence for every violation that it finds."""
+
+from collections import Counter, defaultdict
+
+from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.codec import ANSWERS
+from tests.simulation.auditor import Violation
+from tests.simulation.recording import audit_recording
+
+MODEL_CALLS = ("plain", "stream", "hang-up")
+
+
+def the_auditor_agrees(evidence):
+    replies = [(key, value) for _, key, value in evidence.replies]
+    count = len(evidence.partitions)
+    for number, partition in enumerate(evidence.partitions):
+        try:
+            audit_recording(partition.commands, replies, partition.events, partition=number, partitions=count).finish()
+        except Violation as violation:
+            yield f"partition {number}: {violation}"
+
+
+def nothing_served_without_admission(evidence):
+    """The ledger had said yes, to this very call, before the provider saw it."""
+    admitted = {}
+    for time, _, value in sorted(evidence.replies, reverse=True):
+        for answer in ANSWERS.decode(value).answers:
+            if isinstance(answer, Verdict) and answer.outcome == "admitted":
+                admitted[answer.call_id] = time / 1000
+    spending = _spending(evidence)
+    for attempt in evidence.attempts:
+        if attempt.limited and attempt.kind in MODEL_CALLS:
+            times = [admitted[call_id] for call_id in spending[attempt.tag] if call_id in admitted]
+            for billed in evidence.bill.get(attempt.tag, ()):
+                if not times or min(times) > billed.at:
+                    yield f"served at {billed.at}, admitted at {times or 'no time'}: {attempt}"
+
+
+def each_bill_charged_once(evidence):
+    """Exactly, or else marked as an estimate and no lower."""
+    spending, lost = _spending(evidence), lost_with_their_edges(evidence)
+    for tag in spending.keys() - {attempt.tag for attempt in evidence.attempts}:
+        yield f"charged for nobody's call: {spending[tag]}"
+    for attempt in evidence.attempts:
+        calls, bills = spending[attempt.tag].values(), evidence.bill.get(attempt.tag, ())
+        standing = [receipts for receipts in calls if _net(receipts)]  # a withdrawn hold is corrected to nothing
+        billed, charged = sum(each.cost for each in bills), sum(map(_net, standing))
+        firsts = [sum(receipt.kind != "corrected" for receipt in receipts) for receipts in calls]
+        if len(bills) > 1:
+            yield f"sent to the provider twice: {attempt}"
+        elif len(standing) > 1 or any(count != 1 for count in firsts):
+            yield f"not charged once: {attempt} {list(calls)}"
+        elif any(receipt.run_id != attempt.run_id for receipts in standing for receipt in receipts):
+            yield f"charged to another run: {attempt} {standing}"
+        elif standing and standing[0][-1].estimated:
+            if charged < billed:
+                yield f"estimated {charged}, below the bill of {billed}: {attempt} {standing}"
+        elif charged != billed and attempt.tag not in lost:
+            yield f"charged {charged} for a bill of {billed}: {attempt} {standing}"
+
+
+def each_estimate_has_a_cause(evidence):
+    """Only a hang-up, or an edge that was killed or frozen, leaves one. A drain or an outage does not."""
+    spending, harmed = _spending(evidence), evidence.killed | evidence.frozen
+    for attempt in evidence.attempts:
+        if attempt.kind != "hang-up" and attempt.life not in harmed:
+            for receipts in spending[attempt.tag].values():
+                if receipts[-1].estimated:
+                    yield f"estimated without cause: {attempt} {receipts}"
+
+
+def no_run_rearmed(evidence):
+    """By its receipts, by its rows, and by what callers got once one had been told that it was closed."""
+    closings = ("tripped", "expired", "stopped", "finished")
+    turns = Counter((r.run_id, r.kind == "opened") for r in evidence.receipts if r.kind in ("opened", *closings))
+    for (run_id, opening), count in turns.items():
+        if count > 1:
+            yield f"run {run_id} was {'opened' if opening else 'closed'} {count} times"
+    closed = {receipt.run_id: receipt for receipt in evidence.receipts if receipt.kind in closings}
+    for row in (row for events in evidence.events for row in events.runs):
+        if (closing := closed.get(row.id)) and row.seq >= closing.seq and row.state != closing.kind:
+            yield f"{closing.kind} at {closing.seq}, and later: {row}"
+    told = _first_told(evidence, says_closed, lambda attempt: attempt.run_id)
+    for attempt in evidence.attempts:
+        if attempt.kind != "charge" and _went_ahead_after(evidence, attempt, told.get(attempt.run_id)):
+            yield f"served on a closed run: {attempt}"
+
+
+def no_key_revived(evidence):
+    """A call under no limit goes by its edge's directory, so it is bound from that edge's first such refusal."""
+    told = _first_told(evidence, lambda a: a.status == 401 and not a.limited, lambda a: (a.key_id, a.edge))
+    for attempt in evidence.attempts:
+        since = evidence.revoked.get(attempt.key_id) if attempt.limited else told.get((attempt.key_id, attempt.edge))
+        if _went_ahead_after(evidence, attempt, since):
+            yield f"served with a revoked key: {attempt}"
+
+
+def no_healthy_run_tripped(evidence):
+    for receipt in evidence.receipts:
+        if receipt.kind == "tripped" and receipt.run_id in evidence.healthy:
+            yield f"tripped: {receipt}"
+    for attempt in evidence.attempts:
+        if attempt.run_id in evidence.healthy and (attempt.refusal, attempt.scope) == ("budget_exceeded", "run"):
+            yield f"refused as tripped: {attempt}"
+
+
+def outages_are_plain_refusals(evidence):
+    """An outage may cost a caller a 503 or its connection. It never looks like a bad key, a bad request or a bug."""
+    for attempt in evidence.attempts:
+        excused = {401: attempt.key_id in evidence.revoked, 502: attempt.life in evidence.frozen}
+        if attempt.status not in (0, 200, 402, 503) and not excused.get(attempt.status):
+            yield f"answered {attempt.status}: {attempt}"
+
+
+def every_trip_published(evidence):
+    """Each public event and no other, and first deliveries in order."""
+    owed = {(r.org_id, r.seq, r.event, r.run_id) for r in evidence.receipts if r.event}
+    yield from (f"never published: {event}" for event in sorted(owed - set(evidence.published)))
+    yield from (f"published with no receipt: {event}" for event in sorted(set(evidence.published) - owed))
+    highest = Counter()
+    for org_id, seq, *_ in dict.fromkeys(evidence.published):
+        if seq < highest[org_id]:
+            yield f"event {seq} of {org_id} came first after {highest[org_id]}"
+        highest[org_id] = max(highest[org_id], seq)
+
+
+def the_history_is_sound(evidence):
+    status, output = evidence.verified
+    if status != 0:
+        yield f"verify exited with {status}: {output}"
+    logged = len(evidence.receipts), sum(receipt.cost for receipt in evidence.receipts)
+    if evidence.history != logged:
+        yield f"the history's count and cost are {evidence.history}, and the log's {logged}"
+
+
+CHECKS = (
+    the_auditor_agrees,
+    nothing_served_without_admission,
+    each_bill_charged_once,
+    each_estimate_has_a_cause,
+    no_run_rearmed,
+    no_key_revived,
+    no_healthy_run_tripped,
+    outages_are_plain_refusals,
+    every_trip_published,
+    the_history_is_sound,
+)
+
+
+def lost_with_their_edges(evidence):
+    """The tags of billed calls, under no armed limit, whose edge was killed before the log had them.
+
+    This is the one stated gap in the guarantees. An edge writes to the log in order, so a call is not excused if the
+    log has a later one of its organization from the same process.
+    """
+    spending, last_logged = _spending(evidence), defaultdict(float)
+    calls = [attempt for attempt in evidence.attempts if attempt.kind in MODEL_CALLS]
+    for attempt in calls:
+        if spending[attempt.tag]:
+            last_logged[attempt.life, attempt.org_id] = max(last_logged[attempt.life, attempt.org_id], attempt.began)
+    return {
+        attempt.tag
+        for attempt in calls
+        if not attempt.limited and attempt.life in evidence.killed and not spending[attempt.tag]
+        if attempt.tag in evidence.bill and last_logged[attempt.life, attempt.org_id] < evidence.bill[attempt.tag][0].at
+    }
+
+
+def says_closed(attempt):
+    return attempt.refusal in ("run_expired", "run_stopped") or (attempt.status, attempt.scope) == (402, "run")
+
+
+def _spending(evidence):
+    """tag -> call id -> the receipts that carry its money, in order."""
+    spending = defaultdict(dict)
+    for receipt in evidence.receipts:
+        if receipt.kind in ("served", "charged", "corrected"):
+            spending[receipt.tags.get("call")].setdefault(receipt.call_id, []).append(receipt)
+    return spending
+
+
+def _net(receipts):
+    return sum(receipt.cost for receipt in receipts)
+
+
+def _first_told(evidence, is_telling, subject):
+    tellings = sorted(filter(is_telling, evidence.attempts), key=lambda attempt: -attempt.ended)
+    return {subject(attempt): attempt.ended for attempt in tellings}
+
+
+def _went_ahead_after(evidence, attempt, since):
+    return since is not None and attempt.began > since and (attempt.status == 200 or attempt.tag in evidence.bill)

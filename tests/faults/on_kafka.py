@@ -1,0 +1,225 @@
+"""The faults of a cluster: two edges, two or three workers, a console, ClickHouse, and Kafka brokers of its own."""
+
+import asyncio
+import threading
+from contextlib import suppress
+
+from aiokafka.errors import KafkaError
+
+from infra.local.kafka import LocalKafka
+from runbreaker.log.kafka.layout import Topics
+from runbreaker.log.kafka.settings import KafkaSettings
+from runbreaker.schemas.codec import COMMANDS, TRIPS
+from runbreaker.schemas.commands import Commands, Finish
+from tests.faults.clickhouse import clickhouse
+from tests.faults.evidence import Partition
+from tests.faults.stage import PAST_THE_LEASE, Stage, fault
+from tests.faults.supervisor import Supervisor
+from tests.kafka.records import read_all, write
+from tests.support.cluster import Cluster
+
+SESSION_SECONDS = 3  # half the default, to fit more faults into the time
+_REPLY_PARTITIONS = 32
+_TABLES = ("receipt_log", "run_states", "receipt_marks", "receipt_marks")  # the last insert of a batch is the likeliest
+_OUT_OF_BOUNDS = COMMANDS.encode(Commands("poison", 0, [Finish(org_id="no such id", key_id="k", run_id="r")]))
+
+
+class OnKafka(Stage):
+    partitions = 3
+    brokers = 1
+
+    def set_up(self, stack, variables):
+        # The judge reads every reply, so none may age out.
+        keeping = {"log.retention.check.interval.ms": 86_400_000}
+        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers, properties=keeping)
+        stack.callback(self.kafka.kill)
+        self.kafka.start()
+        self.clickhouse = stack.enter_context(clickhouse(self.folder))
+        history = {"RUNBREAKER_CLICKHOUSE": self.clickhouse.dsn}
+        own = {"RUNBREAKER_PARTITIONS": self.partitions, "RUNBREAKER_SESSION_TIMEOUT_SECONDS": SESSION_SECONDS}
+        cluster = Cluster(self.folder, self.kafka.bootstrap, variables | history | own, ledgers=3)
+        cluster.variables |= history
+        self.deployment = stack.enter_context(cluster)
+        self.edges, self.console = cluster.edge_processes, cluster.console_process
+        self.supervisor = stack.enter_context(Supervisor(cluster.processes))
+        self._settings = KafkaSettings(kafka=cluster.broker, topic_prefix=cluster.prefix)
+        self._topics = Topics(cluster.prefix)
+
+    def read_log(self, orgs):
+        return asyncio.run(self._read_log())
+
+    @fault("worker")
+    def kill_worker(self, rng):
+        with self.supervisor.aside(self._busy_worker(rng)) as worker:
+            worker.kill()
+            self.pause(rng.uniform(0, 3))
+
+    @fault("worker")
+    def kill_every_worker(self, rng):
+        workers = self._workers()
+        for worker in workers:
+            self.supervisor.park(worker)
+            worker.kill()
+        self.pause(rng.uniform(0, 3))
+        for worker in workers:
+            self.supervisor.release(worker)
+
+    @fault("worker")
+    def wipe_worker(self, rng):
+        with self.supervisor.aside(self._busy_worker(rng)) as worker:
+            worker.wipe()
+
+    @fault("worker", "kafka")
+    def terminate_worker(self, rng):
+        with self.supervisor.aside(self._busy_worker(rng)) as worker:
+            self.terminate(worker)
+
+    @fault("worker")
+    def freeze_worker(self, rng):
+        """Until the others have taken all its partitions, and have written to them for a while."""
+        worker = self._busy_worker(rng)
+        others = [each for each in self._workers() if each is not worker]
+
+        def replaced():
+            self.until(lambda: sum(map(_owned, others)) == self.partitions, "that a frozen worker is replaced")
+            self.pause(rng.uniform(1, 2))
+
+        self.freeze(worker, replaced)
+
+    @fault("worker")
+    def rebalance(self, rng):
+        """The third worker joins, or one of three leaves."""
+        if absent := [worker for worker in self.deployment.ledgers if worker not in self._workers()]:
+            self.supervisor.release(absent[0])
+            self.until(lambda: _owned(absent[0]), "that a new worker gets a partition")
+        else:
+            worker = self._busy_worker(rng)
+            self.supervisor.park(worker)
+            self.terminate(worker, (0, 1))  # 1 if Kafka is away for its last checkpoint
+
+    @fault("edge")
+    def kill_edge(self, rng):
+        with self.supervisor.aside(rng.choice(self.edges)) as edge:
+            self.kill(edge)
+            self.pause(rng.uniform(0, 2))
+
+    @fault("edge", "kafka")
+    def terminate_edge(self, rng):
+        with self.supervisor.aside(rng.choice(self.edges)) as edge:
+            self.terminate(edge)
+
+    @fault("edge")
+    def freeze_edge(self, rng):
+        self.freeze(rng.choice(self.edges), lambda: self.pause(rng.uniform(2.5, 6)))
+
+    @fault("edge")
+    def freeze_edge_past_its_lease(self, rng):
+        self.freeze(rng.choice(self.edges), lambda: self.pause(PAST_THE_LEASE))
+
+    @fault("history")
+    def kill_console(self, rng):
+        with self.supervisor.aside(self.console):
+            self.console.kill()
+
+    @fault("history", "kafka")
+    def terminate_console(self, rng):
+        with self.supervisor.aside(self.console):
+            self.terminate(self.console)
+
+    @fault("history")
+    def kill_between_insert_and_commit(self, rng):
+        killed = threading.Event()
+
+        def kill():
+            self.supervisor.park(self.console)
+            self.console.kill()
+            killed.set()
+
+        self.clickhouse.after_insert(rng.choice(_TABLES), kill)
+        self.until(killed.is_set, "that the console inserts")
+        self.supervisor.release(self.console)
+
+    @fault("history")
+    def lose_an_inserts_answer(self, rng):
+        lost = threading.Event()
+        self.clickhouse.after_insert(rng.choice(_TABLES), lost.set)
+        self.until(lost.is_set, "that the console inserts")
+
+    @fault("history")
+    def clickhouse_away(self, rng):
+        self.clickhouse.away = True
+        self.until(lambda: self.console.metric("history_up") == 0, "that the console misses ClickHouse")
+        self.pause(rng.uniform(0, 3))
+        self.clickhouse.away = False
+
+    @fault("poison")
+    def poison(self, rng):
+        value = rng.choice([b"", b"{}", rng.randbytes(2000), COMMANDS.header + b"\xff" * 20, _OUT_OF_BOUNDS])
+        partition = rng.randrange(self.partitions)
+
+        def written():
+            with suppress(KafkaError, TimeoutError):
+                writing = write(self._settings, self._topics.commands, value, partition)
+                return asyncio.run(asyncio.wait_for(writing, 10)) + 1
+            return self.pause(1)
+
+        self.until(written, "that Kafka takes a record")
+
+    @fault("kafka")
+    def restart_kafka(self, rng):
+        self.kafka.stop()
+        self.kafka.start()
+
+    @fault("kafka")
+    def kill_kafka(self, rng):
+        self._without_kafka(rng.uniform(0, 3))
+
+    @fault("kafka", "edge", "worker", "history", "poison")  # alone, so that the same processes must ride it out
+    def kafka_away_for_two_minutes(self, rng):
+        self._without_kafka(120)
+
+    def _without_kafka(self, seconds):
+        self.kafka.kill()
+        self.pause(seconds)
+        self.kafka.start()
+
+    def _workers(self):
+        return [worker for worker in self.deployment.ledgers if worker not in self.supervisor.parked]
+
+    def _busy_worker(self, rng):
+        workers = self._workers()
+        rng.shuffle(workers)
+        return next(filter(_owned, workers), workers[0])
+
+    async def _read_log(self):
+        """The commands last, since ticks and heartbeats go on and each has its reply."""
+
+        async def read(topic, partitions):
+            return await asyncio.gather(*(read_all(self._settings, topic, each) for each in range(partitions)))
+
+        topics = self._topics
+        replies = [
+            (r.timestamp, r.key, r.value) for each in await read(topics.replies, _REPLY_PARTITIONS) for r in each
+        ]
+        trips = [TRIPS.decode(record.value) for each in await read(topics.trips, self.partitions) for record in each]
+        events, commands = await read(topics.events, self.partitions), await read(topics.commands, self.partitions)
+        partitions = [
+            Partition([(record.timestamp, record.value) for record in logged], [record.value for record in decided])
+            for logged, decided in zip(commands, events, strict=True)
+        ]
+        return partitions, replies, [(trip.org_id, trip.seq, trip.type, trip.run_id or "") for trip in trips]
+
+
+class OnThreeBrokers(OnKafka):
+    brokers = 3
+
+    @fault("kafka")
+    def kill_one_broker(self, rng):
+        """Calls must be served again before it comes back."""
+        rng.choice(self.kafka.brokers).kill()
+        self.load.wait_until_served()
+        self.kafka.start()
+
+
+def _owned(worker):
+    return worker.metric("ledger_partitions") or 0
