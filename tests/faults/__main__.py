@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import pickle
 import shutil
 import signal
 import sys
@@ -65,6 +66,7 @@ def _play(name, stage, plan, began):
     except Exception:
         report(f"FAILED\n{traceback.format_exc()}")
         return 1
+    (stage.folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
     for line in _describe(stage, evidence):
         report(line)
     violations = 0
