@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo cluster test lint chaos simulate bench pins kafka
+.PHONY: demo cluster test lint chaos simulate bench pins programs kafka
 
 demo: .venv/runtime.installed
 	@$(BIN)/runbreaker demo
@@ -10,7 +10,7 @@ demo: .venv/runtime.installed
 cluster: .venv/runtime.installed kafka
 	@$(BIN)/python -m infra.local.cluster
 
-test: .venv/dev.installed kafka
+test: programs .venv/dev.installed kafka
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/dev.installed
@@ -33,6 +33,11 @@ COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-annotat
 pins:
 	$(COMPILE) --extra dev --output-file requirements/dev.txt
 	$(COMPILE) --constraint requirements/dev.txt --output-file requirements/runtime.txt
+
+# Without micromamba, the tests of the compose file and the chart skip, and say so.
+programs:
+	@infra/install-packages.sh
+	@if command -v micromamba >/dev/null; then infra/install-tools.sh; fi
 
 kafka: .venv/runtime.installed
 	@$(BIN)/python -m infra.local.jars
