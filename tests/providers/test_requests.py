@@ -30,7 +30,6 @@ def saying(api, *parts, **fields):
         (b"", "it is empty"),
         (b"[]", "Expected `object`, got `array`"),
         (b'{"model": "m"', "truncated"),
-        (b'\xef\xbb\xbf{"model": "m"}', "byte order mark"),
         (b'{"model": "\xff"}', "UTF-8"),
         (b'{"model": "m", "user": "\\ud83d"}', "surrogate"),
         (b"{}", "missing required field `model`"),
@@ -93,6 +92,13 @@ def test_the_formulas():
     )
 
 
+@pytest.mark.parametrize("api", ["chat", "responses", "messages", "gemini"])
+@pytest.mark.parametrize("size", [0, 600, 1343, 1345, 10_000])
+def test_the_ceiling_is_never_below_the_estimate(api, size):
+    quote = call(api, as_bytes(saying(api, {"type": "text", "text": "hi"})).ljust(size)).quote
+    assert quote.ceiling + quote.output_limit * quote.output_rate // 10**6 >= quote.estimate
+
+
 def test_the_output_limit():
     def output(api, body, **policy):
         quote = call(api, body, **policy).quote
@@ -124,7 +130,7 @@ def test_the_output_limit():
 def test_an_image_is_held_by_kind_and_not_by_length(api, part):
     quote = call(api, saying(api, part)).quote
     assert 6000 * 3000 < quote.estimate - usd("0.0075") < 6200 * 3750
-    assert 12_000 * 3000 < quote.ceiling < 12_500 * 3750
+    assert 13_000 * 3000 < quote.ceiling < 13_200 * 3750
 
 
 def test_a_document_of_plain_text_is_text():

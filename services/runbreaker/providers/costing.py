@@ -75,7 +75,8 @@ class Costing:
 
     def _with_ceiling(self, tariff: Tariff, estimate: int) -> Quote:
         ask, limit = self.ask, self._output_limit()
-        tokens = ask.text + ask.media_most + CEILING_ALLOWANCE
+        # Never below the estimate, whose allowance covers a system prompt that the provider adds to a short request.
+        tokens = max(ask.text + CEILING_ALLOWANCE, self._text_estimate()) + ask.media_most
         card = self._dearest_card(tariff, tokens)
         input_rate = max(card["input"].nanos, card[ask.cache or "input"].nanos, card["cache_read"].nanos)
         if ask.media:
@@ -146,7 +147,10 @@ class Costing:
         return self.bill(usage, code)
 
     def _input_estimate(self) -> int:
-        return -(-self.ask.text // BYTES_A_TOKEN) + self.ask.media + INPUT_ALLOWANCE
+        return self._text_estimate() + self.ask.media
+
+    def _text_estimate(self) -> int:
+        return -(-self.ask.text // BYTES_A_TOKEN) + INPUT_ALLOWANCE
 
     def _output_limit(self) -> int:
         if self.ask.fixed_output is not None:
