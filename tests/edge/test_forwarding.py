@@ -229,3 +229,10 @@ async def test_a_start_that_cannot_work_names_its_cause(gateway, tmp_path):
         await gateway.start(provider_proxy="127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SetupError, match="already in use"):
         await gateway.start(edge_port=taken.getsockname()[1])
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages", "gemini"])
+async def test_a_body_saved_with_a_byte_order_mark_is_served_like_a_clean_one(gateway, api):
+    body = json.dumps(call_c(api)).encode() + b"\r\n"
+    reply = await gateway.call(PATHS[api], b"\xef\xbb\xbf" + body, budget="0.5")
+    assert (reply.headers["x-runbreaker-call-cost"], gateway.seen[0].body) == ("0.010500", body)

@@ -1,6 +1,7 @@
 """Reads a request's body within the limits on its size, its pace and the memory that all bodies share."""
 
 import asyncio
+from codecs import BOM_UTF8
 from math import inf
 from typing import Final
 
@@ -17,7 +18,7 @@ _ENCODINGS: Final = ("gzip", "deflate", "zstd")
 
 
 async def read_body(exchange: Exchange, limit: int) -> bytes:
-    """The body, decompressed. Its size is counted against the exchange."""
+    """The body, decompressed and without a byte order mark. Its size is counted against the exchange."""
     request = exchange.request
     declared = request.content_length or 0
     if declared > limit:
@@ -30,7 +31,9 @@ async def read_body(exchange: Exchange, limit: int) -> bytes:
         body = request.content.read_nowait()
     else:
         body = await _receive(exchange, limit, declared)
-    return body if encoding == "identity" else await _decompress(exchange, body, encoding, limit)
+    if encoding != "identity":
+        body = await _decompress(exchange, body, encoding, limit)
+    return body.removeprefix(BOM_UTF8)
 
 
 async def _receive(exchange: Exchange, limit: int, declared: int) -> bytes:

@@ -1,6 +1,5 @@
 """The JSON bodies of the routes for spend that is not a model call."""
 
-from codecs import BOM_UTF8
 from decimal import ROUND_CEILING, Decimal, InvalidOperation
 from typing import Final, TypeVar
 
@@ -44,7 +43,7 @@ Body = TypeVar("Body", bound=AmountBody)
 async def read_spend(exchange: Exchange, shape: type[Body]) -> Body:
     body = await read_body(exchange, MAX_SPEND_BODY)
     try:
-        return msgspec.json.decode(body.removeprefix(BOM_UTF8), type=shape)
+        return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         fields = ", ".join(shape.__struct_fields__)
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]

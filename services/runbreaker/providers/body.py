@@ -1,6 +1,5 @@
 """Reading the few fields of a request body that bear on its cost, and changing them while the rest stays as sent."""
 
-import codecs
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Final, Generic, TypeVar
@@ -66,9 +65,7 @@ def invalid(body: bytes, error: Exception) -> InvalidBodyError:
     if isinstance(error, msgspec.ValidationError):
         cause = cause.replace("$.", "").replace(" - at ", " at ")
         return InvalidBodyError(f"The body is not a request that this route takes. {cause}.")
-    if body.startswith(codecs.BOM_UTF8):
-        cause = "it starts with a byte order mark"
-    elif not body:
+    if not body:
         cause = "it is empty"
     elif "truncated" in cause and body.rstrip().endswith(b"}") and _has_surrogate(body):
         cause = "it is cut short, or a string in it has half a surrogate pair"
