@@ -121,6 +121,8 @@ def test_a_day_is_the_policys_and_is_included_but_a_time_is_not(spent, timezone)
     assert spent.rows(f"/spend?from={day + timedelta(1)}") == []
     assert "m" in [row["group"] for row in spent.rows(f"/spend?group_by=model&from={recorded_at}")]
     assert "m" not in [row["group"] for row in spent.rows(f"/spend?group_by=model&to={recorded_at}")]
+    for offset, found in (("+01:00", True), ("%2B01:00", True), ("-01:00", False)):
+        assert bool(spent.rows(f"/spend?from={recorded_at.removesuffix('Z')}{offset}")) == found
     assert spent.get("/spend?from=0001-01-01&to=9999-12-31")["total_usd"] == "0.750000"
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Final, Literal
 
@@ -17,6 +18,8 @@ from runbreaker.history.spend import BadGroupError, SpendRow, spend
 from runbreaker.schemas.zones import zone
 
 _FORMULA_STARTS: Final = tuple("=+-@\N{FULLWIDTH EQUALS SIGN}\N{FULLWIDTH PLUS SIGN}")
+# An offset's + that was not escaped in the URL arrives as a space.
+_LOST_PLUS: Final = re.compile(r"(:\d\d(?:\.\d+)?) (?=\d\d(?::?\d\d)?$)")
 
 
 class SpendQuery(Input):
@@ -89,8 +92,8 @@ def _instant(param: str, text: str, timezone: tzinfo, *, days_on: int) -> int | 
             moment = datetime.combine(date.fromisoformat(text), time(), timezone)
             moment += timedelta(days=days_on if moment.date() < date.max else 0)
         else:
-            moment = datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+", text))
         return round((moment if moment.tzinfo else moment.replace(tzinfo=timezone)).timestamp() * 1000)
     except (ValueError, OverflowError):
-        problem = "must be a day such as 2026-01-31 or a time such as 2026-01-31T09:00:00Z (in a URL, write + as %2B)"
+        problem = "must be a day such as 2026-01-31 or a time such as 2026-01-31T09:00:00Z"
         raise invalid(param, problem) from None
