@@ -26,6 +26,7 @@ RUN groupadd --gid 10001 runbreaker \
  && useradd --uid 10001 --gid 10001 --home-dir /tmp --no-create-home --shell /usr/sbin/nologin runbreaker \
  && install -d -o 10001 -g 10001 /data
 ENV PATH=/opt/runbreaker/bin:$PATH PYTHONUNBUFFERED=1 RUNBREAKER_HOST=0.0.0.0 RUNBREAKER_DATA=/data
+ENV RUNBREAKER_LEDGER_PORT=8402
 # By number, so that Kubernetes can check runAsNonRoot.
 USER 10001:10001
 WORKDIR /data

@@ -46,6 +46,10 @@ def smoked(stack):
     return re.search(r"smoke-\w+", done.stdout)[0]
 
 
+def test_the_image_fixes_the_port_on_which_a_ledger_is_probed(stack):
+    assert stack.image.env["RUNBREAKER_LEDGER_PORT"] == str(ROLES["ledger"])
+
+
 @pytest.fixture(scope="module")
 def prometheus(stack, smoked, tmp_path_factory):
     targets = {role: stack.address(port) for role, port in ROLES.items()}

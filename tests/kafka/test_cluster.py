@@ -1,18 +1,21 @@
 """The whole cluster through the official SDK: what a subscriber reads, and what the loss of every worker changes."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
+from uuid import uuid4
 
 import openai
 import pytest
 
 from runbreaker.schemas.avsc import FOLDER
 from tests.support.cluster import Cluster
-from tests.support.processes import eventually
+from tests.support.processes import Process, eventually, run
 from tests.support.provider import call_c
 
 SUBSCRIBER = Path(__file__).parents[2] / "examples" / "kafka_subscriber.py"
@@ -92,3 +95,15 @@ def test_without_workers_calls_are_refused_and_empty_workers_have_forgotten_noth
             assert spent == [C, 2 * C, 3 * C]
         assert len(provider.requests) == seen
         call(orgs[0], "open-1")
+
+
+def test_workers_that_are_given_no_port_share_a_machine(tmp_path, broker):
+    variables = {"RUNBREAKER_KAFKA": broker, "RUNBREAKER_TOPIC_PREFIX": f"ports-{uuid4().hex}"}
+    assert run("migrate", "--partitions", 2, variables=variables).returncode == 0
+    with ExitStack() as stack:
+        workers = [Process(["ledger", "--data", tmp_path / n], variables, tmp_path / f"{n}.log", []) for n in "ab"]
+        for worker in workers:
+            stack.callback(worker.start().stop)
+        for worker in workers:
+            worker.ports = eventually(lambda w=worker: re.findall(r"probes on http://127.0.0.1:(\d+)", w.output))
+            worker.wait_until_ready()

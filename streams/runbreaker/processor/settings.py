@@ -4,7 +4,9 @@ from pydantic import BaseModel, Field
 
 
 class LedgerSettings(BaseModel, frozen=True):
-    ledger_port: int = Field(8402, ge=0, le=65535, description="Port of the worker's /healthz, /readyz and /metrics.")
+    ledger_port: int = Field(
+        0, ge=0, le=65535, description="Port of the worker's /healthz, /readyz and /metrics. 0 takes a free one."
+    )
     session_timeout_seconds: float = Field(
         6,
         ge=1,
