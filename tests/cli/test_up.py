@@ -7,7 +7,7 @@ import psutil
 
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
-from tests.support.processes import eventually, run
+from tests.support.processes import eventually, free_port, run
 from tests.support.provider import call_c
 
 
@@ -69,3 +69,28 @@ def test_the_demo_stops_the_runaway_and_no_other():
     assert result.returncode == 0, result.stderr
     states = dict(re.findall(r"^(\w+)-\w+ +(\w+) ", result.stdout, re.MULTILINE))
     assert states == {"triage": "finished", "runaway": "tripped", "summarize": "finished", "research": "finished"}
+
+
+def test_migrate_is_safe_to_repeat_with_and_without_a_console_on_the_directory(tmp_path, embedded):
+    def migrate(directory):
+        result = run("migrate", "--clickhouse", f"chdb://{directory}")
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout.splitlines()[-1]
+
+    assert migrate(tmp_path / "new").startswith("ClickHouse: applied 0001")
+    assert migrate(tmp_path / "new") == migrate(embedded.data / "history") == "ClickHouse: the tables are up to date."
+
+
+def test_the_edge_is_ready_only_once_a_key_can_be_made(tmp_path):
+    up = Embedded(tmp_path, {})
+    up.process.ports.pop()  # so that only the edge is waited for
+    with up:
+        assert up.new_org().key
+
+
+def test_commands_find_the_console_by_its_own_settings(embedded):
+    port = embedded.console.rpartition(":")[2]
+    variables = {"RUNBREAKER_TOKEN": embedded.new_org().token, "RUNBREAKER_HOST": "0.0.0.0"}
+    assert "active" in run("keys", "list", variables=variables | {"RUNBREAKER_CONSOLE_PORT": port}).stdout
+    both = {"RUNBREAKER_CONSOLE_PORT": free_port(), "RUNBREAKER_CONSOLE_URL": embedded.console}
+    assert "active" in run("keys", "list", variables=variables | both).stdout

@@ -11,6 +11,7 @@ from urllib.parse import urlencode, urlsplit
 import click
 
 from runbreaker.cli.display import harmless
+from runbreaker.cli.serving import url_of
 from runbreaker.console.settings import ApiSettings
 from runbreaker.schemas.errors import SetupError
 
@@ -32,7 +33,7 @@ class Api:
     def __init__(self, settings: ApiSettings) -> None:
         if settings.token is None:
             raise SetupError("A member's token is needed. Set RUNBREAKER_TOKEN, or give --token-file.")
-        self._url = settings.console_url
+        self._url = settings.console_url or url_of(settings.host, settings.console_port)
         self._authorization = f"Bearer {settings.token.get_secret_value()}"
 
     def call(self, method: str, path: str, query: Mapping[str, object] | None = None, body: object = None) -> Any:

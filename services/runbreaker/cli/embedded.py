@@ -44,23 +44,25 @@ async def running(
         last = await stack.enter_async_context(AsyncExitStack())  # the console serves while the edge drains
 
         gateway = Edge(edge, host.log())
-        await gateway.start(address)
-        stack.push_async_callback(gateway.stop)
-        edge_url = url_of(address, gateway.port)
+        with gateway.starting():  # a first call needs a key, and keys come from the console
+            await gateway.start(address)
+            stack.push_async_callback(gateway.stop)
+            edge_url = url_of(address, gateway.port)
 
-        filled = {"edge_url": console.edge_url or edge_url, "webhook_key": console.webhook_key or _webhook_key(data)}
-        made = None if console.owner_token or DEFAULT_ORG in host.directory.orgs else new_token()
-        if made:
-            filled["owner_token"] = SecretStr(made)
-        child = ConsoleProcess(Orders(console.model_copy(update=filled), logs, address, data.resolve()))
-        starting = asyncio.ensure_future(child.start())
-        if made:
-            # Shown when it begins to work, even if the console then fails: a later start makes no other.
-            while DEFAULT_ORG not in host.directory.orgs and not starting.done():
-                await asyncio.sleep(0.005)
-            if DEFAULT_ORG in host.directory.orgs or not starting.exception():
-                click.echo(f"Owner token (shown only this once): {made}")
-        await starting
+            webhook_key = console.webhook_key or _webhook_key(data)
+            filled = {"edge_url": console.edge_url or edge_url, "webhook_key": webhook_key}
+            made = None if console.owner_token or DEFAULT_ORG in host.directory.orgs else new_token()
+            if made:
+                filled["owner_token"] = SecretStr(made)
+            child = ConsoleProcess(Orders(console.model_copy(update=filled), logs, address, data.resolve()))
+            starting = asyncio.ensure_future(child.start())
+            if made:
+                # Shown when it begins to work, even if the console then fails: a later start makes no other.
+                while DEFAULT_ORG not in host.directory.orgs and not starting.done():
+                    await asyncio.sleep(0.005)
+                if DEFAULT_ORG in host.directory.orgs or not starting.exception():
+                    click.echo(f"Owner token (shown only this once): {made}")
+            await starting
         last.push_async_callback(child.stop)
         settle_heap()
         yield Running(edge_url, url_of(address, child.port), host.failure)

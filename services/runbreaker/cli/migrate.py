@@ -39,14 +39,9 @@ async def _topics(kafka: KafkaSettings, topics: TopicSettings) -> str:
 
 
 async def _tables(history: HistorySettings) -> str:
-    from runbreaker.history.database import Database, HistoryUnavailableError
+    from runbreaker.history.access import open_history
     from runbreaker.history.migrations import migrate
 
-    database = Database(history)
-    try:
+    async with open_history(history, create=True) as database:
         applied = await migrate(database)
-    except HistoryUnavailableError as error:
-        raise SetupError(str(error)) from None
-    finally:
-        await database.close()
     return f"applied {', '.join(applied)}" if applied else "the tables are up to date"

@@ -58,5 +58,9 @@ class ConsoleSettings(BaseModel):
 class ApiSettings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    console_url: BaseUrl = Field(default="http://127.0.0.1:8401", description="Where the console is.")
+    console_url: BaseUrl | None = Field(
+        default=None, description="Where the console is. Unset, it is at --host and --console-port."
+    )
+    host: str = Field(default="127.0.0.1", min_length=1, description="The address that the console listens on.")
+    console_port: int = Field(default=8401, ge=0, le=65535, description="The port that the console listens on.")
     token: Token | None = Field(default=None, description="A member's token.")

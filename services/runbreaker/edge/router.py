@@ -89,6 +89,8 @@ class Router:
             return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
         if path == "/readyz" and self._traffic.draining:
             return web.Response(status=503, text="stopping\n")
+        if path == "/readyz" and self._traffic.starting:
+            return web.Response(status=503, text="starting\n")
         if path == "/readyz" and not self._link.ready:
             return web.Response(status=503, text="waiting for the ledger\n")
         return web.Response(text="ok\n")

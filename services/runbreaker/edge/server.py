@@ -4,7 +4,8 @@ import asyncio
 import logging
 import os
 import resource
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Final, cast
 
@@ -47,7 +48,18 @@ class Edge:
         metrics.gauge("buffered_bytes", "Memory in request and reply bodies.", lambda: traffic.buffered)
         metrics.gauge("backlog_commands", "Commands that the log has not yet taken.", lambda: link.backlog)
         metrics.gauge("log_silent_seconds", "Time since the log was last in reach.", log.silent_for)
-        metrics.gauge("ready", "1 while /readyz answers 200.", lambda: link.ready and not traffic.draining)
+        metrics.gauge(
+            "ready", "1 while /readyz answers 200.", lambda: link.ready and not (traffic.starting or traffic.draining)
+        )
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Keeps /readyz at 503 while something else that a first call needs is started. Calls are served meanwhile."""
+        self._traffic.starting = True
+        try:
+            yield
+        finally:
+            self._traffic.starting = False
 
     async def start(self, host: str, reuse_port: bool = False) -> None:
         _allow_more_sockets()

@@ -102,6 +102,7 @@ class Traffic:
         self.exchanges: set[Exchange] = set()
         self.buffered = 0
         self.overdrawn: Exchange | None = None
+        self.starting = False
         self.draining = False
 
     def open(self, request: web.BaseRequest) -> Exchange:

@@ -1,7 +1,7 @@
 """chDB allows one process in a directory, so a console lets commands use its engine through Unix sockets there.
 
 Whoever may read the directory may send read-only SQL to `sql.sock`. Only its owner may use `engine.sock`, which
-`verify` and `rebuild` need. A connection carries one request, and its replies until it is closed.
+`verify`, `rebuild` and `migrate` need. A connection carries one request, and its replies until it is closed.
 """
 
 import asyncio
