@@ -1,10 +1,10 @@
 """`runbreaker keys`: list, make and revoke callers' keys."""
 
 import click
-from runbreaker.cli.settings import with_settings
 
 from runbreaker.cli.api import Api
 from runbreaker.cli.display import harmless, json_option, moment, note, print_fields, print_json, print_table
+from runbreaker.cli.settings import with_settings
 from runbreaker.console.settings import ApiSettings
 
 

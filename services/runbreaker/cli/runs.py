@@ -3,10 +3,10 @@
 from typing import Any, get_args
 
 import click
-from runbreaker.cli.settings import with_settings
 
 from runbreaker.cli.api import Api
 from runbreaker.cli.display import harmless, json_option, moment, note, print_fields, print_json, print_table
+from runbreaker.cli.settings import with_settings
 from runbreaker.console.settings import ApiSettings
 from runbreaker.schemas.fields import RunState
 
