@@ -64,13 +64,11 @@ async def add_webhook(session: Session, body: Data) -> views.CreatedWebhook:
     if len(session.org.webhooks) >= MAX_WEBHOOKS:
         raise ConsoleError(409, "conflict", f"An organization may have {MAX_WEBHOOKS} webhooks. Remove one first.")
     salt = signing.new_salt(settings)
-    if salt is None:
+    if salt is None or (secret := signing.secret_of(settings, salt)) is None:
         raise ConsoleError(409, "webhook_key_missing", signing.NO_KEY)
     webhook = WebhookEntry(session.org_id, new_id("wh"), new.url, salt, sorted(set(new.types)))
     await session.change(AddWebhook(org_id=session.org_id, actor=session.member.id, webhook=webhook))
-    return views.CreatedWebhook(
-        **dict(await get_webhook(session, webhook.id)), secret=signing.secret_of(settings, salt)
-    )
+    return views.CreatedWebhook(**dict(await get_webhook(session, webhook.id)), secret=secret)
 
 
 @action("admin")
