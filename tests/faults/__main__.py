@@ -86,6 +86,8 @@ def _describe(stage, evidence):
     yield f"{len(evidence.bill):,} bills for ${format_usd(billed)}, charged ${format_usd(charged)}"
     yield f"left as estimates: {_tally(each.code for each in last.values() if each.estimated)}"
     yield f"calls under no armed limit that were lost with their edge: {len(lost_with_their_edges(evidence))}"
+    over = {each.run_id for each in evidence.receipts if each.run_spent >= each.run_budget > 0} & evidence.healthy
+    yield f"healthy runs that estimates took over their line: {len(over)}"
     yield f"{len(set(evidence.published)):,} events published, in {len(evidence.published):,} deliveries"
     yield f"{stage.supervisor.unplanned} processes exited by themselves and were restarted"
     yield f"whole again after {median(stage.recoveries):.1f} s (median), {max(stage.recoveries):.1f} s at most"

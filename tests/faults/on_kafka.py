@@ -4,10 +4,11 @@ import asyncio
 import threading
 from contextlib import suppress
 
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
 from infra.local.kafka import LocalKafka
-from runbreaker.log.kafka.layout import Topics
+from runbreaker.log.kafka.layout import Topics, administer
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.codec import COMMANDS, TRIPS
 from runbreaker.schemas.commands import Commands, Finish
@@ -20,6 +21,7 @@ from tests.support.cluster import Cluster
 
 SESSION_SECONDS = 3  # half the default, to fit more faults into the time
 _REPLY_PARTITIONS = 32
+_SET_ON_TOPIC = 1
 _TABLES = ("receipt_log", "run_states", "receipt_marks", "receipt_marks")  # the last insert of a batch is the likeliest
 _OUT_OF_BOUNDS = COMMANDS.encode(Commands("poison", 0, [Finish(org_id="no such id", key_id="k", run_id="r")]))
 
@@ -29,9 +31,7 @@ class OnKafka(Stage):
     brokers = 1
 
     def set_up(self, stack, variables):
-        # The judge reads every reply, so none may age out.
-        keeping = {"log.retention.check.interval.ms": 86_400_000}
-        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers, properties=keeping)
+        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers)
         stack.callback(self.kafka.kill)
         self.kafka.start()
         self.clickhouse = stack.enter_context(clickhouse(self.folder))
@@ -44,6 +44,7 @@ class OnKafka(Stage):
         self.supervisor = stack.enter_context(Supervisor(cluster.processes))
         self._settings = KafkaSettings(kafka=cluster.broker, topic_prefix=cluster.prefix)
         self._topics = Topics(cluster.prefix)
+        asyncio.run(self._keep_replies())
 
     def read_log(self, orgs):
         return asyncio.run(self._read_log())
@@ -190,6 +191,15 @@ class OnKafka(Stage):
         workers = self._workers()
         rng.shuffle(workers)
         return next(filter(_owned, workers), workers[0])
+
+    async def _keep_replies(self):
+        """They would age out in ten minutes, and the judge reads them all."""
+        topic = ConfigResourceType.TOPIC, self._topics.replies
+        async with administer(self._settings) as admin:
+            [described] = await admin.describe_configs([ConfigResource(*topic)])
+            own = {name: value for name, value, _, source, *_ in described.resources[0][4] if source == _SET_ON_TOPIC}
+            [altered] = await admin.alter_configs([ConfigResource(*topic, own | {"retention.ms": "-1"})])
+        assert not altered.resources[0][0], altered
 
     async def _read_log(self):
         """The commands last, since ticks and heartbeats go on and each has its reply."""
