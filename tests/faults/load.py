@@ -24,10 +24,10 @@ _STEPS = {"plain": 6, "stream": 5, "hang-up": 1, "hold": 2, "charge": 1, "check"
 
 
 class Load:
-    """Each partition gets an organization. Run ids are unique across them."""
+    """Each partition gets an organization; run ids are unique across them. The event `aborting` ends all waiting."""
 
-    def __init__(self, deployment, edges, partitions, seed):
-        self._aborting, self._ending = threading.Event(), threading.Event()
+    def __init__(self, deployment, edges, partitions, seed, aborting):
+        self._aborting, self._ending = aborting, threading.Event()
         self.caller = Caller(edges, self._aborting)
         self.healthy, self.revoked = set(), {}
         self._seed, self._names = seed, count(1)
@@ -52,7 +52,6 @@ class Load:
 
     def __exit__(self, *_):
         self._ending.set()
-        self._aborting.set()
         self._threads.shutdown()
         self.caller.close()
 
@@ -211,7 +210,7 @@ class Load:
     def _expect(self, status, terms, edge):
         def answered():
             attempt = self.caller.call(terms, edge)
-            assert attempt.status == status, f"still not {status} after the fault: {attempt}"
+            assert attempt.status == status or self._aborting.is_set(), f"still not {status} after the fault: {attempt}"
             return True
 
         eventually(answered, 120)

@@ -54,7 +54,7 @@ class Stage:
         with ExitStack() as stack:
             stack.callback(provider.stop)
             self.set_up(stack, provider.environment())
-            self.load = Load(self.deployment, self.edges, self.partitions, self.seed)
+            self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting)
             with self.load, ThreadPoolExecutor(_MOST_AT_ONCE) as threads, self._taken_down_at_the_end():
                 self.pause(2)
                 for names in self._rounds(rng, faults):
