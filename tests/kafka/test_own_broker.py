@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from infra.local.kafka import LocalKafka, Security
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.feed import KafkaFeed
-from runbreaker.log.kafka.layout import require_layout
+from runbreaker.log.kafka.layout import administer, partition_counts, require_layout
 from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.commands import Admit, Bill, Commands, Quote, RunTerms, Settle, Tick
@@ -151,3 +151,14 @@ async def test_a_settlement_made_while_kafka_is_dead_is_charged_once_when_it_ret
         assert [(receipt.cost, receipt.estimated) for receipt in served] == [(COST, False)] * 2
         await kinds_until(feed, "served")
         await asyncio.gather(log.stop(), feed.stop())
+
+
+async def test_the_check_at_a_start_passes_over_a_dead_broker_that_kafka_still_lists(tmp_path):
+    kafka = LocalKafka(tmp_path, brokers=3, properties={"broker.session.timeout.ms": 600_000})
+    kafka.start()
+    try:
+        kafka.brokers[0].kill()
+        async with administer(KafkaSettings(kafka=kafka.bootstrap)) as admin:
+            assert [await partition_counts(admin) for _ in range(50)] == [{}] * 50
+    finally:
+        kafka.kill()

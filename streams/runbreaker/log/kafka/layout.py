@@ -1,14 +1,15 @@
 """The topics' names and partition counts, which the first `migrate` records and every process checks at its start."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
 
 from runbreaker.ledger.store import TABLES
 from runbreaker.log.kafka.connection import REQUEST_SECONDS, client_options, close, require_connection
@@ -17,6 +18,7 @@ from runbreaker.schemas.errors import SetupError
 
 # Tombstones are kept this long, so a worker's local tables can be caught up only if they are younger.
 TOMBSTONE_SECONDS: Final = 7 * 86_400
+_BROKERS_TRIED: Final = 20
 
 
 class Topics:
@@ -89,7 +91,19 @@ async def administer(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClie
 
 async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
     """Asks for all topics, since asking for one by name makes some brokers create it."""
-    return {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
+    return {topic["topic"]: len(topic["partitions"]) for topic in await _describe_topics(admin)}
+
+
+async def _describe_topics(admin: AIOKafkaAdminClient) -> Any:
+    """aiokafka asks a broker at random, and Kafka goes on listing a dead one for some seconds."""
+    deadline = time.monotonic() + 2 * REQUEST_SECONDS
+    for _ in range(_BROKERS_TRIED - 1):
+        try:
+            return await admin.describe_topics()
+        except (NodeNotReadyError, KafkaConnectionError):
+            if time.monotonic() > deadline:
+                raise
+    return await admin.describe_topics()
 
 
 async def read_layout(settings: KafkaSettings) -> Layout | None:
