@@ -16,7 +16,7 @@ from benchmarks.gateway.load import Gateway, rate
 from benchmarks.gateway.report import Targets, chart, table
 from benchmarks.gateway.rig import Rig
 
-PARTS = ("speed", "tail", "sizes", "streams", "overshoot", "worker", "closed")
+PARTS = ("speed", "tail", "cpu", "sizes", "streams", "overshoot", "worker", "closed")
 ECHO = "aiokafka echo"
 
 
@@ -77,6 +77,11 @@ class Bench:
             rows.append((each.name, f"{rates[each.name] / 2:,.0f}", f"{middle:.2f} ms", f"{high:.2f} ms"))
             self.targets.add(f"{each.name}: 99th percentile to median, at half load", high / middle, "at most", 5)
         table("At half of top load", ["", "calls a second", "median", "99th percentile"], rows)
+
+    async def cpu(self) -> None:
+        spent = await measures.cpu_for_a_call(self.rig, self.ours[1], 15 * self.scale)
+        rows = [(name, f"{microseconds:.0f} µs") for name, microseconds in spent.items()]
+        table("On Kafka at 256 connections", ["process", "CPU for each call"], rows)
 
     async def sizes(self) -> None:
         gateways, columns = [self.bare, *self.ours], {}

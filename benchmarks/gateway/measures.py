@@ -68,6 +68,15 @@ async def tail(gateway: Gateway, top_rate: float, seconds: float) -> tuple[float
     return percentiles[49] * 1000, percentiles[98] * 1000
 
 
+async def cpu_for_a_call(rig: Rig, gateway: Gateway, seconds: float) -> dict[str, float]:
+    """Each of the cluster's processes' microseconds, with the edge as busy as it would be in a large deployment."""
+    processes = {name: psutil.Process(pid) for name, pid in rig.cluster_pids.items()}
+    before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
+    calls = len(await closed_loop(gateway, 256, seconds))
+    await asyncio.sleep(1)
+    return {name: (sum(process.cpu_times()[:2]) - before[name]) / calls * 1e6 for name, process in processes.items()}
+
+
 async def stream_memory(rig: Rig, gateway: Gateway) -> float:
     """Kilobytes of resident memory for each open stream."""
     await closed_loop(gateway, 1, 0.5, STREAMED)

@@ -25,11 +25,14 @@ class Rig:
         self.folder, self.stack = folder, stack
         self.provider = f"http://127.0.0.1:{self.server('provider')}"
         self._settings = {"RUNBREAKER_OPENAI_BASE_URL": f"{self.provider}/v1", "RUNBREAKER_OPENAI_API_KEY": "none"}
+        self.cluster_pids: dict[str, int] = {}
         self._ours: list[tuple[Gateway, Deployment]] = []
 
     @cached_property
     def kafka(self) -> str:
-        return self.stack.enter_context(LocalKafka(self.folder / "kafka", jvm=STEADY_JVM)).bootstrap
+        kafka = self.stack.enter_context(LocalKafka(self.folder / "kafka", jvm=STEADY_JVM))
+        self.cluster_pids["Kafka"] = kafka.brokers[0].process.pid
+        return kafka.bootstrap
 
     def start(
         self, name: str, program: object, arguments: Sequence[object], port: int, variables: Mapping[str, object]
@@ -59,6 +62,9 @@ class Rig:
 
     def on_kafka(self) -> Gateway:
         deployment = self.stack.enter_context(Cluster(self._home(), self.kafka, self._settings, edges=1, ledgers=1))
+        roles = {"edge": deployment.edge_processes[0], "ledger": deployment.ledgers[0]}
+        roles["console, with chDB"] = deployment.console_process
+        self.cluster_pids |= {name: process.pid for name, process in roles.items()}
         return self._gateway("runbreaker, on Kafka", deployment, deployment.edge_processes[0])
 
     def provider_calls(self) -> int:
