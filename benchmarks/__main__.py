@@ -71,11 +71,12 @@ class Bench:
                 self.targets.add(measure, figures[ours] / figures[other], test, limit)
 
     async def tail(self) -> None:
-        rates, rows = await self._rates(*self.ours), []
-        for each in self.ours:
-            middle, high = await measures.tail(each, rates[each.name], 20 * self.scale)
+        gateways, rows = [self.bare, *self.ours], []
+        rates = await self._rates(*gateways)
+        for each, (middle, high) in zip(gateways, await measures.tails(gateways, rates, 8 * self.scale), strict=True):
             rows.append((each.name, f"{rates[each.name] / 2:,.0f}", f"{middle:.2f} ms", f"{high:.2f} ms"))
-            self.targets.add(f"{each.name}: 99th percentile to median, at half load", high / middle, "at most", 5)
+            if each in self.ours:
+                self.targets.add(f"{each.name}: 99th percentile to median, at half load", high / middle, "at most", 5)
         table("At half of top load", ["", "calls a second", "median", "99th percentile"], rows)
 
     async def cpu(self) -> None:

@@ -62,10 +62,15 @@ async def echo(rig: Rig, seconds: float) -> Turn:
     return turn
 
 
-async def tail(gateway: Gateway, top_rate: float, seconds: float) -> tuple[float, float]:
-    """The median and the 99th percentile at half of the top rate, in milliseconds."""
-    percentiles = quantiles(await open_loop(gateway, top_rate / 2, seconds), n=100)
-    return percentiles[49] * 1000, percentiles[98] * 1000
+async def tails(gateways: Sequence[Gateway], top_rates: dict[str, float], seconds: float) -> list[tuple[float, float]]:
+    """Each one's median and 99th percentile at half of its top rate, in milliseconds, from its middle round."""
+    rounds: list[list[tuple[float, float]]] = [[] for _ in gateways]
+    for _ in range(ROUNDS):
+        for gateway, results in zip(gateways, rounds, strict=True):
+            percentiles = quantiles(await open_loop(gateway, top_rates[gateway.name] / 2, seconds), n=100)
+            results.append((percentiles[49] * 1000, percentiles[98] * 1000))
+            await asyncio.sleep(1)
+    return [sorted(results, key=lambda pair: pair[1] / pair[0])[ROUNDS // 2] for results in rounds]
 
 
 async def cpu_for_a_call(rig: Rig, gateway: Gateway, seconds: float) -> dict[str, float]:
