@@ -46,7 +46,7 @@ class Processor:
     ) -> None:
         options, topics, group = client_options(kafka), Topics(kafka.topic_prefix), f"{kafka.topic_prefix}.ledger"
         self.app = app = App(group, folder, options | _group_options(settings), self._fail)
-        storage = {"block_cache_size": settings.table_cache_mb << 20, "write_buffer_size": 8 << 20}
+        storage = {"block_cache_size": settings.table_cache_mb << 20, "write_buffer_size": 2 << 20}
         tables = {
             name: cast(
                 Collection,

@@ -21,5 +21,5 @@ class LedgerSettings(BaseModel, frozen=True):
         description="A worker exits when a rebalance or a restore makes no progress for this long.",
     )
     table_cache_mb: int = Field(
-        16, ge=1, le=65_536, description="RocksDB's read cache for each table of each partition, in MiB."
+        4, ge=1, le=65_536, description="RocksDB's read cache for each table of each partition, in MiB."
     )
