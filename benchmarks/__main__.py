@@ -13,8 +13,8 @@ import uvloop
 
 from benchmarks.gateway import measures, peers, worker
 from benchmarks.gateway.load import Gateway, rate
+from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.report import Targets, chart, table
-from benchmarks.gateway.rig import Rig
 
 PARTS = ("speed", "tail", "cpu", "sizes", "streams", "overshoot", "worker", "closed")
 ECHO = "aiokafka echo"
@@ -23,24 +23,24 @@ ECHO = "aiokafka echo"
 class Bench:
     """Each method in PARTS prints its figures and adds its targets."""
 
-    def __init__(self, rig: Rig, with_peers: bool, scale: float, chart_file: Path | None) -> None:
-        self.rig, self.targets = rig, Targets()
+    def __init__(self, processes: Processes, with_peers: bool, scale: float, chart_file: Path | None) -> None:
+        self.processes, self.targets = processes, Targets()
         self.with_peers, self.scale, self.chart_file = with_peers, scale, chart_file
-        self.bare = rig.forwarder()
+        self.bare = processes.forwarder()
         self.rates: dict[str, float] = {}
 
     @cached_property
     def ours(self) -> tuple[Gateway, Gateway]:
-        return self.rig.embedded(), self.rig.on_kafka()
+        return self.processes.embedded(), self.processes.on_kafka()
 
     @cached_property
     def peers(self) -> list[Gateway]:
-        return [start(self.rig) for start in (peers.portkey, peers.inferrail, peers.litellm) if self.with_peers]
+        return [start(self.processes) for start in (peers.portkey, peers.inferrail, peers.litellm) if self.with_peers]
 
     async def speed(self) -> None:
         gateways, seconds = [self.bare, *self.ours, *self.peers], 3 * self.scale
         turns = {each.name: measures.latency(each, seconds) for each in gateways}
-        turns[ECHO] = await measures.echo(self.rig, seconds)
+        turns[ECHO] = await measures.echo(self.processes, seconds)
         for _ in range(5):  # the broker's and Node's compilers need this
             for name in (ECHO, self.ours[1].name, *(each.name for each in self.peers[:1])):
                 await turns[name]()
@@ -80,7 +80,7 @@ class Bench:
         table("At half of top load", ["", "calls a second", "median", "99th percentile"], rows)
 
     async def cpu(self) -> None:
-        spent = await measures.cpu_for_a_call(self.rig, self.ours[1], 15 * self.scale)
+        spent = await measures.cpu_for_a_call(self.processes, self.ours[1], 15 * self.scale)
         rows = [(name, f"{microseconds:.0f} µs") for name, microseconds in spent.items()]
         table("On Kafka at 256 connections", ["process", "CPU for each call"], rows)
 
@@ -96,27 +96,28 @@ class Bench:
         table("Large calls, median at 1 connection", ["", *columns], rows)
 
     async def streams(self) -> None:
-        fresh = self.rig.embedded("fresh")  # one that has been under load has freed memory to use again
-        kilobytes = await measures.stream_memory(self.rig, fresh)
+        fresh = self.processes.embedded("fresh")  # one that has been under load has freed memory to use again
+        kilobytes = await measures.stream_memory(self.processes, fresh)
         self.targets.add("memory for each of 2,000 open streams", kilobytes, "below", 100, " KB")
 
     async def overshoot(self) -> None:
         widths = 1, 8, 64
         rows = [
-            (each.name, *await measures.overshoot(self.rig, each, widths)) for each in (*self.ours, *self.peers[1:])
+            (each.name, *await measures.overshoot(self.processes, each, widths))
+            for each in (*self.ours, *self.peers[1:])
         ]
         title = "Calls of $0.0125 and 1 s that reach the provider on a $0.05 run (4 is exact)"
         table(title, ["", *(f"{width} in parallel" for width in widths)], rows)
 
     async def worker(self) -> None:
         bare = (await self._rates(self.bare))[self.bare.name]
-        alone = await worker.top_rate(self.rig, int(200_000 * self.scale))
+        alone = await worker.top_rate(self.processes, int(200_000 * self.scale))
         table("One ledger worker alone, one organization", ["calls admitted and settled a second"], [[f"{alone:,.0f}"]])
         self.targets.add(f"a ledger worker: calls a second to {self.bare.name}'s", alone / bare, "at least", 1)
 
     async def closed(self) -> None:
         sizes = int(100_000 * self.scale), int(1_000_000 * self.scale)
-        few, many = figures = await worker.with_closed_runs(self.rig, sizes, 2 * self.scale)
+        few, many = figures = await worker.with_closed_runs(self.processes, sizes, 2 * self.scale)
         rows = [(f"{size:,}", f"{mb:.0f} MB", f"{ms:.2f} ms") for size, (mb, ms) in zip(sizes, figures, strict=True)]
         table("A ledger worker with many closed runs", ["closed runs", "memory", "median admission"], rows)
         for column, what in enumerate(("memory", "latency")):
@@ -140,12 +141,14 @@ def main(parts: tuple[str, ...], with_peers: bool, scale: float, chart_file: Pat
     resource.setrlimit(resource.RLIMIT_NOFILE, (10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-bench-")))
-        bench = Bench(Rig(folder, stack), with_peers, scale, chart_file)
+        bench = Bench(Processes(folder, stack), with_peers, scale, chart_file)
         for part in parts or PARTS:
             click.echo(f"Measuring: {part}", err=True)
             uvloop.run(getattr(bench, part)())
         bench.targets.show()
-        click.echo(f"\n{bench.rig.check_receipts():,} calls were served by runbreaker, and each has its exact receipt.")
+        click.echo(
+            f"\n{bench.processes.check_receipts():,} calls were served by runbreaker, and each has its exact receipt."
+        )
 
 
 main()

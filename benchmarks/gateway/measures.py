@@ -12,7 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from benchmarks.gateway.load import SMALL, Connection, Gateway, chat, closed_loop, open_loop
 from benchmarks.gateway.peers import BUDGET
-from benchmarks.gateway.rig import Rig
+from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.servers import kafka_pair
 from tests.support.deployment import http
 
@@ -41,15 +41,15 @@ def latency(gateway: Gateway, seconds: float, body: bytes = SMALL) -> Turn:
     return turn
 
 
-async def echo(rig: Rig, seconds: float) -> Turn:
-    admin = AIOKafkaAdminClient(bootstrap_servers=rig.kafka)
+async def echo(processes: Processes, seconds: float) -> Turn:
+    admin = AIOKafkaAdminClient(bootstrap_servers=processes.kafka)
     await admin.start()
     await admin.create_topics([NewTopic(name, 1, 1) for name in ("ping", "pong")])
     await admin.close()
-    rig.server("echo", rig.kafka)
+    processes.server("echo", processes.kafka)
 
     async def turn() -> float:
-        producer, consumer = await kafka_pair(rig.kafka, "pong")
+        producer, consumer = await kafka_pair(processes.kafka, "pong")
         times, end = [], perf_counter() + seconds
         async with asyncio.timeout(seconds + 60):
             while (began := perf_counter()) < end:
@@ -73,16 +73,16 @@ async def tails(gateways: Sequence[Gateway], top_rates: dict[str, float], second
     return [sorted(results, key=lambda pair: pair[1] / pair[0])[ROUNDS // 2] for results in rounds]
 
 
-async def cpu_for_a_call(rig: Rig, gateway: Gateway, seconds: float) -> dict[str, float]:
+async def cpu_for_a_call(processes: Processes, gateway: Gateway, seconds: float) -> dict[str, float]:
     """Each of the cluster's processes' microseconds, with the edge as busy as it would be in a large deployment."""
-    processes = {name: psutil.Process(pid) for name, pid in rig.cluster_pids.items()}
+    processes = {name: psutil.Process(pid) for name, pid in processes.cluster_pids.items()}
     before = {name: sum(process.cpu_times()[:2]) for name, process in processes.items()}
     calls = len(await closed_loop(gateway, 256, seconds))
     await asyncio.sleep(1)
     return {name: (sum(process.cpu_times()[:2]) - before[name]) / calls * 1e6 for name, process in processes.items()}
 
 
-async def stream_memory(rig: Rig, gateway: Gateway) -> float:
+async def stream_memory(processes: Processes, gateway: Gateway) -> float:
     """Kilobytes of resident memory for each open stream."""
     await closed_loop(gateway, 1, 0.5, STREAMED)
     edge, body = psutil.Process(gateway.pid), chat("Count. " * 600 + "held", stream=True)
@@ -93,7 +93,7 @@ async def stream_memory(rig: Rig, gateway: Gateway) -> float:
         while not all(connection.begun for connection in connections):
             await asyncio.sleep(0.1)
         during = edge.memory_info().rss
-        http.get(f"{rig.provider}/release")
+        http.get(f"{processes.provider}/release")
         statuses = Counter(await asyncio.gather(*replies))
     assert statuses == {200: STREAMS}, statuses
     for connection in connections:
@@ -101,7 +101,7 @@ async def stream_memory(rig: Rig, gateway: Gateway) -> float:
     return (during - before) / STREAMS / 1000
 
 
-async def overshoot(rig: Rig, gateway: Gateway, widths: Sequence[int]) -> list[int]:
+async def overshoot(processes: Processes, gateway: Gateway, widths: Sequence[int]) -> list[int]:
     """For each number of parallel callers, how many $0.0125 calls reach the provider on a budget of four."""
     body, reached = chat("word " * 1000 + "slow"), []
 
@@ -113,8 +113,8 @@ async def overshoot(rig: Rig, gateway: Gateway, widths: Sequence[int]) -> list[i
         connection.transport.close()
 
     for width in widths:
-        before, run = rig.provider_calls(), secrets.token_hex(8)
+        before, run = processes.provider_calls(), secrets.token_hex(8)
         async with asyncio.timeout(120):
             await asyncio.gather(*(caller(run) for _ in range(width)))
-        reached.append(rig.provider_calls() - before)
+        reached.append(processes.provider_calls() - before)
     return reached

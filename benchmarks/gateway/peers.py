@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from benchmarks.gateway.load import Gateway
-from benchmarks.gateway.rig import Rig
+from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.servers import MODEL
 from tests.support.processes import free_port
 
@@ -31,12 +31,12 @@ async def check(request, api_key):
 """
 
 
-def inferrail(rig: Rig) -> Gateway:
-    port, home = free_port(), rig.folder / "inferrail"
+def inferrail(processes: Processes) -> Gateway:
+    port, home = free_port(), processes.folder / "inferrail"
     provider = {
         "type": "openai_compatible",
         "price_as": "openai",
-        "base_url": f"{rig.provider}/v1",
+        "base_url": f"{processes.provider}/v1",
         "api_key_env": "KEY",
     }
     config = {
@@ -50,19 +50,19 @@ def inferrail(rig: Rig) -> Gateway:
     _write(home / "config.yaml", json.dumps(config))
     program = _pip("inferrail", "inferrail==0.4.16") / "inferrail"
     arguments = "serve", "--config", home / "config.yaml", "--host", "127.0.0.1", "--port", port, "--no-telemetry"
-    rig.start("inferrail", program, arguments, port, {"KEY": "none", "DO_NOT_TRACK": 1, "HOME": home})
+    processes.start("inferrail", program, arguments, port, {"KEY": "none", "DO_NOT_TRACK": 1, "HOME": home})
     return Gateway(
         "Inferrail", port, lambda run, budget: {"X-Inferrail-Attribute-Work-Id": run, "X-Inferrail-Budget-Usd": budget}
     )
 
 
-def litellm(rig: Rig) -> Gateway:
+def litellm(processes: Processes) -> Gateway:
     """It is timed with no budget. The key `sk-agent` has a session budget, for the overshoot trial."""
-    port, home = free_port(), rig.folder / "litellm"
-    model = {"model": f"openai/{MODEL}", "api_base": f"{rig.provider}/v1", "api_key": "none"}
+    port, home = free_port(), processes.folder / "litellm"
+    model = {"model": f"openai/{MODEL}", "api_base": f"{processes.provider}/v1", "api_key": "none"}
     agent = {
         "agent_name": "agent",
-        "agent_card_params": {"name": "agent", "url": rig.provider},
+        "agent_card_params": {"name": "agent", "url": processes.provider},
         "litellm_params": {"max_budget_per_session": float(BUDGET)},
     }
     config = {
@@ -75,7 +75,7 @@ def litellm(rig: Rig) -> Gateway:
     _write(home / "bench_auth.py", _LITELLM_AUTH.format(agent=hashlib.sha256(b"agent").hexdigest()))
     program = _pip("litellm", "litellm[proxy]==1.108.22") / "litellm"
     arguments = "--config", home / "config.yaml", "--host", "127.0.0.1", "--port", port, "--telemetry", "False"
-    rig.start("litellm", program, arguments, port, {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HOME": home})
+    processes.start("litellm", program, arguments, port, {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HOME": home})
 
     def headers(run: str, budget: str) -> dict[str, str]:
         return {"Authorization": f"Bearer sk-{'agent' if budget == BUDGET else 'plain'}", "x-litellm-session-id": run}
@@ -83,7 +83,7 @@ def litellm(rig: Rig) -> Gateway:
     return Gateway("LiteLLM", port, headers)
 
 
-def portkey(rig: Rig) -> Gateway:
+def portkey(processes: Processes) -> Gateway:
     if not (shutil.which("node") and shutil.which("npm")):
         raise click.ClickException("Portkey needs Node.js and npm. Install them, or pass --no-peers.")
     port, home = free_port(), CACHE / "portkey"
@@ -91,9 +91,9 @@ def portkey(rig: Rig) -> Gateway:
     _write(home / "loopback.cjs", _LOOPBACK)
     script = home / "node_modules/@portkey-ai/gateway/build/start-server.js"
     arguments = "--require", home / "loopback.cjs", script, f"--port={port}", "--headless"
-    rig.start("portkey", "node", arguments, port, {"NODE_ENV": "production"})
+    processes.start("portkey", "node", arguments, port, {"NODE_ENV": "production"})
     headers = {"Authorization": "Bearer none", "x-portkey-provider": "openai"}
-    return Gateway("Portkey", port, lambda run, budget: headers | {"x-portkey-custom-host": f"{rig.provider}/v1"})
+    return Gateway("Portkey", port, lambda run, budget: headers | {"x-portkey-custom-host": f"{processes.provider}/v1"})
 
 
 def _pip(name: str, requirement: str) -> Path:

@@ -12,7 +12,7 @@ import psutil
 from aiokafka import AIOKafkaProducer
 
 from benchmarks.gateway.load import CALLS_A_RUN
-from benchmarks.gateway.rig import Rig
+from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.servers import COST, MODEL
 from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings, TopicSettings
@@ -31,12 +31,12 @@ _BILL = c.Bill(COST, model=MODEL, input_tokens=1000, output_tokens=1000, pricing
 
 
 class Worker:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, processes: Processes) -> None:
         prefix = f"bench-{secrets.token_hex(4)}"
-        self.settings = KafkaSettings(kafka=rig.kafka, topic_prefix=prefix)
-        variables = {"RUNBREAKER_KAFKA": rig.kafka, "RUNBREAKER_TOPIC_PREFIX": prefix}
-        self.process = Member("ledger", rig.folder / prefix, variables)
-        rig.stack.callback(self.process.stop)
+        self.settings = KafkaSettings(kafka=processes.kafka, topic_prefix=prefix)
+        variables = {"RUNBREAKER_KAFKA": processes.kafka, "RUNBREAKER_TOPIC_PREFIX": prefix}
+        self.process = Member("ledger", processes.folder / prefix, variables)
+        processes.stack.callback(self.process.stop)
         self._counters = count(1)
         self._written = 0
 
@@ -87,9 +87,9 @@ class Worker:
         return [] if record % 100 else [c.Heartbeat(issued, issued, still_open)]
 
 
-async def top_rate(rig: Rig, calls: int) -> float:
+async def top_rate(processes: Processes, calls: int) -> float:
     """Calls a second, each admitted and settled, while it works off a full log."""
-    worker = Worker(rig)
+    worker = Worker(processes)
     await worker.create()
     await worker.write(worker.calls(range(calls)))
     worker.process.start()
@@ -99,9 +99,9 @@ async def top_rate(rig: Rig, calls: int) -> float:
     return (after - before) / 2 / (ended - began)
 
 
-async def with_closed_runs(rig: Rig, sizes: tuple[int, int], seconds: float) -> list[tuple[float, float]]:
+async def with_closed_runs(processes: Processes, sizes: tuple[int, int], seconds: float) -> list[tuple[float, float]]:
     """For each size, the worker's resident megabytes and an admission's median milliseconds."""
-    workers, links = [Worker(rig) for _ in sizes], []
+    workers, links = [Worker(processes) for _ in sizes], []
     for worker, size in zip(workers, sizes, strict=True):
         await worker.create()
         worker.process.start()

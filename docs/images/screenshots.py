@@ -12,9 +12,9 @@ from unittest import mock
 
 from docs.images.story import Story
 from runbreaker.log.embedded.host import Host
-from tests.console.receiver import Receiver
-from tests.console.rig import OWNER_TOKEN, Client, Rig, eventually
-from tests.pages.browsing import DESK, PHONE, chromium, sign_in
+from tests.support.browser import DESK, PHONE, chromium, sign_in
+from tests.support.console import OWNER_TOKEN, Client, LiveConsole, eventually
+from tests.support.webhook_receiver import Receiver
 
 LOOKS = {"light": ("light", DESK), "dark": ("dark", DESK), "phone": ("light", PHONE)}
 README = {"runs": "/runs", "run": "/run?id=nightly-refactor-7"}
@@ -23,18 +23,18 @@ README = {"runs": "/runs", "run": "/run?id=nightly-refactor-7"}
 def main(folder):
     story = Story()
     with (
-        mock.patch("tests.console.rig.Host", partial(Host, clock=story.clock)),
+        mock.patch("tests.support.console.Host", partial(Host, clock=story.clock)),
         tempfile.TemporaryDirectory() as data,
-        closing(Rig(Path(data))) as rig,
+        closing(LiveConsole(Path(data))) as live,
         closing(Receiver()) as receiver,
     ):
-        owner, receiver.statuses = Client(rig, OWNER_TOKEN), [503]
-        rig.restart()
-        story.play(rig, owner, receiver.url)
+        owner, receiver.statuses = Client(live, OWNER_TOKEN), [503]
+        live.restart()
+        story.play(live, owner, receiver.url)
         eventually(lambda: owner.rows("/runs?search=48257") and receiver.accepted())
         with chromium() as browser:
             for look, (scheme, size) in LOOKS.items() if folder else [("light", LOOKS["light"])]:
-                page = browser.new_page(base_url=f"http://127.0.0.1:{rig.port}", color_scheme=scheme, viewport=size)
+                page = browser.new_page(base_url=f"http://127.0.0.1:{live.port}", color_scheme=scheme, viewport=size)
                 page.goto("/sign-in")
                 if folder:
                     page.screenshot(path=folder / f"sign-in.{look}.png")

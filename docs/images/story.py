@@ -5,7 +5,7 @@ import time
 
 from runbreaker.schemas.commands import Admit, Bill, Charge, Finish, Hold, Quote, RunTerms, Settle
 from runbreaker.schemas.money import parse_usd
-from tests.console.rig import Client
+from tests.support.console import Client
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 RATES = {"claude-sonnet-4-5": (3000, 15_000), "gpt-5": (1250, 10_000), "gpt-5-mini": (250, 2000)}  # nanos a token
@@ -19,8 +19,8 @@ class Story:
     def clock(self):
         return time.time() - self.ago
 
-    def play(self, rig, owner, webhook_url):
-        self.rig, self.owner = rig, owner
+    def play(self, live, owner, webhook_url):
+        self.live, self.owner = live, owner
         self._set_up()
         for day in range(14, 0, -1):
             self.ago = day * DAY + 3 * HOUR
@@ -49,7 +49,7 @@ class Story:
 
     def _set_up(self):
         self.org_id = self.owner.get("/org")["id"]
-        self.admin = Client(self.rig, self.owner.do("POST", "/members", {"name": "On call", "role": "admin"})["token"])
+        self.admin = Client(self.live, self.owner.do("POST", "/members", {"name": "On call", "role": "admin"})["token"])
         self.owner.do("POST", "/members", {"name": "Finance", "role": "viewer"})
         self.keys = {
             name: self.owner.do("POST", "/keys", {"name": name, "tags": {"team": team}, "require_run": name == "ci"})[
@@ -68,7 +68,7 @@ class Story:
         for turn in range(turns):
             self._call(key, terms, model, scale * (4000 + 1500 * turn), tags)
         if finish:
-            self.rig.run(self.rig.link.ask(Finish(**self._whose(key), run_id=run_id)))
+            self.live.run(self.live.link.ask(Finish(**self._whose(key), run_id=run_id)))
 
     def _landing_pages(self):
         self._agent("research", "landing-pages", "4", "gpt-5", 3, finish=False)
@@ -76,7 +76,7 @@ class Story:
             run_id = f"landing-pages/{variant}"
             self._agent("research", run_id, "1", "claude-sonnet-4-5", 9, finish=variant == "a", parent="landing-pages")
         hold = Hold(**self._whose("research"), run=RunTerms(run_id), amount=parse_usd("0.17"), label="image", ttl=1)
-        self.rig.run(self.rig.link.request(hold))  # never settled, so it is charged as an estimate
+        self.live.run(self.live.link.request(hold))  # never settled, so it is charged as an estimate
 
     def _runaway(self):
         """A loop whose context grows with every turn, and which keeps trying after its line."""
@@ -88,18 +88,18 @@ class Story:
                 return
             if turn % 9 == 4:
                 charge = Charge(**self._whose("ci"), run=terms, amount=parse_usd("0.06"), label="sandbox")
-                self.rig.run(self.rig.link.request(charge))
+                self.live.run(self.live.link.request(charge))
 
     def _call(self, key, terms, model, input_tokens, tags):
         input_tokens += self.random.randint(0, 900)
         output_tokens = self.random.randint(200, 1800)
         cost = input_tokens * RATES[model][0] + output_tokens * RATES[model][1]
         admit = Admit(**self._whose(key), run=terms, tags=tags or {}, model=model, quote=Quote(cost))
-        admitted = self.rig.run(self.rig.link.request(admit)).outcome == "admitted"
+        admitted = self.live.run(self.live.link.request(admit)).outcome == "admitted"
         self.ago -= self.random.randint(4, 20)
         if admitted:
             bill = Bill(cost, False, model, input_tokens, output_tokens)
-            self.rig.run(self.rig.link.end_and_wait(Settle(**self._whose(key), counter=admit.counter, bill=bill)))
+            self.live.run(self.live.link.end_and_wait(Settle(**self._whose(key), counter=admit.counter, bill=bill)))
         return admitted
 
     def _whose(self, key):

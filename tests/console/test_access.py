@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 
 from runbreaker.console.api.openapi import describe
 from runbreaker.console.attempts import MAX_FAILURES, Attempts
-from tests.console.rig import OWNER_TOKEN, SPEC, Client, Tenant
+from tests.support.console import OWNER_TOKEN, SPEC, Client, Tenant
 
 ROLES = ("viewer", "admin", "owner")
 OPERATIONS = [(method.upper(), path[len("/api/v1") :]) for path, item in SPEC["paths"].items() for method in item]
@@ -56,9 +56,9 @@ def furnish(tenant, url):
     }
 
 
-def test_the_openapi_file_is_current_and_served(rig):
+def test_the_openapi_file_is_current_and_served(live):
     assert json.loads(json.dumps(describe())) == SPEC, "run python -m runbreaker.console.api.openapi"
-    assert Client(rig, None).get("/openapi.json") == SPEC
+    assert Client(live, None).get("/openapi.json") == SPEC
     for schema in SPEC["components"]["schemas"].values():
         Draft202012Validator.check_schema(schema)
     names = [operation["operationId"] for item in SPEC["paths"].values() for operation in item.values()]
@@ -79,21 +79,21 @@ def test_each_role_on_every_route(acme, receiver, role):
             assert reply.status in (200, 201), (method, path, reply.text)
 
 
-def test_no_route_answers_without_a_present_members_token(rig, acme):
+def test_no_route_answers_without_a_present_members_token(live, acme):
     gone = acme.member("owner")
     acme.do("DELETE", f"/members/{gone.member_id}")
     key_secret = acme.do("POST", "/keys", {"name": "no token"})["secret"]
     for method, path in OPERATIONS:
         for token in (None, "wrong", gone.token, key_secret):
-            rig.console.context.attempts = Attempts()
-            reply = Client(rig, token).request(method, re.sub(r"\{\w+\}", "x", path))
+            live.console.context.attempts = Attempts()
+            reply = Client(live, token).request(method, re.sub(r"\{\w+\}", "x", path))
             assert reply.refusal == (401, "invalid_token", None), (method, path)
 
 
 @pytest.mark.parametrize("outsider", ["another organization", "default"])
-def test_no_route_reaches_another_organization(rig, acme, receiver, outsider):
+def test_no_route_reaches_another_organization(live, acme, receiver, outsider):
     ids = furnish(acme, receiver.url)
-    client = Client(rig, OWNER_TOKEN) if outsider == "default" else Tenant(rig)
+    client = Client(live, OWNER_TOKEN) if outsider == "default" else Tenant(live)
     reads = [path.format(**ids) for method, path in OPERATIONS if method == "GET" and path not in ("/events", "/audit")]
     before = [acme.get(path) for path in reads]
     private = [acme.org_id, "private-", *(ids[name] for name in ("key_id", "member_id", "webhook_id"))]
@@ -111,11 +111,11 @@ def test_no_route_reaches_another_organization(rig, acme, receiver, outsider):
     assert [acme.get(path) for path in reads] == before
 
 
-def test_only_an_owner_of_default_makes_organizations(rig):
-    root = Client(rig, OWNER_TOKEN)
+def test_only_an_owner_of_default_makes_organizations(live):
+    root = Client(live, OWNER_TOKEN)
     assert root.member("admin").request("POST", "/orgs", {"name": "No"}).status == 403
     reply = root.request("POST", "/orgs", {"name": "Yes"})
-    me = Client(rig, reply.json["owner_token"]).get("/me")
+    me = Client(live, reply.json["owner_token"]).get("/me")
     assert (reply.status, me["role"], me["org"]["id"], me["org"]["name"]) == (201, "owner", reply.json["id"], "Yes")
 
 
@@ -131,9 +131,9 @@ def test_the_last_owner_stays(acme):
     assert [member["id"] for member in heir.rows("/members")] == [heir.member_id]
 
 
-def test_failed_sign_ins_are_limited_but_lock_nobody_out(rig, acme):
+def test_failed_sign_ins_are_limited_but_lock_nobody_out(live, acme):
     replies = [
-        Client(rig, f"guess-{number}").request("GET", "/me", headers={"X-Forwarded-For": f"192.0.2.{number}"})
+        Client(live, f"guess-{number}").request("GET", "/me", headers={"X-Forwarded-For": f"192.0.2.{number}"})
         for number in range(MAX_FAILURES + 1)
     ]
     assert [reply.status for reply in replies] == [401] * MAX_FAILURES + [429]

@@ -11,14 +11,14 @@ from runbreaker.console.api import requests
 from runbreaker.console.api.routes import ROUTES
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.inputs import field_names, parse
-from tests.console.rig import Tenant
+from tests.support.console import Tenant
 
 RATES = {"input_per_mtok": "5", "output_per_mtok": "15"}
 
 
 @pytest.fixture(scope="module")
-def acme(rig):
-    return Tenant(rig)
+def acme(live):
+    return Tenant(live)
 
 
 @pytest.mark.parametrize(
@@ -146,8 +146,8 @@ def test_an_empty_key_id_does_not_mean_the_organization(acme):
     )
 
 
-def test_a_token_pasted_with_its_carriage_return_is_not_logged(rig, acme, caplog):
-    with socket.create_connection(("127.0.0.1", rig.port), timeout=60) as connection:
+def test_a_token_pasted_with_its_carriage_return_is_not_logged(live, acme, caplog):
+    with socket.create_connection(("127.0.0.1", live.port), timeout=60) as connection:
         connection.sendall(
             f"GET /api/v1/me HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {acme.token}\r\r\n\r\n".encode()
         )

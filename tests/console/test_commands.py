@@ -4,8 +4,8 @@ import json
 import subprocess
 from contextlib import closing
 
-from runbreaker.console.founding import found_default_org
-from tests.console.rig import OWNER_TOKEN, Client, Rig
+from runbreaker.console.bootstrap import create_default_org
+from tests.support.console import OWNER_TOKEN, Client, LiveConsole
 from tests.support.processes import RUNBREAKER, environment, eventually
 
 NASTY = "[red]x[/red]\x1b[2J\n\u202e"
@@ -27,9 +27,9 @@ def run(client, *arguments, fails=False):
     return errors if fails else out
 
 
-def test_keys_are_made_listed_and_revoked(rig, acme):
+def test_keys_are_made_listed_and_revoked(live, acme):
     key = json.loads(run(acme, "keys", "create", NASTY, "--tag", "team=a=b", "--require-run", "--json"))
-    entry = rig.run(rig.link.key(key["secret"]))
+    entry = live.run(live.link.key(key["secret"]))
     assert (entry.name, entry.tags, entry.require_run) == (NASTY, {"team": "a=b"}, True)
     assert run(acme, "keys", "revoke", key["id"]) == f"Revoked {key['id']} ({TAMED}).\n"
     heads, first, second = run(acme, "keys", "list").splitlines()
@@ -50,24 +50,24 @@ def test_runs_are_listed_shown_and_stopped(acme):
     assert "was already tripped" in run(acme, "runs", "stop", "a/b")
 
 
-def test_failures_are_one_plain_message(rig, acme, restart):
-    assert "RUNBREAKER_TOKEN" in run(Client(rig, None), "keys", "list", fails=True)
-    assert "not a member's token" in run(Client(rig, "wrong"), "tail", fails=True)
+def test_failures_are_one_plain_message(live, acme, restart):
+    assert "RUNBREAKER_TOKEN" in run(Client(live, None), "keys", "list", fails=True)
+    assert "not a member's token" in run(Client(live, "wrong"), "tail", fails=True)
     assert "needs the role admin" in run(acme.member("viewer"), "keys", "create", "x", fails=True)
     assert "no such run" in run(acme, "runs", "show", "missing", fails=True)
-    rig.stop_console()
+    live.stop_console()
     assert "No answer from the console" in run(acme, "runs", "list", fails=True)
 
 
-def test_tail_loses_nothing_across_a_restart(rig, acme):
+def test_tail_loses_nothing_across_a_restart(live, acme):
     with start(acme, "tail", "--count", 2) as tail:
         try:
             assert "Following" in tail.stderr.readline()
             acme.trip("a")
             assert tail.stdout.readline().split()[2:] == ["run.tripped", "a", "$0.020000", "of", "$0.010000"]
-            rig.stop_console()
+            live.stop_console()
             acme.trip("b")
-            rig.restart()
+            live.restart()
             assert tail.stdout.readline().split()[3] == "b"
             assert tail.wait(60) == 0
         finally:
@@ -75,26 +75,26 @@ def test_tail_loses_nothing_across_a_restart(rig, acme):
     assert json.loads(run(acme, "tail", "--after", 0, "--count", 1, "--json"))["subject"] == "a"
 
 
-def test_the_operator_replaces_a_lost_token_while_the_ledger_runs(rig, acme):
-    operator, owner = Client(rig, None), ["owner", "--data", rig.data, "--org", acme.org_id]
-    heir = Client(rig, run(operator, *owner).strip())
+def test_the_operator_replaces_a_lost_token_while_the_ledger_runs(live, acme):
+    operator, owner = Client(live, None), ["owner", "--data", live.data, "--org", acme.org_id]
+    heir = Client(live, run(operator, *owner).strip())
     assert (heir.get("/me")["role"], acme.request("GET", "/me").status) == ("owner", 401)
     second = heir.member("owner")
     assert second.member_id in run(operator, *owner, fails=True)
     made = json.loads(run(operator, *owner, "--member", second.member_id, "--json"))
-    assert [member["id"] for member in Client(rig, made["token"]).rows("/members")] == [
+    assert [member["id"] for member in Client(live, made["token"]).rows("/members")] == [
         heir.get("/me")["id"],
         made["id"],
     ]
-    assert acme.org_id in run(operator, "owner", "--data", rig.data, "--org", "Acme", fails=True)
+    assert acme.org_id in run(operator, "owner", "--data", live.data, "--org", "Acme", fails=True)
 
 
-def test_the_operator_replaces_a_lost_token_while_it_is_stopped(rig, tmp_path):
-    operator = Client(rig, None)
+def test_the_operator_replaces_a_lost_token_while_it_is_stopped(live, tmp_path):
+    operator = Client(live, None)
     assert "no ledger" in run(operator, "owner", "--data", tmp_path, fails=True)
-    with closing(Rig(tmp_path)) as before:
-        before.run(found_default_org(before.link, OWNER_TOKEN))
+    with closing(LiveConsole(tmp_path)) as before:
+        before.run(create_default_org(before.link, OWNER_TOKEN))
     token = run(operator, "owner", "--data", tmp_path).strip()
-    with closing(Rig(tmp_path)) as after:
+    with closing(LiveConsole(tmp_path)) as after:
         assert after.run(after.link.member(token)).role == "owner"
         assert after.run(after.link.member(OWNER_TOKEN)) is None

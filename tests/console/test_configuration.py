@@ -2,20 +2,20 @@
 
 import pytest
 
-from tests.console.rig import escaped
+from tests.support.console import escaped
 from tests.support.processes import eventually
 
 RATES = {"input_per_mtok": "5", "output_per_mtok": "0.000000075"}
 
 
-def test_a_key_shows_its_secret_once_and_is_revoked_for_good(rig, acme):
+def test_a_key_shows_its_secret_once_and_is_revoked_for_good(live, acme):
     reply = acme.request("POST", "/keys", {"name": "<b>ci</b>", "tags": {"team": "search"}, "require_run": True})
     secret, key_id = reply.json["secret"], reply.json["id"]
     assert (reply.status, reply.headers["Cache-Control"]) == (201, "no-store")
-    assert rig.run(rig.link.key(secret)).tags == {"team": "search"}
+    assert live.run(live.link.key(secret)).tags == {"team": "search"}
     assert acme.get(f"/keys/{key_id}") | {"secret": secret} == reply.json
     assert secret not in acme.request("GET", "/keys").text
-    assert not [path for path in rig.data.glob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert not [path for path in live.data.glob("*") if path.is_file() and secret.encode() in path.read_bytes()]
     assert acme.do("DELETE", f"/keys/{key_id}")["revoked_at"]
     acme.key_id = key_id
     assert acme.call("r").code == "invalid_api_key"
@@ -54,7 +54,7 @@ def test_a_cap_binds_at_once_and_shows_its_window(acme, scope):
     assert acme.call("b").outcome == "admitted"
 
 
-def test_a_policy_change_touches_only_its_fields(rig, acme):
+def test_a_policy_change_touches_only_its_fields(live, acme):
     before = acme.get("/policy")
     assert (before["self_declare_threshold_usd"], before["fallback_price"]) == ("25.000000", None)
     change = {"default_budget_usd": "0.500000", "warn_at": [0.5, 0.95, 1], "timezone": "Asia/Kathmandu"}
@@ -66,7 +66,7 @@ def test_a_policy_change_touches_only_its_fields(rig, acme):
 
 
 @pytest.mark.parametrize("model", ["m", "meta/llama-3:8b", "../x", "100%", "%2F", "a'b\"c", "{x}", "a b+é?#", "-"])
-def test_any_model_name_can_be_priced(rig, acme, model):
+def test_any_model_name_can_be_priced(live, acme, model):
     path = f"/prices/{escaped(model)}"
     price = acme.do("PUT", path, RATES)
     assert (price["model"], price["input_per_mtok"], price["cache_read_per_mtok"]) == (model, "5.000000", None)

@@ -5,11 +5,11 @@ from contextlib import closing
 
 from standardwebhooks import Webhook
 
-from tests.console.receiver import Receiver
-from tests.console.rig import conform
+from tests.support.console import conform
 from tests.support.deployment import checked, http
 from tests.support.processes import eventually
 from tests.support.provider import call_c
+from tests.support.webhook_receiver import Receiver
 
 
 def call(org, run_id):

@@ -2,25 +2,10 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
-import pytest
-
-from runbreaker.history.database import HistoryUnavailableError
 from runbreaker.log import link
-from tests.console.rig import log_away, probe
+from tests.support.console import history_away, log_away, probe
 from tests.support.processes import eventually
-
-
-@contextmanager
-def history_away(rig):
-    async def fail(*arguments):
-        raise HistoryUnavailableError("ClickHouse is out of reach")
-
-    with pytest.MonkeyPatch.context() as patch:
-        for method in ("read", "insert"):
-            patch.setattr(rig.console.context.database.engine, method, fail)
-        yield
 
 
 def listening(port):
@@ -28,22 +13,22 @@ def listening(port):
         return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
-def test_without_the_ledger_changes_are_503_and_runs_come_from_the_history(rig, acme, monkeypatch):
+def test_without_the_ledger_changes_are_503_and_runs_come_from_the_history(live, acme, monkeypatch):
     acme.trip("known")
     eventually(lambda: acme.rows("/runs?state=tripped"))
     monkeypatch.setattr(link, "CHANGE_TIMEOUT", 0.5)
-    with log_away(rig.console.context.log):
+    with log_away(live.console.context.log):
         change = acme.request("POST", "/keys", {"name": "late"})
         assert (change.refusal, change.headers["Retry-After"]) == ((503, "ledger_unavailable", None), "1")
         assert "may still take effect" in change.text
         assert acme.request("GET", "/org/caps").status == acme.request("GET", "/runs/perhaps").status == 503
         assert acme.get("/runs/known")["state"] == "tripped"
-        assert probe(rig, "/readyz")[0] == 200
+        assert probe(live, "/readyz")[0] == 200
     assert eventually(lambda: "late" in [key["name"] for key in acme.rows("/keys")])
 
 
-def test_without_the_history_runs_can_be_stopped_and_nothing_is_lost(rig, acme, receiver):
-    with history_away(rig):
+def test_without_the_history_runs_can_be_stopped_and_nothing_is_lost(live, acme, receiver):
+    with history_away(live):
         webhook = acme.do("POST", "/webhooks", {"url": receiver.url})
         acme.call("r")
         for path in (
@@ -56,26 +41,26 @@ def test_without_the_history_runs_can_be_stopped_and_nothing_is_lost(rig, acme, 
         ):
             assert acme.request("GET", path).refusal == (503, "history_unavailable", None), path
         assert acme.do("POST", "/runs/r/stop")["state"] == "stopped"
-        assert probe(rig, "/healthz")[0] == probe(rig, "/readyz")[0] == 200
+        assert probe(live, "/healthz")[0] == probe(live, "/readyz")[0] == 200
     assert [receipt["kind"] for receipt in acme.wait_for("/runs/r/receipts", 3)] == ["opened", "served", "stopped"]
     assert eventually(receiver.accepted) == ["r"]
 
 
-def test_a_request_under_way_is_answered_before_the_console_stops(rig, acme, restart):
-    console = rig.console
+def test_a_request_under_way_is_answered_before_the_console_stops(live, acme, restart):
+    console = live.console
     with ThreadPoolExecutor() as pool:
         with log_away(console.context.log):
             reply = pool.submit(acme.request, "POST", "/keys", {"name": "just in time"})
             eventually(lambda: console.context.link.backlog)
-            stopping = pool.submit(rig.stop_console)
-            eventually(lambda: not listening(rig.port))
+            stopping = pool.submit(live.stop_console)
+            eventually(lambda: not listening(live.port))
         assert reply.result().status == 201
         stopping.result()
 
 
-def test_metrics_are_served_but_not_through_a_proxy(rig, acme, restart):
+def test_metrics_are_served_but_not_through_a_proxy(live, acme, restart):
     restart(console_proxies=1)
-    status, text = probe(rig, "/metrics")
+    status, text = probe(live, "/metrics")
     assert status == 200
     for name in (
         'runbreaker_console_requests_total{status="201"}',
@@ -83,4 +68,4 @@ def test_metrics_are_served_but_not_through_a_proxy(rig, acme, restart):
         "runbreaker_history",
     ):
         assert name in text
-    assert probe(rig, "/metrics", {"X-Forwarded-For": "192.0.2.1"})[0] == 404
+    assert probe(live, "/metrics", {"X-Forwarded-For": "192.0.2.1"})[0] == 404

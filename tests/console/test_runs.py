@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from runbreaker.schemas.zones import zone
-from tests.console.rig import escaped
+from tests.support.console import escaped
 from tests.support.processes import eventually
 
 AWKWARD_IDS = [

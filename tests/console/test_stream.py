@@ -6,7 +6,7 @@ import pytest
 
 from runbreaker.console import events
 from runbreaker.console.api import stream
-from tests.console.rig import Tenant, conform
+from tests.support.console import Tenant, conform
 from tests.support.processes import eventually
 
 
@@ -41,11 +41,11 @@ class Subscriber:
         self._connection.close()
 
 
-def test_a_trip_arrives_as_a_cloudevent_for_its_organization_only(rig, acme):
+def test_a_trip_arrives_as_a_cloudevent_for_its_organization_only(live, acme):
     acme.trip("earlier")
     acme.stored()
     subscriber = Subscriber(acme)
-    Tenant(rig).trip("foreign")
+    Tenant(live).trip("foreign")
     acme.trip("nightly-7", tags={"note": "a\u2028b\n\ndata: c"})
     event = subscriber.event()
     data = event.pop("data")
@@ -78,26 +78,26 @@ def test_a_cap_event_names_its_window(acme):
     ]
 
 
-def test_a_stream_resumes_without_gap_or_repeat_across_a_restart(rig, acme):
+def test_a_stream_resumes_without_gap_or_repeat_across_a_restart(live, acme):
     subscriber, silent = Subscriber(acme), Subscriber(acme)
     silent.close()
     acme.trip("a")
     assert subscriber.runs(1) == ["a"]
-    rig.stop_console()
+    live.stop_console()
     assert subscriber.frame() == {}
     acme.trip("b")
-    rig.restart()
+    live.restart()
     acme.trip("c")
     assert Subscriber(acme, "?after=0", subscriber.last_event_id).runs(2) == ["b", "c"]
     assert Subscriber(acme, last_event_id=silent.last_event_id).runs(3) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("owned", [True, False])
-def test_a_burst_longer_than_the_buffer_arrives_whole_and_in_order(rig, acme, monkeypatch, owned):
+def test_a_burst_longer_than_the_buffer_arrives_whole_and_in_order(live, acme, monkeypatch, owned):
     monkeypatch.setattr(events, "RECENT_EVENTS", 3)
-    monkeypatch.setattr(rig.feed, "owns", lambda org_id: owned)
+    monkeypatch.setattr(live.feed, "owns", lambda org_id: owned)
     if not owned:
-        monkeypatch.setattr(rig.console._sink, "_on_stored", None)
+        monkeypatch.setattr(live.console._sink, "_on_stored", None)
     live, runs = Subscriber(acme), [f"run-{number}" for number in range(130)]
     for run_id in runs:
         acme.trip(run_id)
@@ -118,10 +118,10 @@ def test_a_removed_members_stream_ends(acme):
     assert subscriber.frame() == {}
 
 
-def test_subscribers_are_bounded_for_each_organization(rig, acme, restart):
+def test_subscribers_are_bounded_for_each_organization(live, acme, restart):
     restart(max_subscribers=20)
     first, _second = Subscriber(acme), Subscriber(acme)
     assert acme.request("GET", "/events").refusal == (429, "too_many_subscribers", None)
-    assert Tenant(rig).request("GET", "/events").status == 200
+    assert Tenant(live).request("GET", "/events").status == 200
     first.close()
     assert eventually(lambda: acme.request("GET", "/events").status == 200)

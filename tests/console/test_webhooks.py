@@ -4,7 +4,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from runbreaker.console.webhooks import sending
-from tests.console.rig import conform
+from tests.support.console import conform
 from tests.support.processes import eventually
 
 KEY = "a-webhook-key-for-the-tests"
@@ -66,17 +66,17 @@ def test_pauses_double_up_to_a_limit_and_end_after_a_day():
     assert sending.pause_after(3, 90_000, 500) is None
 
 
-def test_deliveries_survive_a_restart(rig, acme, receiver):
+def test_deliveries_survive_a_restart(live, acme, receiver):
     webhook = add(acme, receiver.url)
     acme.trip("a")
     acme.wait_for(webhook["deliveries"], 1)
     receiver.status = 503
     acme.trip("b")
     acme.wait_for(webhook["deliveries"], 2)
-    rig.stop_console()
+    live.stop_console()
     acme.trip("c")
     receiver.status = 200
-    rig.restart()
+    live.restart()
     eventually(lambda: "c" in receiver.accepted())
     assert receiver.accepted() == ["a", "b", "c"]
     attempts = [each["attempt"] for each in acme.wait_for(webhook["deliveries"], len(receiver.posts))[1:-1]]
@@ -104,9 +104,9 @@ def test_a_redirect_is_not_followed(acme, receivers):
     assert second.posts == []
 
 
-def test_only_the_console_that_owns_the_organization_sends(rig, acme, receiver, monkeypatch):
+def test_only_the_console_that_owns_the_organization_sends(live, acme, receiver, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(rig.feed, "owns", lambda org_id: False)
+        patch.setattr(live.feed, "owns", lambda org_id: False)
         add(acme, receiver.url)
         acme.trip("a")
         acme.wait_for("/runs/a/receipts", 3)

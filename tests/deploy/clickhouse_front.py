@@ -9,7 +9,7 @@ import sys
 
 import chdb
 
-from tests.history.http_front import http_front
+from tests.support.clickhouse_http import http_front
 
 
 async def serve(port, folder):

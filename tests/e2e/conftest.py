@@ -1,6 +1,6 @@
 import pytest
 
-from tests.e2e.agent import Agent
+from tests.support.agent import Agent
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.log.link import Link
 from runbreaker.schemas.commands import Admit, Bill, Inspect, Quote, RunTerms, Settle
-from tests.e2e.agent import MESSAGES, RUN_LINE, Agent, C, line_of
+from tests.support.agent import MESSAGES, RUN_LINE, Agent, C, line_of
 from tests.support.cluster import Member
 from tests.support.deployment import http
 from tests.support.embedded import Embedded

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.e2e.agent import EIGHTIETH, RUN_LINE, C, line_of
+from tests.support.agent import EIGHTIETH, RUN_LINE, C, line_of
 from tests.support.processes import eventually
 
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 from google.genai import errors as gemini_errors
 
-from tests.e2e.agent import MESSAGES, C
+from tests.support.agent import MESSAGES, C
 from tests.support.provider import PROMPT
 
 

@@ -4,7 +4,7 @@ import logging
 import pytest
 import uvloop
 
-from tests.edge.gateway import Gateway
+from tests.support.gateway import Gateway
 
 
 def pytest_asyncio_loop_factories(config, item):

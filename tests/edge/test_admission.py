@@ -3,7 +3,7 @@
 import asyncio
 
 from runbreaker.log.link import MAX_SILENCE
-from tests.edge.gateway import C, until
+from tests.support.gateway import C, until
 from tests.support.provider import PATHS, call_c
 
 
@@ -124,7 +124,7 @@ async def test_an_expired_run_is_refused_with_no_budget_headers(gateway):
 
 
 async def test_the_edge_is_not_ready_until_the_ledger_has_answered(gateway, monkeypatch):
-    monkeypatch.setattr("tests.edge.gateway.CuttableLog.cut", True)
+    monkeypatch.setattr("tests.support.gateway.CuttableLog.cut", True)
     await gateway.start()
     assert [(await gateway.get(path)).status for path in ("/healthz", "/readyz")] == [200, 503]
     gateway.log.cut = False

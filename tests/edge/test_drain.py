@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.edge.gateway import C, read_until_broken, until
+from tests.support.gateway import C, read_until_broken, until
 from tests.support.provider import PATHS, call_c
 
 STREAM = PATHS["chat"], call_c(stream=True)

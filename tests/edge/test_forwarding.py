@@ -11,7 +11,7 @@ import trustme
 
 from runbreaker.schemas.commands import RevokeKey
 from runbreaker.schemas.errors import SetupError
-from tests.edge.gateway import C, read_reply, read_request
+from tests.support.gateway import C, read_reply, read_request
 from tests.support.provider import KEYS, PATHS, call_c
 
 try:

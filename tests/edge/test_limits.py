@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 from runbreaker.edge.settings import MIB
-from tests.edge.gateway import C, read_reply, read_request, read_until_broken, until
+from tests.support.gateway import C, read_reply, read_request, read_until_broken, until
 from tests.support.provider import PATHS, call_c
 
 CHAT = PATHS["chat"]

@@ -16,8 +16,8 @@ from tests.faults.clickhouse import clickhouse
 from tests.faults.evidence import Partition
 from tests.faults.stage import PAST_THE_LEASE, Stage, fault
 from tests.faults.supervisor import Supervisor
-from tests.kafka.records import read_all, write
 from tests.support.cluster import Cluster
+from tests.support.kafka_records import read_all, write
 
 SESSION_SECONDS = 3  # half the default, to fit more faults into the time
 _REPLY_PARTITIONS = 32

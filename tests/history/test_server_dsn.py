@@ -15,8 +15,8 @@ from runbreaker.history.runs import get_run
 from runbreaker.history.settings import HistorySettings
 from runbreaker.history.sink import Sink
 from runbreaker.schemas.errors import SetupError
-from tests.history.http_front import http_front
 from tests.history.story import ListFeed, until
+from tests.support.clickhouse_http import http_front
 
 ACCOUNT = ("console", "p@ss:/word")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from runbreaker.log.kafka.settings import KafkaSettings
-from tests.kafka.bench import LedgerBench
 from tests.support.broker import fresh_prefix
+from tests.support.ledger_workers import LedgerWorkers
 
 
 @pytest.fixture
@@ -11,6 +11,6 @@ def settings(broker):
 
 
 @pytest.fixture
-async def bench(settings, tmp_path):
-    async with LedgerBench(settings, tmp_path) as bench:
-        yield bench
+async def ledgers(settings, tmp_path):
+    async with LedgerWorkers(settings, tmp_path) as ledgers:
+        yield ledgers

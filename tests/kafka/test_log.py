@@ -19,8 +19,8 @@ from runbreaker.schemas.commands import Bill, Commands, Heartbeat, Inspect, Sett
 from runbreaker.schemas.directory import DirectoryRow, OrgEntry
 from runbreaker.schemas.events import Events, Receipt
 from runbreaker.schemas.fields import partition_of
-from tests.kafka.records import NEWER_SCHEMA, read_all, write
-from tests.kafka.waiting import eventually_async
+from tests.support.kafka_records import NEWER_SCHEMA, read_all, write
+from tests.support.waiting import eventually_async
 
 ORGS = {partition_of(org, 2): org for org in "abcdefgh"}
 

@@ -14,9 +14,9 @@ from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.commands import Admit, Bill, Commands, Quote, RunTerms, Settle, Tick
 from runbreaker.schemas.errors import SetupError
-from tests.kafka.bench import COST, KEY, ORG, LedgerBench
-from tests.kafka.waiting import eventually_async
 from tests.support.broker import fresh_prefix
+from tests.support.ledger_workers import COST, KEY, ORG, LedgerWorkers
+from tests.support.waiting import eventually_async
 
 PASSWORD = "correct-horse"
 
@@ -76,11 +76,11 @@ async def kinds_until(feed, kind):
 
 @pytest.mark.parametrize("secured", [sasl, mutual_tls])
 async def test_migrate_worker_log_and_feed_all_work_secured(kafka, pems, tmp_path, secured):
-    async with LedgerBench(secured(kafka, pems), tmp_path) as bench:
-        worker = await bench.open()
-        assert (await bench.call("run", COST)).outcome == "admitted"
-        assert (await bench.call("run", COST)).code == "budget_exceeded"
-        feed = KafkaFeed(bench.settings, "history")
+    async with LedgerWorkers(secured(kafka, pems), tmp_path) as ledgers:
+        worker = await ledgers.open()
+        assert (await ledgers.call("run", COST)).outcome == "admitted"
+        assert (await ledgers.call("run", COST)).code == "budget_exceeded"
+        feed = KafkaFeed(ledgers.settings, "history")
         await feed.start()
         assert "tripped" in await kinds_until(feed, "refused")
         await feed.stop()
@@ -113,25 +113,25 @@ async def test_each_mistake_in_the_security_settings_is_named(kafka, pems):
 
 
 async def test_a_worker_that_the_group_refuses_says_why(kafka, tmp_path):
-    async with LedgerBench(KafkaSettings(kafka=kafka.bootstrap, topic_prefix=fresh_prefix()), tmp_path) as bench:
-        status, log = await bench.start_worker(session_timeout_seconds=1).exit()
+    async with LedgerWorkers(KafkaSettings(kafka=kafka.bootstrap, topic_prefix=fresh_prefix()), tmp_path) as ledgers:
+        status, log = await ledgers.start_worker(session_timeout_seconds=1).exit()
     assert status == 1
     assert "Exiting: Kafka refuses RUNBREAKER_SESSION_TIMEOUT_SECONDS" in log
     assert "Traceback" not in log
 
 
 async def test_a_settlement_made_while_kafka_is_dead_is_charged_once_when_it_returns(kafka, tmp_path):
-    async with LedgerBench(KafkaSettings(kafka=kafka.bootstrap, topic_prefix=fresh_prefix()), tmp_path) as bench:
-        worker = await bench.open()
-        log, feed = KafkaLog(bench.settings), KafkaFeed(bench.settings, "history")
+    async with LedgerWorkers(KafkaSettings(kafka=kafka.bootstrap, topic_prefix=fresh_prefix()), tmp_path) as ledgers:
+        worker = await ledgers.open()
+        log, feed = KafkaLog(ledgers.settings), KafkaFeed(ledgers.settings, "history")
         await log.start("other", 0, print)
         await feed.start()
         await kinds_until(feed, "key_created")
         admit = Admit(org_id=ORG, key_id=KEY, run=RunTerms("run"), quote=Quote(2 * COST))
-        await bench.link.request(admit)
+        await ledgers.link.request(admit)
 
         kafka.kill()
-        bench.link.end(Settle(counter=admit.counter, org_id=ORG, key_id=KEY, bill=Bill(COST)))
+        ledgers.link.end(Settle(counter=admit.counter, org_id=ORG, key_id=KEY, bill=Bill(COST)))
         with pytest.raises(LogUnavailableError):
             await log.append(0, Commands("other", 0, [Tick()]))
         with pytest.raises(LogUnavailableError):
@@ -139,15 +139,15 @@ async def test_a_settlement_made_while_kafka_is_dead_is_charged_once_when_it_ret
         assert log.silent_for() > 5
         await asyncio.to_thread(kafka.start)
         if not worker.running:  # as its supervisor would
-            bench.start_worker(worker.data)
+            ledgers.start_worker(worker.data)
 
         async def heard():
             return log.silent_for() < 2
 
         await eventually_async(heard)
         await log.refresh_directory()
-        assert (await bench.call("run")).run_spent == COST
-        served = [receipt for receipt in await bench.chain() if receipt.kind == "served"]
+        assert (await ledgers.call("run")).run_spent == COST
+        served = [receipt for receipt in await ledgers.chain() if receipt.kind == "served"]
         assert [(receipt.cost, receipt.estimated) for receipt in served] == [(COST, False)] * 2
         await kinds_until(feed, "served")
         await asyncio.gather(log.stop(), feed.stop())

@@ -50,24 +50,24 @@ class TickBench:
 
 
 async def test_a_tick_comes_at_the_take_over_and_then_when_due_by_the_logs_clock(monkeypatch):
-    bench = TickBench(monkeypatch)
-    assert await bench.after(0) == 1
-    due = bench.log_time() + 60_000
-    assert await bench.after(59.9, due=due) == 1
-    assert await bench.after(0.2, due=due) == 2
-    assert await bench.after(1800) == 2
-    assert await bench.after(1801) == 3
+    ledgers = TickBench(monkeypatch)
+    assert await ledgers.after(0) == 1
+    due = ledgers.log_time() + 60_000
+    assert await ledgers.after(59.9, due=due) == 1
+    assert await ledgers.after(0.2, due=due) == 2
+    assert await ledgers.after(1800) == 2
+    assert await ledgers.after(1801) == 3
 
 
 async def test_a_tick_is_repeated_each_second_until_the_ledger_has_passed_it(monkeypatch):
-    bench = TickBench(monkeypatch)
-    bench.away = True
-    assert await bench.after(0) == 0
-    bench.away = False
-    assert await bench.after(1) == 1
-    assert await bench.after(0.5, due=0, applied=False) == 1
-    assert await bench.after(0.5, applied=False) == 2
-    assert await bench.after(5) == 2
+    ledgers = TickBench(monkeypatch)
+    ledgers.away = True
+    assert await ledgers.after(0) == 0
+    ledgers.away = False
+    assert await ledgers.after(1) == 1
+    assert await ledgers.after(0.5, due=0, applied=False) == 1
+    assert await ledgers.after(0.5, applied=False) == 2
+    assert await ledgers.after(5) == 2
 
 
 def test_the_watchdog_ends_a_process_that_is_stuck_and_names_the_cause():

@@ -14,7 +14,7 @@ from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings, TopicSettings
 from runbreaker.log.kafka.topics import migrate
 from runbreaker.schemas.errors import SetupError
-from tests.kafka.waiting import eventually_async
+from tests.support.waiting import eventually_async
 
 DAY = 86_400_000
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.ledger.desk import Desk
+from tests.ledger.scripted import ScriptedLedger
 
 
 @pytest.fixture
-def desk():
-    return Desk()
+def ledger():
+    return ScriptedLedger()

@@ -7,53 +7,53 @@ from runbreaker.ledger.rows import RULES
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.codec import NewerSchemaError
 from runbreaker.schemas.directory import MemberEntry
-from tests.ledger.desk import ORG, run, why
+from tests.ledger.scripted import ORG, run, why
 
 
-def test_bytes_that_are_no_command_name_their_offset_and_change_nothing_else(desk):
-    desk.admit(run(ttl=60))
-    ledger = Ledger(desk.store)
+def test_bytes_that_are_no_command_name_their_offset_and_change_nothing_else(ledger):
+    ledger.admit(run(ttl=60))
+    ledger = Ledger(ledger.store)
     offset, due = ledger.next, ledger.next_due()
-    [receipt] = ledger.reject("noise", desk.time + 10**9).receipts
+    [receipt] = ledger.reject("noise", ledger.time + 10**9).receipts
     assert (receipt.org_id, receipt.kind, receipt.detail["offset"]) == ("partition:0", "rejected", str(offset))
     assert (ledger.next, ledger.next_due()) == (offset + 1, due)
 
 
-def test_unknown_rules_stop_the_worker(desk):
-    desk.send(c.AdoptRules(RULES))
+def test_unknown_rules_stop_the_worker(ledger):
+    ledger.send(c.AdoptRules(RULES))
     with pytest.raises(NewerSchemaError, match="Upgrade"):
-        desk.send(c.AdoptRules(RULES + 1))
+        ledger.send(c.AdoptRules(RULES + 1))
 
 
-def test_time_never_runs_backwards(desk):
-    desk.time -= 5000
-    desk.call(run())
-    assert {receipt.recorded_at for receipt in desk.receipts} == {desk.time + 5000}
+def test_time_never_runs_backwards(ledger):
+    ledger.time -= 5000
+    ledger.call(run())
+    assert {receipt.recorded_at for receipt in ledger.receipts} == {ledger.time + 5000}
 
 
-def test_a_tick_is_due_only_while_time_can_change_something(desk):
-    assert Ledger(desk.store).next_due() is None
-    call = desk.admit(run(ttl=60))
-    assert Ledger(desk.store).next_due() == desk.time + 1000
-    desk.settle(call, 0)
-    assert Ledger(desk.store).next_due() == desk.time + 60_000
+def test_a_tick_is_due_only_while_time_can_change_something(ledger):
+    assert Ledger(ledger.store).next_due() is None
+    call = ledger.admit(run(ttl=60))
+    assert Ledger(ledger.store).next_due() == ledger.time + 1000
+    ledger.settle(call, 0)
+    assert Ledger(ledger.store).next_due() == ledger.time + 60_000
 
 
-def test_a_revoked_key_loses_its_waiters_but_still_pays_for_its_calls(desk):
-    holder, waiter = desk.admit(run(), 1), desk.admit(run())
-    desk.change(c.RevokeKey, key_id="k")
-    desk.settle(holder, 0.1)
-    assert why(desk.now_of(waiter)) == why(desk.call()) == "invalid_api_key"
-    assert [receipt.actor for receipt in desk.of_kind("key_revoked")] == ["ada"]
-    assert len(desk.of_kind("served")) == 1
+def test_a_revoked_key_loses_its_waiters_but_still_pays_for_its_calls(ledger):
+    holder, waiter = ledger.admit(run(), 1), ledger.admit(run())
+    ledger.change(c.RevokeKey, key_id="k")
+    ledger.settle(holder, 0.1)
+    assert why(ledger.now_of(waiter)) == why(ledger.call()) == "invalid_api_key"
+    assert [receipt.actor for receipt in ledger.of_kind("key_revoked")] == ["ada"]
+    assert len(ledger.of_kind("served")) == 1
 
 
-def test_the_last_owner_stays(desk):
-    assert desk.change(c.RemoveMember, member_id="ada").error == "conflict"
-    desk.change(c.AddMember, member=MemberEntry(ORG, "bo", "Bo", "owner", "bo's"))
-    assert [desk.change(c.RemoveMember, member_id=name).error for name in ("ada", "bo")] == ["", "conflict"]
+def test_the_last_owner_stays(ledger):
+    assert ledger.change(c.RemoveMember, member_id="ada").error == "conflict"
+    ledger.change(c.AddMember, member=MemberEntry(ORG, "bo", "Bo", "owner", "bo's"))
+    assert [ledger.change(c.RemoveMember, member_id=name).error for name in ("ada", "bo")] == ["", "conflict"]
 
 
-def test_an_unknown_time_zone_changes_no_part_of_the_policy(desk):
-    assert desk.policy(timezone="Mars/Olympus", default_budget=0).error == "invalid"
-    assert why(desk.call(run(budget=None))) == "admitted"
+def test_an_unknown_time_zone_changes_no_part_of_the_policy(ledger):
+    assert ledger.policy(timezone="Mars/Olympus", default_budget=0).error == "invalid"
+    assert why(ledger.call(run(budget=None))) == "admitted"

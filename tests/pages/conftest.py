@@ -3,9 +3,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.console.conftest import acme, rig  # noqa: F401 (fixtures)
-from tests.console.rig import Client, eventually
-from tests.pages.browsing import DESK, chromium, sign_in
+from tests.support.browser import DESK, chromium, sign_in
+from tests.support.console import Client, eventually
+from tests.support.console_fixtures import acme, live  # noqa: F401 (fixtures)
 from tests.support.deployment import PRICE_OF_M, http
 from tests.support.provider import behave, call_c
 

@@ -7,27 +7,26 @@ import pytest
 
 from runbreaker.console.attempts import MAX_FAILURES
 from runbreaker.console.pages import ROUTES, cookie
-from tests.console.rig import Tenant, eventually, log_away
-from tests.console.test_outages import history_away
 from tests.pages.visitor import Visitor
+from tests.support.console import Tenant, eventually, history_away, log_away
 
 FORMS = [route for route in ROUTES if route.action]
 SESSION = "runbreaker_session"
 
 
 @pytest.fixture
-def owner(rig, acme):
-    return Visitor(rig.port, acme.token)
+def owner(live, acme):
+    return Visitor(live.port, acme.token)
 
 
-def test_every_page_asks_for_a_sign_in(rig):
-    stranger = Visitor(rig.port)
+def test_every_page_asks_for_a_sign_in(live):
+    stranger = Visitor(live.port)
     for route in ROUTES:
         for reply in [stranger.get(route.path)] + [stranger.post(route.path)] * bool(route.action):
             assert (reply.status, reply.headers["Location"]) == (303, f"/sign-in?next={quote(route.path, safe='')}")
 
 
-def test_the_cookie_is_hidden_from_scripts_and_is_not_the_token(rig, acme, owner):
+def test_the_cookie_is_hidden_from_scripts_and_is_not_the_token(live, acme, owner):
     morsel = owner.cookies[SESSION]
     assert (morsel["httponly"], morsel["samesite"], morsel["secure"]) == (True, "Lax", "")
     assert acme.token not in morsel.value
@@ -39,23 +38,23 @@ def test_the_cookie_is_hidden_from_scripts_and_is_not_the_token(rig, acme, owner
     assert "unsafe" not in policy
 
 
-def test_behind_tls_the_cookie_is_secure(rig, acme):
-    visitor = Visitor(rig.port)
+def test_behind_tls_the_cookie_is_secure(live, acme):
+    visitor = Visitor(live.port)
     visitor.post("/sign-in", {"token": f" {acme.token}\r\n"}, {"X-Forwarded-Proto": "https"})
     assert [(name, morsel["secure"]) for name, morsel in visitor.cookies.items()] == [(f"__Host-{SESSION}", True)]
     assert visitor.get("/runs").status == 200
 
 
-def test_a_console_that_did_not_issue_a_cookie_accepts_it_and_its_forms(rig, acme, owner):
-    rig.restart()
+def test_a_console_that_did_not_issue_a_cookie_accepts_it_and_its_forms(live, acme, owner):
+    live.restart()
     assert owner.post("/keys", {"name": "later"}).status == 200
     assert acme.rows("/keys")[-1]["name"] == "later"
 
 
-def test_a_cookie_cannot_be_altered_outlived_or_made_from_the_directory(rig, acme, owner):
+def test_a_cookie_cannot_be_altered_outlived_or_made_from_the_directory(live, acme, owner):
     viewer = acme.member("viewer")
-    member, now = rig.console.context.directory.member(acme.token), int(time.time())
-    theirs = Visitor(rig.port, viewer.token).cookies[SESSION].value
+    member, now = live.console.context.directory.member(acme.token), int(time.time())
+    theirs = Visitor(live.port, viewer.token).cookies[SESSION].value
     expired = cookie.seal(member, acme.token, now - cookie.LIFETIME_SECONDS)
     for forged in (
         theirs.replace(viewer.member_id, member.id),
@@ -69,8 +68,8 @@ def test_a_cookie_cannot_be_altered_outlived_or_made_from_the_directory(rig, acm
         assert owner.get("/runs", {"Cookie": f"{SESSION}={forged}"}).status == 303, forged
 
 
-def test_failed_sign_ins_are_limited_and_never_echo_the_token(rig, acme):
-    replies = [Visitor(rig.port).post("/sign-in", {"token": "not-a-token"}) for _ in range(MAX_FAILURES + 1)]
+def test_failed_sign_ins_are_limited_and_never_echo_the_token(live, acme):
+    replies = [Visitor(live.port).post("/sign-in", {"token": "not-a-token"}) for _ in range(MAX_FAILURES + 1)]
     assert [reply.status for reply in replies] == [401] * MAX_FAILURES + [429]
     assert int(replies[-1].headers["Retry-After"]) > 0
     assert "not-a-token" not in replies[0].text
@@ -80,13 +79,13 @@ def test_failed_sign_ins_are_limited_and_never_echo_the_token(rig, acme):
     "wanted",
     ["//example.com", "/\\example.com", "https://example.com", "/\t/example.com", "/runs\r\nX: y", "/sign-out"],
 )
-def test_sign_in_leads_nowhere_but_to_a_page(rig, acme, wanted):
-    reply = Visitor(rig.port).post("/sign-in", {"token": acme.token, "next": wanted})
+def test_sign_in_leads_nowhere_but_to_a_page(live, acme, wanted):
+    reply = Visitor(live.port).post("/sign-in", {"token": acme.token, "next": wanted})
     assert reply.headers["Location"] == "/runs"
 
 
-def test_a_form_needs_its_own_sessions_token_and_its_own_site(rig, acme, owner):
-    others = Visitor(rig.port, acme.token).csrf
+def test_a_form_needs_its_own_sessions_token_and_its_own_site(live, acme, owner):
+    others = Visitor(live.port, acme.token).csrf
     for path in [route.path for route in FORMS] + ["/sign-out"]:
         for fields, headers in (
             ({"csrf": ""}, {}),
@@ -98,14 +97,14 @@ def test_a_form_needs_its_own_sessions_token_and_its_own_site(rig, acme, owner):
         ):
             assert owner.post(path, {"name": "forged", "role": "owner"} | fields, headers).status == 403, path
     assert (len(acme.rows("/keys")), len(acme.rows("/members"))) == (1, 1)
-    assert owner.post("/keys", {"name": "real"}, {"Origin": f"http://127.0.0.1:{rig.port}"}).status == 200
-    assert Visitor(rig.port).post("/sign-in", {"token": acme.token}, {"Sec-Fetch-Site": "cross-site"}).status == 403
+    assert owner.post("/keys", {"name": "real"}, {"Origin": f"http://127.0.0.1:{live.port}"}).status == 200
+    assert Visitor(live.port).post("/sign-in", {"token": acme.token}, {"Sec-Fetch-Site": "cross-site"}).status == 403
 
 
-def test_routes_refuse_a_role_that_may_not_use_them(rig, acme, owner):
+def test_routes_refuse_a_role_that_may_not_use_them(live, acme, owner):
     refused = {}
     for role in ("viewer", "admin", "owner"):
-        visitor = Visitor(rig.port, acme.member(role).token)
+        visitor = Visitor(live.port, acme.member(role).token)
         refused[role] = {route.path for route in FORMS if visitor.post(route.path).status == 403}
         shut = {route.path for route in FORMS if visitor.get(route.path).status == 403}
         assert shut == refused[role] - {"/keys", "/policy", "/webhooks", "/members"}
@@ -114,7 +113,7 @@ def test_routes_refuse_a_role_that_may_not_use_them(rig, acme, owner):
         "admin": {"/members", "/members/remove", "/orgs"},
         "owner": {"/orgs"},
     }
-    reply = owner.post(f"/members/remove?id={Tenant(rig).get('/me')['id']}")
+    reply = owner.post(f"/members/remove?id={Tenant(live).get('/me')['id']}")
     assert reply.status == 404
 
 
@@ -123,10 +122,10 @@ def test_the_last_owner_cannot_remove_themselves(acme, owner):
     assert (reply.status, "The last Owner cannot be removed" in reply.text) == (409, True)
 
 
-def test_no_page_reaches_another_organization(rig, owner):
-    other = Tenant(rig)
+def test_no_page_reaches_another_organization(live, owner):
+    other = Tenant(live)
     webhook = other.do(
-        "POST", "/webhooks", {"url": f"http://127.0.0.1:{rig.port}/secret-hook", "types": ["cap.warned"]}
+        "POST", "/webhooks", {"url": f"http://127.0.0.1:{live.port}/secret-hook", "types": ["cap.warned"]}
     )
     call = other.call("secret-run", tags={"secret-tag": "secret-value"}, model="secret-model", estimated=True).call_id
     other.do("PUT", "/prices/secret-model", {"input_per_mtok": "1", "output_per_mtok": "1"})
@@ -153,11 +152,11 @@ def test_no_page_reaches_another_organization(rig, owner):
     assert other.get("/runs/secret-run")["spent_usd"] == "0.010000"
 
 
-def test_a_viewer_does_not_see_the_secret_part_of_a_webhooks_url(rig, acme):
-    webhook = acme.do("POST", "/webhooks", {"url": f"http://127.0.0.1:{rig.port}/T0/s3cret", "types": ["cap.warned"]})
-    viewer = Visitor(rig.port, acme.member("viewer").token)
+def test_a_viewer_does_not_see_the_secret_part_of_a_webhooks_url(live, acme):
+    webhook = acme.do("POST", "/webhooks", {"url": f"http://127.0.0.1:{live.port}/T0/s3cret", "types": ["cap.warned"]})
+    viewer = Visitor(live.port, acme.member("viewer").token)
     for path in ("/webhooks", f"/webhook?id={webhook['id']}"):
-        assert f"127.0.0.1:{rig.port}/…" in viewer.words(path)
+        assert f"127.0.0.1:{live.port}/…" in viewer.words(path)
         assert "s3cret" not in viewer.get(path).text
 
 
@@ -185,9 +184,9 @@ def test_no_address_or_form_however_odd_is_a_server_error(acme, owner):
     assert owner.get("/static/../gate.py").status == 404
 
 
-def test_without_the_history_a_run_is_still_shown_and_stopped(rig, acme, owner):
+def test_without_the_history_a_run_is_still_shown_and_stopped(live, acme, owner):
     acme.call("r")
-    with history_away(rig):
+    with history_away(live):
         reply = owner.get("/runs")
         assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
         assert "Budgets are still enforced" in reply.text
@@ -197,11 +196,11 @@ def test_without_the_history_a_run_is_still_shown_and_stopped(rig, acme, owner):
     assert acme.get("/runs/r")["state"] == "stopped"
 
 
-def test_without_the_ledger_pages_say_so_and_a_form_keeps_what_was_typed(rig, acme, owner, monkeypatch):
+def test_without_the_ledger_pages_say_so_and_a_form_keeps_what_was_typed(live, acme, owner, monkeypatch):
     acme.trip("r")
     eventually(lambda: acme.rows("/runs?state=tripped"))
     monkeypatch.setattr("runbreaker.log.link.CHANGE_TIMEOUT", 0.5)
-    with log_away(rig.console.context.log):
+    with log_away(live.console.context.log):
         assert "This run tripped because it spent $0.02 of its $0.01 budget." in owner.words("/run?id=r")
         reply = owner.post("/keys", {"name": "typed"})
     assert reply.status == 503

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.receiver import Receiver
-from tests.console.rig import eventually
+from tests.support.console import eventually
+from tests.support.webhook_receiver import Receiver
 
 
 @pytest.fixture

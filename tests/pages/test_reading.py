@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.pages.browsing import PHONE, overflow, sign_in
+from tests.support.browser import PHONE, overflow, sign_in
 
 SECTIONS = ["Runs", "Spend", "Keys and caps", "Run policy", "Webhooks", "Members", "Changes"]
 SCRIPT = "<script>alert(1)</script>"

@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 from http.cookies import SimpleCookie
 from urllib.parse import urlencode
 
-from tests.console.rig import Reply
+from tests.support.console import Reply
 
 
 class Visitor:

@@ -40,7 +40,7 @@ BUGS = {
     "a dead edge's waiting calls are charged": Bug(
         holds.lapse, '("waiting", "offered")', '("waiting",)', "charged twice, or never admitted"
     ),
-    "only the first waiter is woken": Bug(waiting.Waiting.park, "self.stir(left)", "pass", "waiter starved"),
+    "only the first waiter is woken": Bug(waiting.Waiting.park, "self.wake(left)", "pass", "waiter starved"),
     "an outage lapses leases": Bug(
         machine.Ledger.apply, "min(time - head.now, MAX_AGEING)", "time - head.now", "hold lapsed early"
     ),
@@ -51,6 +51,6 @@ BUGS = {
         windows.window_end, "zone(timezone)", 'zone("UTC")', "receipts do not sum to the cap"
     ),
     "a checkpoint misses a hold": Bug(
-        holds.keep, "book.calls.put(call.id, call)", "book.calls.rows[call.id] = call", "replay differs"
+        holds.keep, "state.calls.put(call.id, call)", "state.calls.rows[call.id] = call", "replay differs"
     ),
 }

@@ -30,7 +30,7 @@ class Witness(Ledger):
 
     def _execute(self, command):
         if type(command) is not Tick:  # time has passed already, before the record's first command
-            self._show(self._book.output)
+            self._show(self._state.output)
             self._command = command
         super()._execute(command)
 

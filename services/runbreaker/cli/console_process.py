@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Orders:
+class ConsoleConfig:
     """Sent down the child's standard input, where no other user can read the secrets in it."""
 
     settings: ConsoleSettings
@@ -36,8 +36,8 @@ class Orders:
 class ConsoleProcess:
     """Calls go on without the console, so one that dies is simply started again."""
 
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
+    def __init__(self, config: ConsoleConfig) -> None:
+        self._config = config
 
     async def start(self) -> None:
         await self._spawn()
@@ -55,7 +55,7 @@ class ConsoleProcess:
             sys.executable, "-P", "-c", f"from {__name__} import main; main()", stdin=pipe, stdout=pipe
         )
         assert child.stdin is not None and child.stdout is not None
-        child.stdin.write(pickle.dumps(self._orders))
+        child.stdin.write(pickle.dumps(self._config))
         reply = (await child.stdout.readline()).decode().strip()
         if not reply.isdigit():
             await child.wait()
@@ -75,11 +75,11 @@ class ConsoleProcess:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides the order of stopping
-    orders: Orders = pickle.load(sys.stdin.buffer)
+    config: ConsoleConfig = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    set_up_logging(orders.logs)
+    set_up_logging(config.logs)
     try:
-        serve(lambda stopping: _serve(orders, stopping))
+        serve(lambda stopping: _serve(config, stopping))
     except SetupError as error:
         print(" ".join(str(error).split()), flush=True)
         sys.exit(1)
@@ -91,16 +91,16 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-async def _serve(orders: Orders, stopping: asyncio.Event) -> None:
+async def _serve(config: ConsoleConfig, stopping: asyncio.Event) -> None:
     from runbreaker.console.server import Console
     from runbreaker.history.settings import HistorySettings
     from runbreaker.log.embedded.feed import EmbeddedFeed
     from runbreaker.log.embedded.remote import RemoteLog
 
     os.nice(_NICENESS)
-    feed = EmbeddedFeed(orders.data, orders.data / "history" / "position")
-    console = Console(orders.settings, HistorySettings.embedded(orders.data), RemoteLog(orders.data), feed)
-    await console.start(orders.host)
+    feed = EmbeddedFeed(config.data, config.data / "history" / "position")
+    console = Console(config.settings, HistorySettings.embedded(config.data), RemoteLog(config.data), feed)
+    await console.start(config.host)
     settle_heap()
     print(console.port, flush=True)
     try:

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from pydantic import SecretStr
 
-from runbreaker.cli.console_process import ConsoleProcess, Orders
+from runbreaker.cli.console_process import ConsoleConfig, ConsoleProcess
 from runbreaker.cli.serving import settle_heap, url_of
 from runbreaker.cli.settings import LogSettings
 from runbreaker.console.credentials import new_token
@@ -54,7 +54,7 @@ async def running(
             made = None if console.owner_token or DEFAULT_ORG in host.directory.orgs else new_token()
             if made:
                 filled["owner_token"] = SecretStr(made)
-            child = ConsoleProcess(Orders(console.model_copy(update=filled), logs, address, data.resolve()))
+            child = ConsoleProcess(ConsoleConfig(console.model_copy(update=filled), logs, address, data.resolve()))
             starting = asyncio.ensure_future(child.start())
             if made:
                 # Shown when it begins to work, even if the console then fails: a later start makes no other.

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
+from runbreaker.cli.connect import UpSettings, open_link
 from runbreaker.cli.display import harmless, json_option, note, print_json
-from runbreaker.cli.reaching import UpSettings, open_link
 from runbreaker.cli.settings import with_settings
+from runbreaker.console.bootstrap import OPERATOR
 from runbreaker.console.credentials import new_member, new_token
-from runbreaker.console.founding import OPERATOR
 from runbreaker.log.directory import Directory
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.settings import KafkaSettings

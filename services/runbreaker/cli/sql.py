@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
+from runbreaker.cli.connect import UpSettings, history_of
 from runbreaker.cli.display import harmless, json_option, note, print_table
-from runbreaker.cli.reaching import UpSettings, history_of
 from runbreaker.cli.settings import with_settings
 from runbreaker.history.settings import HistorySettings
 from runbreaker.schemas.errors import SetupError

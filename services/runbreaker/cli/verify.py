@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from runbreaker.cli.connect import UpSettings, history_of, open_link
 from runbreaker.cli.display import harmless, json_option, note, print_json, print_table
 from runbreaker.cli.progress import progress
-from runbreaker.cli.reaching import UpSettings, history_of, open_link
 from runbreaker.cli.settings import with_settings
 from runbreaker.history.settings import HistorySettings
 from runbreaker.log.interface import LogUnavailableError

@@ -11,9 +11,9 @@ from runbreaker.console import pages
 from runbreaker.console.api import serving
 from runbreaker.console.api.requests import MAX_BODY_BYTES
 from runbreaker.console.api.stream import Streams
+from runbreaker.console.bootstrap import create_default_org
 from runbreaker.console.context import Context
 from runbreaker.console.events import Events
-from runbreaker.console.founding import found_default_org
 from runbreaker.console.listening import listening
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.console.webhooks.sending import Dispatcher
@@ -89,9 +89,9 @@ class Console:
                 "There is no organization yet, so nobody could sign in. Set RUNBREAKER_OWNER_TOKEN to the token "
                 "that its first Owner will use, such as the output of `openssl rand -hex 24`."
             )
-        founding = asyncio.create_task(found_default_org(self.context.link, token.get_secret_value()))
-        stack.callback(founding.cancel)
-        await asyncio.wait([founding], timeout=LEDGER_TIMEOUT)
+        bootstrap = asyncio.create_task(create_default_org(self.context.link, token.get_secret_value()))
+        stack.callback(bootstrap.cancel)
+        await asyncio.wait([bootstrap], timeout=LEDGER_TIMEOUT)
 
     def _application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)

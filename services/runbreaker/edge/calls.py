@@ -13,7 +13,7 @@ from runbreaker.edge.metrics import Metrics, Outcome
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
 from runbreaker.edge.settings import MIB
-from runbreaker.edge.tab import Tab
+from runbreaker.edge.settlement import Settlement
 from runbreaker.edge.traffic import Exchange, Interruption
 from runbreaker.edge.upstreams import Upload, Upstream, Upstreams
 from runbreaker.log.interface import LogUnavailableError
@@ -40,40 +40,40 @@ class Calls:
         upstream = self._upstreams.find(route)
         call = await self._read(route, exchange, caller)
         verdict = await self._admit(exchange, caller, call)
-        tab = Tab(self._link, self._metrics, caller, call, verdict)
+        settlement = Settlement(self._link, self._metrics, caller, call, verdict)
         try:
             # A plain call is billed whether or not anyone waits for it, so it is read to its end.
             exchange.outlives_caller = not call.stream
-            tab.upload = Upload(exchange, call.upstream_body(verdict.output_limit))
+            settlement.upload = Upload(exchange, call.upstream_body(verdict.output_limit))
             own = verdict_headers(verdict)
             if call.limit_changed:
                 own["x-runbreaker-output-limit"] = str(verdict.output_limit)
             try:
-                reply = await self._upstreams.send(exchange, caller, upstream, route, tab.upload, call.stream)
-                tab.status = reply.status
+                reply = await self._upstreams.send(exchange, caller, upstream, route, settlement.upload, call.stream)
+                settlement.status = reply.status
                 meter = call.meter(reply.headers.get("content-type", "")) if reply.status < 300 else None
                 body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply)
             except (Exception, asyncio.CancelledError) as error:
                 if (fault := fault_of(exchange, error)) is None:
                     raise
-                raise await _unanswered(tab, upstream, fault, own) from None
+                raise await _unanswered(settlement, upstream, fault, own) from None
 
             headers = reply_headers(reply, own)
-            tab.meter = meter
+            settlement.meter = meter
             if meter is not None and meter.streamed:
-                return await send_stream(exchange, reply, headers, meter, tab.settle_stream)
+                return await send_stream(exchange, reply, headers, meter, settlement.settle_stream)
             if meter is not None:
                 meter.feed(body)
                 meter.end()
-            await tab.settle("provider_error" if meter is None else "served")
-            if tab.cost is not None:
-                headers["x-runbreaker-call-cost"] = format_usd(tab.cost)
+            await settlement.settle("provider_error" if meter is None else "served")
+            if settlement.cost is not None:
+                headers["x-runbreaker-call-cost"] = format_usd(settlement.cost)
             return await send_whole(exchange, reply.status, headers, body)
         except InvalidBodyError as error:  # found only as the body was being rewritten
-            tab.close("invalid")
+            settlement.close("invalid")
             raise refusals.INVALID_BODY(problem=error) from None
         finally:
-            tab.close(_cut_short(exchange))
+            settlement.close(_cut_short(exchange))
 
     async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> Call:
         body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB)
@@ -99,12 +99,12 @@ class Calls:
         return Verdict(command.counter, "admitted", self._link.call_id(command.counter), call.quote.estimate)
 
 
-async def _unanswered(tab: Tab, upstream: Upstream, fault: str, own: dict[str, str]) -> RefusedError:
-    await tab.settle("broken" if tab.status else "unreachable")
+async def _unanswered(settlement: Settlement, upstream: Upstream, fault: str, own: dict[str, str]) -> RefusedError:
+    await settlement.settle("broken" if settlement.status else "unreachable")
     logger.warning("%s %s (call %s)", upstream.title, fault, own["x-runbreaker-call-id"])
-    cost = "It may have billed the call, so an estimate was charged." if tab.cost else "Nothing was charged."
+    cost = "It may have billed the call, so an estimate was charged." if settlement.cost else "Nothing was charged."
     refused = refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost)
-    refused.headers |= own | {"x-runbreaker-call-cost": format_usd(tab.cost or 0)}
+    refused.headers |= own | {"x-runbreaker-call-cost": format_usd(settlement.cost or 0)}
     return refused
 
 

@@ -18,7 +18,7 @@ _PARENT_RULE: Final = "A parent is an existing run, opened by its own first call
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class RefusalKind:
     """`name` is the x-runbreaker-refusal header, and the body's code too unless `code` says otherwise."""
 
     status: int
@@ -36,7 +36,7 @@ class Refusal:
 
 
 class RefusedError(Exception):
-    def __init__(self, refusal: Refusal, message: str, param: str | None = None) -> None:
+    def __init__(self, refusal: RefusalKind, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.refusal = refusal
         self.param = param
@@ -50,99 +50,101 @@ class RefusedError(Exception):
         return web.Response(status=refusal.status, body=body, headers=self.headers, content_type="application/json")
 
 
-REFUSALS: Final[dict[str, Refusal]] = {}
+REFUSALS: Final[dict[str, RefusalKind]] = {}
 
-INVALID_RUN_ID: Final = Refusal(400, _INVALID, "invalid_run_id", "{problem}")
-INVALID_RUN_BUDGET: Final = Refusal(400, _INVALID, "invalid_run_budget", "{problem}")
-INVALID_RUN_TTL: Final = Refusal(400, _INVALID, "invalid_run_ttl", "{problem}")
-INVALID_RUN_MODE: Final = Refusal(400, _INVALID, "invalid_run_mode", "{problem}")
-INVALID_RUN_PARENT: Final = Refusal(400, _INVALID, "invalid_run_parent", "{problem}")
-INVALID_TAGS: Final = Refusal(400, _INVALID, "invalid_tags", "{problem}")
-INVALID_RUN_HEADER: Final = Refusal(
+INVALID_RUN_ID: Final = RefusalKind(400, _INVALID, "invalid_run_id", "{problem}")
+INVALID_RUN_BUDGET: Final = RefusalKind(400, _INVALID, "invalid_run_budget", "{problem}")
+INVALID_RUN_TTL: Final = RefusalKind(400, _INVALID, "invalid_run_ttl", "{problem}")
+INVALID_RUN_MODE: Final = RefusalKind(400, _INVALID, "invalid_run_mode", "{problem}")
+INVALID_RUN_PARENT: Final = RefusalKind(400, _INVALID, "invalid_run_parent", "{problem}")
+INVALID_TAGS: Final = RefusalKind(400, _INVALID, "invalid_tags", "{problem}")
+INVALID_RUN_HEADER: Final = RefusalKind(
     400, _INVALID, "invalid_run_header", "{name} is not a run header. The run headers are {known}."
 )
-INVALID_BODY: Final = Refusal(400, _INVALID, "invalid_body", "{problem}")
-INVALID_IDEMPOTENCY_KEY: Final = Refusal(
+INVALID_BODY: Final = RefusalKind(400, _INVALID, "invalid_body", "{problem}")
+INVALID_IDEMPOTENCY_KEY: Final = RefusalKind(
     400, _INVALID, "invalid_idempotency_key", "Idempotency-Key must be one value of 1 to {most} ASCII characters."
 )
-MALFORMED_REQUEST: Final = Refusal(400, _INVALID, "malformed_request", "The request is not well-formed HTTP/1.1.")
-MODEL_NOT_PRICED: Final = Refusal(400, _INVALID, "model_not_priced", "{problem}")
-RUN_REQUIRED: Final = Refusal(
+MALFORMED_REQUEST: Final = RefusalKind(400, _INVALID, "malformed_request", "The request is not well-formed HTTP/1.1.")
+MODEL_NOT_PRICED: Final = RefusalKind(400, _INVALID, "model_not_priced", "{problem}")
+RUN_REQUIRED: Final = RefusalKind(
     400, _INVALID, "run_required", "This key spends only within a run. Name one in the x-recovea-run-id header."
 )
-UNBOUNDED_REQUEST: Final = Refusal(
+UNBOUNDED_REQUEST: Final = RefusalKind(
     400,
     _INVALID,
     "unbounded_request",
     "This run is strict, and with {field} a request's cost has no ceiling. Remove or limit it, or use line mode.",
 )
-INVALID_API_KEY: Final = Refusal(
+INVALID_API_KEY: Final = RefusalKind(
     401,
     "authentication_error",
     "invalid_api_key",
     "{problem} Give a runbreaker key, made on the console, where the SDK takes the provider's.",
     {"WWW-Authenticate": "Bearer"},
 )
-BUDGET_EXCEEDED: Final = Refusal(
+BUDGET_EXCEEDED: Final = RefusalKind(
     402, _QUOTA, "budget_exceeded", "Run budget reached. This run is stopped for good; start a new run to continue."
 )
-RUN_EXPIRED: Final = Refusal(
+RUN_EXPIRED: Final = RefusalKind(
     402,
     _QUOTA,
     "run_expired",
     "This run's time to live has run out. It did not overspend; start a new run to continue.",
 )
-RUN_STOPPED: Final = Refusal(
+RUN_STOPPED: Final = RefusalKind(
     402, _QUOTA, "run_stopped", "This run was stopped or finished. Start a new run to continue."
 )
-FORBIDDEN: Final = Refusal(403, "permission_error", "forbidden", "{problem}")
-NOT_FOUND: Final = Refusal(404, _INVALID, "not_found", "{problem}")
-UNKNOWN_ROUTE: Final = Refusal(
+FORBIDDEN: Final = RefusalKind(403, "permission_error", "forbidden", "{problem}")
+NOT_FOUND: Final = RefusalKind(404, _INVALID, "not_found", "{problem}")
+UNKNOWN_ROUTE: Final = RefusalKind(
     404,
     _INVALID,
     "unknown_route",
     "runbreaker has no route {method} {path}, and forwards nothing that could spend unseen.{hint}",
 )
-UNKNOWN_UPSTREAM: Final = Refusal(
+UNKNOWN_UPSTREAM: Final = RefusalKind(
     404, _INVALID, "unknown_upstream", "No upstream is named {name}. The operator names them in RUNBREAKER_UPSTREAMS."
 )
-REQUEST_TIMEOUT: Final = Refusal(
+REQUEST_TIMEOUT: Final = RefusalKind(
     408,
     _INVALID,
     "request_timeout",
     "The request arrived too slowly: {seconds:g} seconds passed with too little of it.",
 )
-IDEMPOTENCY_CONFLICT: Final = Refusal(
+IDEMPOTENCY_CONFLICT: Final = RefusalKind(
     409,
     _INVALID,
     "idempotency_conflict",
     "This Idempotency-Key was used for another request, so nothing was recorded. Use a new key for a new request.",
     _NO_RETRY,
 )
-CONFLICT: Final = Refusal(409, _INVALID, "conflict", "{problem}", _NO_RETRY)
-BODY_TOO_LARGE: Final = Refusal(
+CONFLICT: Final = RefusalKind(409, _INVALID, "conflict", "{problem}", _NO_RETRY)
+BODY_TOO_LARGE: Final = RefusalKind(
     413, _INVALID, "body_too_large", "The request body is over the limit of {limit}. Nothing was sent on."
 )
-HEADERS_TOO_LARGE: Final = Refusal(
+HEADERS_TOO_LARGE: Final = RefusalKind(
     431, _INVALID, "headers_too_large", "A request may have {count} headers, and {size:,} bytes in each and in its URL."
 )
-INTERNAL_ERROR: Final = Refusal(500, _SERVER, "internal_error", "runbreaker failed on this request. Its log says why.")
-UPSTREAM_UNREACHABLE: Final = Refusal(502, _SERVER, "upstream_unreachable", "{upstream} {problem}. {cost}")
-UPSTREAM_NOT_CONFIGURED: Final = Refusal(
+INTERNAL_ERROR: Final = RefusalKind(
+    500, _SERVER, "internal_error", "runbreaker failed on this request. Its log says why."
+)
+UPSTREAM_UNREACHABLE: Final = RefusalKind(502, _SERVER, "upstream_unreachable", "{upstream} {problem}. {cost}")
+UPSTREAM_NOT_CONFIGURED: Final = RefusalKind(
     502,
     _SERVER,
     "upstream_not_configured",
     "This gateway has no key for {upstream}, so nothing was sent or charged. The operator sets {variable}.",
     _NO_RETRY,
 )
-BUDGET_UNVERIFIABLE: Final = Refusal(
+BUDGET_UNVERIFIABLE: Final = RefusalKind(
     503,
     _SERVER,
     "budget_unverifiable",
     "Spend could not be verified{cause}. This is not an overspend. {advice}",
     _RETRY,
 )
-BUDGET_BUSY: Final = Refusal(
+BUDGET_BUSY: Final = RefusalKind(
     503,
     _SERVER,
     "budget_busy",
@@ -150,10 +152,10 @@ BUDGET_BUSY: Final = Refusal(
     _RETRY,
     code="budget_unverifiable",
 )
-OVERLOADED: Final = Refusal(
+OVERLOADED: Final = RefusalKind(
     503, _SERVER, "overloaded", "This edge is at its limit of {limit}. Nothing was sent or charged. Try again.", _RETRY
 )
-SHUTTING_DOWN: Final = Refusal(503, _SERVER, "shutting_down", "This edge is stopping. Try again.", _RETRY)
+SHUTTING_DOWN: Final = RefusalKind(503, _SERVER, "shutting_down", "This edge is stopping. Try again.", _RETRY)
 
 
 def quoted(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Final, get_args
 
 from runbreaker.edge import refusals
-from runbreaker.edge.refusals import Refusal, quoted
+from runbreaker.edge.refusals import RefusalKind, quoted
 from runbreaker.schemas.commands import RunTerms
 from runbreaker.schemas.fields import MAX_TAG_NAME, MAX_TAG_VALUE, MAX_TAGS, MAX_TTL, MIN_RUN_TTL, Mode
 from runbreaker.schemas.money import MAX_LIMIT, TooMuchError, parse_usd
@@ -63,7 +63,7 @@ def _tags(text: str) -> dict[str, str]:
     return tags
 
 
-_HEADERS: Final[dict[str, tuple[str, Callable[[str], object], Refusal]]] = {
+_HEADERS: Final[dict[str, tuple[str, Callable[[str], object], RefusalKind]]] = {
     "x-recovea-run-id": ("id", _run_id, refusals.INVALID_RUN_ID),
     "x-recovea-run-budget": ("budget", _budget, refusals.INVALID_RUN_BUDGET),
     "x-recovea-run-ttl": ("ttl", _ttl, refusals.INVALID_RUN_TTL),

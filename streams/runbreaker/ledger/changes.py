@@ -10,8 +10,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from runbreaker.ledger import caps
-from runbreaker.ledger.book import Book, DirectoryChange
 from runbreaker.ledger.rows import Key, Org, ZoneChange, in_order
+from runbreaker.ledger.state import DirectoryChange, State
 from runbreaker.ledger.waiting import cap_scope
 from runbreaker.ledger.windows import LONGEST_FIRST
 from runbreaker.schemas import commands
@@ -24,41 +24,41 @@ from runbreaker.schemas.zones import zone_names
 _ZONES_KEPT: Final = 64
 
 
-def create_org(book: Book, command: commands.CreateOrg) -> Done:
-    if book.orgs.peek(command.org_id):
+def create_org(state: State, command: commands.CreateOrg) -> Done:
+    if state.orgs.peek(command.org_id):
         return Done(command.counter, "conflict", "That organization exists already.")
-    org = Org(OrgEntry(command.org_id, command.name, book.head.now))
-    book.orgs.put(command.org_id, org)
-    _record(book, org, command, "org_created", {"name": command.name})
-    return _add_member(book, org, command, replace(command.owner, role="owner"))
+    org = Org(OrgEntry(command.org_id, command.name, state.head.now))
+    state.orgs.put(command.org_id, org)
+    _record(state, org, command, "org_created", {"name": command.name})
+    return _add_member(state, org, command, replace(command.owner, role="owner"))
 
 
-def create_key(book: Book, org: Org, command: commands.CreateKey) -> Done:
-    entry = replace(command.key, org_id=command.org_id, created_at=book.head.now, revoked_at=0, caps=[])
+def create_key(state: State, org: Org, command: commands.CreateKey) -> Done:
+    entry = replace(command.key, org_id=command.org_id, created_at=state.head.now, revoked_at=0, caps=[])
     entry.tags = in_order(entry.tags)
     name = f"{command.org_id}/{entry.id}"
-    if book.keys.peek(name):
+    if state.keys.peek(name):
         return Done(command.counter, "conflict", "A key with that id exists already.")
-    book.keys.put(name, Key(entry))
+    state.keys.put(name, Key(entry))
     detail = {"name": entry.name, "require_run": _text(entry.require_run)}
-    _record(book, org, command, "key_created", detail, key_id=entry.id, tags=entry.tags)
-    return _publish(book, org, command, f"key/{entry.id}", entry)
+    _record(state, org, command, "key_created", detail, key_id=entry.id, tags=entry.tags)
+    return _publish(state, org, command, f"key/{entry.id}", entry)
 
 
-def revoke_key(book: Book, org: Org, command: commands.RevokeKey) -> Done:
-    key = book.keys.get(f"{command.org_id}/{command.key_id}")
+def revoke_key(state: State, org: Org, command: commands.RevokeKey) -> Done:
+    key = state.keys.get(f"{command.org_id}/{command.key_id}")
     if key is None:
         return Done(command.counter, "not_found", "No key has that id.")
     if key.entry.revoked_at:
         return Done(command.counter, directory_seq=org.entry.seq)
-    key.entry = replace(key.entry, revoked_at=max(book.head.now, 1))
-    book.waiting.stir_all(cap_scope(command.org_id, command.key_id))
-    _record(book, org, command, "key_revoked", {"name": key.entry.name}, key_id=command.key_id)
-    return _publish(book, org, command, f"key/{command.key_id}", key.entry)
+    key.entry = replace(key.entry, revoked_at=max(state.head.now, 1))
+    state.waiting.wake_all(cap_scope(command.org_id, command.key_id))
+    _record(state, org, command, "key_revoked", {"name": key.entry.name}, key_id=command.key_id)
+    return _publish(state, org, command, f"key/{command.key_id}", key.entry)
 
 
-def set_cap(book: Book, org: Org, command: commands.SetCap) -> Done:
-    holder = book.keys.get(f"{command.org_id}/{command.key_id}") if command.key_id else org
+def set_cap(state: State, org: Org, command: commands.SetCap) -> Done:
+    holder = state.keys.get(f"{command.org_id}/{command.key_id}") if command.key_id else org
     if holder is None:
         return Done(command.counter, "not_found", "No key has that id.")
     by_window: dict[str, Any] = {cap.window: cap for cap in holder.entry.caps}
@@ -75,19 +75,19 @@ def set_cap(book: Book, org: Org, command: commands.SetCap) -> Done:
     detail = {"scope": "key" if command.key_id else "org", "window": command.window}
     if cap:
         detail |= {"limit_usd": format_usd(cap.limit), "armed": _text(cap.armed), "mode": cap.mode}
-    _record(book, org, command, "cap_set" if cap else "cap_removed", detail, key_id=command.key_id)
+    _record(state, org, command, "cap_set" if cap else "cap_removed", detail, key_id=command.key_id)
     if cap != before:
-        caps.roll(book, org, holder.account)
+        caps.roll(state, org, holder.account)
         period = holder.account.periods[command.window]
         period.warned, period.reached = 0, False
-        caps.review(book, org, holder)
-        book.waiting.stir_all(cap_scope(command.org_id, command.key_id))
+        caps.review(state, org, holder)
+        state.waiting.wake_all(cap_scope(command.org_id, command.key_id))
     if isinstance(holder, Key):
-        return _publish(book, org, command, f"key/{command.key_id}", holder.entry)
-    return _publish(book, org, command)
+        return _publish(state, org, command, f"key/{command.key_id}", holder.entry)
+    return _publish(state, org, command)
 
 
-def set_policy(book: Book, org: Org, command: commands.SetPolicy) -> Done:
+def set_policy(state: State, org: Org, command: commands.SetPolicy) -> Done:
     if unknown := sorted(set(command.fields) - set(Policy.__struct_fields__)):
         return Done(command.counter, "invalid", f"The policy has no field {unknown[0]!r}.")
     policy = replace(org.entry.policy, **{name: getattr(command.policy, name) for name in command.fields})
@@ -96,98 +96,98 @@ def set_policy(book: Book, org: Org, command: commands.SetPolicy) -> Done:
         return Done(command.counter, "invalid", "timezone must be an IANA name, such as Europe/Berlin.")
     if policy.timezone != org.entry.policy.timezone:
         org.zone_seq = org.chain.seq + 1
-        org.zones = [*org.zones, ZoneChange(org.zone_seq, book.head.now, policy.timezone)][-_ZONES_KEPT:]
-        book.waiting.stir_all(cap_scope(command.org_id))
+        org.zones = [*org.zones, ZoneChange(org.zone_seq, state.head.now, policy.timezone)][-_ZONES_KEPT:]
+        state.waiting.wake_all(cap_scope(command.org_id))
     org.entry = replace(org.entry, policy=policy)
     described = _describe_policy(policy)
     detail = {name: text for name, text in described.items() if name.removesuffix("_usd") in command.fields}
-    _record(book, org, command, "policy_set", detail)
-    return _publish(book, org, command)
+    _record(state, org, command, "policy_set", detail)
+    return _publish(state, org, command)
 
 
-def set_price(book: Book, org: Org, command: commands.SetPrice) -> Done:
+def set_price(state: State, org: Org, command: commands.SetPrice) -> Done:
     name, price = f"{command.org_id}/{command.model}", command.price
-    if price is None and book.prices.peek(name) is None:
+    if price is None and state.prices.peek(name) is None:
         return Done(command.counter, "not_found", "The organization has no price of its own for that model.")
     entry = PriceEntry(command.org_id, command.model, price) if price else None
-    book.prices.put(name, entry)
+    state.prices.put(name, entry)
     kind, detail = ("price_set", _describe_price(price)) if price else ("price_removed", {})
-    _record(book, org, command, kind, detail, model=command.model)
-    return _publish(book, org, command, f"price/{command.model}", entry)
+    _record(state, org, command, kind, detail, model=command.model)
+    return _publish(state, org, command, f"price/{command.model}", entry)
 
 
-def add_member(book: Book, org: Org, command: commands.AddMember) -> Done:
-    return _add_member(book, org, command, command.member)
+def add_member(state: State, org: Org, command: commands.AddMember) -> Done:
+    return _add_member(state, org, command, command.member)
 
 
-def remove_member(book: Book, org: Org, command: commands.RemoveMember) -> Done:
+def remove_member(state: State, org: Org, command: commands.RemoveMember) -> Done:
     name = f"{command.org_id}/{command.member_id}"
-    member = book.members.peek(name)
+    member = state.members.peek(name)
     if member is None or member.removed_at:
         return Done(command.counter, "not_found", "No member has that id.")
     if member.role == "owner":
         if org.owners == 1:
             return Done(command.counter, "conflict", "The last Owner cannot be removed. Add another Owner first.")
         org.owners -= 1
-    return _put_member(book, org, command, "member_removed", replace(member, removed_at=max(book.head.now, 1)))
+    return _put_member(state, org, command, "member_removed", replace(member, removed_at=max(state.head.now, 1)))
 
 
-def add_webhook(book: Book, org: Org, command: commands.AddWebhook) -> Done:
-    entry = replace(command.webhook, org_id=command.org_id, created_at=book.head.now, after_seq=org.chain.seq)
+def add_webhook(state: State, org: Org, command: commands.AddWebhook) -> Done:
+    entry = replace(command.webhook, org_id=command.org_id, created_at=state.head.now, after_seq=org.chain.seq)
     name = f"{command.org_id}/{entry.id}"
-    if book.webhooks.peek(name):
+    if state.webhooks.peek(name):
         return Done(command.counter, "conflict", "A webhook with that id exists already.")
-    book.webhooks.put(name, entry)
+    state.webhooks.put(name, entry)
     # Not its URL: that often holds a secret, and receipts cannot be deleted.
-    _record(book, org, command, "webhook_added", {"webhook_id": entry.id, "types": ",".join(entry.types)})
-    return _publish(book, org, command, f"webhook/{entry.id}", entry)
+    _record(state, org, command, "webhook_added", {"webhook_id": entry.id, "types": ",".join(entry.types)})
+    return _publish(state, org, command, f"webhook/{entry.id}", entry)
 
 
-def remove_webhook(book: Book, org: Org, command: commands.RemoveWebhook) -> Done:
+def remove_webhook(state: State, org: Org, command: commands.RemoveWebhook) -> Done:
     name = f"{command.org_id}/{command.webhook_id}"
-    if book.webhooks.peek(name) is None:
+    if state.webhooks.peek(name) is None:
         return Done(command.counter, "not_found", "No webhook has that id.")
-    book.webhooks.put(name, None)
-    _record(book, org, command, "webhook_removed", {"webhook_id": command.webhook_id})
-    return _publish(book, org, command, f"webhook/{command.webhook_id}", None)
+    state.webhooks.put(name, None)
+    _record(state, org, command, "webhook_removed", {"webhook_id": command.webhook_id})
+    return _publish(state, org, command, f"webhook/{command.webhook_id}", None)
 
 
-def directory(book: Book) -> Iterator[DirectoryChange]:
-    for _, key in book.keys.items():
+def directory(state: State) -> Iterator[DirectoryChange]:
+    for _, key in state.keys.items():
         yield f"{key.entry.org_id}/key/{key.entry.id}", key.entry
-    for _, member in book.members.items():
+    for _, member in state.members.items():
         yield f"{member.org_id}/member/{member.id}", member
-    for _, price in book.prices.items():
+    for _, price in state.prices.items():
         yield f"{price.org_id}/price/{price.model}", price
-    for _, webhook in book.webhooks.items():
+    for _, webhook in state.webhooks.items():
         yield f"{webhook.org_id}/webhook/{webhook.id}", webhook
-    for org_id, org in book.orgs.items():
+    for org_id, org in state.orgs.items():
         yield f"{org_id}/org/{org_id}", org.entry
 
 
-def _add_member(book: Book, org: Org, command: commands.Change, member: MemberEntry) -> Done:
-    if book.members.peek(f"{command.org_id}/{member.id}"):
+def _add_member(state: State, org: Org, command: commands.Change, member: MemberEntry) -> Done:
+    if state.members.peek(f"{command.org_id}/{member.id}"):
         return Done(command.counter, "conflict", "A member with that id exists already.")
     org.owners += member.role == "owner"
-    member = replace(member, org_id=command.org_id, created_at=book.head.now, removed_at=0)
-    return _put_member(book, org, command, "member_added", member)
+    member = replace(member, org_id=command.org_id, created_at=state.head.now, removed_at=0)
+    return _put_member(state, org, command, "member_added", member)
 
 
-def _put_member(book: Book, org: Org, command: commands.Change, kind: str, member: MemberEntry) -> Done:
-    book.members.put(f"{command.org_id}/{member.id}", member)
-    _record(book, org, command, kind, {"member_id": member.id, "name": member.name, "role": member.role})
-    return _publish(book, org, command, f"member/{member.id}", member)
+def _put_member(state: State, org: Org, command: commands.Change, kind: str, member: MemberEntry) -> Done:
+    state.members.put(f"{command.org_id}/{member.id}", member)
+    _record(state, org, command, kind, {"member_id": member.id, "name": member.name, "role": member.role})
+    return _publish(state, org, command, f"member/{member.id}", member)
 
 
-def _record(book: Book, org: Org, command: commands.Change, kind: str, detail: dict[str, str], **fields: Any) -> None:
-    book.record(org, kind, [], actor=command.actor, detail=detail, **fields)
+def _record(state: State, org: Org, command: commands.Change, kind: str, detail: dict[str, str], **fields: Any) -> None:
+    state.record(org, kind, [], actor=command.actor, detail=detail, **fields)
 
 
-def _publish(book: Book, org: Org, command: commands.Change, name: str = "", entry: Entry | None = None) -> Done:
+def _publish(state: State, org: Org, command: commands.Change, name: str = "", entry: Entry | None = None) -> Done:
     org.entry = replace(org.entry, seq=org.chain.seq)
     if name:
-        book.output.directory.append((f"{command.org_id}/{name}", entry))
-    book.output.directory.append((f"{command.org_id}/org/{command.org_id}", org.entry))
+        state.output.directory.append((f"{command.org_id}/{name}", entry))
+    state.output.directory.append((f"{command.org_id}/org/{command.org_id}", org.entry))
     return Done(command.counter, directory_seq=org.entry.seq)
 
 

@@ -3,106 +3,106 @@
 from typing import Any
 
 from runbreaker.ledger import caps, runs
-from runbreaker.ledger.book import Book, Path
 from runbreaker.ledger.limits import headroom
 from runbreaker.ledger.rows import Booking, Call
+from runbreaker.ledger.state import Path, State
 from runbreaker.ledger.waiting import cap_scope, run_scope
 from runbreaker.schemas.commands import Bill
 
 
-def place(book: Book, path: Path, call: Call, hold: int) -> None:
-    call.hold, call.admitted_at = hold, book.head.now
-    _post(book, path, call, 0, hold, 0)
+def place(state: State, path: Path, call: Call, hold: int) -> None:
+    call.hold, call.admitted_at = hold, state.head.now
+    _post(state, path, call, 0, hold, 0)
 
 
-def keep(book: Book, call: Call) -> None:
+def keep(state: State, call: Call) -> None:
     """Store a call that is on its sender's lease."""
-    book.calls.put(call.id, call)
-    book.leased[call.sender][call.counter] = call
+    state.calls.put(call.id, call)
+    state.leased[call.sender][call.counter] = call
 
 
-def detach(book: Book, call: Call, ttl: int) -> None:
+def detach(state: State, call: Call, ttl: int) -> None:
     """From now on the hold outlives its sender, and lapses after `ttl` seconds."""
-    book.leased[call.sender].pop(call.counter, None)
-    call.phase, call.due = "detached", book.head.aged + ttl * 1000
-    book.calls.put(call.id, call)
-    book.holds_ending.set(call.id, call.due)
+    state.leased[call.sender].pop(call.counter, None)
+    call.phase, call.due = "detached", state.head.aged + ttl * 1000
+    state.calls.put(call.id, call)
+    state.holds_ending.set(call.id, call.due)
 
 
-def release(book: Book, path: Path, call: Call) -> None:
+def release(state: State, path: Path, call: Call) -> None:
     """End a call at no cost and with no receipt."""
-    _remove(book, call)
+    _remove(state, call)
     if call.hold:
-        _post(book, path, call, 0, -call.hold, 0)
+        _post(state, path, call, 0, -call.hold, 0)
 
 
-def withdraw(book: Book, call: Call, code: str) -> None:
+def withdraw(state: State, call: Call, code: str) -> None:
     """End a call that never went ahead."""
-    path = book.path(call.org_id, call.key_id, call.run_id)
-    release(book, path, call)
+    path = state.path(call.org_id, call.key_id, call.run_id)
+    release(state, path, call)
     if call.kind != "check":
-        book.record_call(path, call, "cancelled", hold=call.hold, code=code)
+        state.record_call(path, call, "cancelled", hold=call.hold, code=code)
 
 
-def settle(book: Book, call: Call, bill: Bill, *, lapsed: bool = False) -> None:
+def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False) -> None:
     """Replace the hold, if any, by the cost. A call that lapses while on a lease was lost with its edge."""
-    path = book.path(call.org_id, call.key_id, call.run_id)
+    path = state.path(call.org_id, call.key_id, call.run_id)
     doubtful = lapsed and call.phase != "detached"
     cost = min(call.hold if lapsed else bill.cost, headroom(path) + call.hold)
-    call.admitted_at = call.admitted_at or book.head.now
-    _remove(book, call)
-    _post(book, path, call, cost, -call.hold, cost if doubtful else 0)
+    call.admitted_at = call.admitted_at or state.head.now
+    _remove(state, call)
+    _post(state, path, call, cost, -call.hold, cost if doubtful else 0)
     kind = "served" if call.kind == "call" else "charged"
-    book.record_call(path, call, kind, cost=cost, hold=call.hold, **_particulars(call, bill))
+    state.record_call(path, call, kind, cost=cost, hold=call.hold, **_particulars(call, bill))
     if bill.estimated or call.kind == "hold":
         call.model = bill.model or call.model
-        book.bookings.put(call.id, Booking(0, call, cost, bill.estimated, lapsed, doubtful))
-    _review(book, path)
+        state.bookings.put(call.id, Booking(0, call, cost, bill.estimated, lapsed, doubtful))
+    _review(state, path)
 
 
-def lapse(book: Book, call: Call) -> None:
+def lapse(state: State, call: Call) -> None:
     """Nobody will settle this call. If it may have gone ahead, it is charged its whole hold."""
     if call.phase in ("waiting", "offered"):
-        withdraw(book, call, "edge_lost")
+        withdraw(state, call, "edge_lost")
     else:
         code = "hold_expired" if call.phase == "detached" else "edge_lost"
-        settle(book, call, Bill(0, estimated=True, code=code), lapsed=True)
+        settle(state, call, Bill(0, estimated=True, code=code), lapsed=True)
 
 
-def correct(book: Book, booking: Booking, bill: Bill, actor: str = "") -> None:
+def correct(state: State, booking: Booking, bill: Bill, actor: str = "") -> None:
     """Replace a booked cost. The receipt carries the difference."""
     call = booking.call
-    path = book.path(call.org_id, call.key_id, call.run_id)
+    path = state.path(call.org_id, call.key_id, call.run_id)
     difference = min(bill.cost - booking.cost, headroom(path))
-    _post(book, path, call, difference, 0, -booking.cost if booking.doubtful else 0)
+    _post(state, path, call, difference, 0, -booking.cost if booking.doubtful else 0)
     booking.cost += difference
     booking.estimated, booking.doubtful = bill.estimated, False
-    book.record_call(path, call, "corrected", cost=difference, actor=actor, **_particulars(call, bill))
-    _review(book, path)
+    state.record_call(path, call, "corrected", cost=difference, actor=actor, **_particulars(call, bill))
+    _review(state, path)
 
 
-def settle_late(book: Book, booking: Booking, bill: Bill) -> None:
+def settle_late(state: State, booking: Booking, bill: Bill) -> None:
     """The bill of a call that lapsed. It is taken once, and an estimate never replaces a member's correction."""
     if booking.awaited:
         booking.awaited = False
         if booking.estimated or not bill.estimated:
-            correct(book, booking, bill)
+            correct(state, booking, bill)
 
 
-def _remove(book: Book, call: Call) -> None:
+def _remove(state: State, call: Call) -> None:
     if call.phase == "new":
         return
-    book.calls.delete(call.id)
+    state.calls.delete(call.id)
     if call.phase == "detached":
-        book.holds_ending.discard(call.id)
+        state.holds_ending.discard(call.id)
         return
-    del book.leased[call.sender][call.counter]
+    del state.leased[call.sender][call.counter]
     if call.phase == "waiting":
-        book.waiting.leave(call)
-        book.waits_ending.discard(call.id)
+        state.waiting.leave(call)
+        state.waits_ending.discard(call.id)
 
 
-def _post(book: Book, path: Path, call: Call, spent: int, held: int, doubtful: int) -> None:
+def _post(state: State, path: Path, call: Call, spent: int, held: int, doubtful: int) -> None:
     org, key, lineage = path
     for run in lineage:
         run.spent += spent
@@ -110,22 +110,22 @@ def _post(book: Book, path: Path, call: Call, spent: int, held: int, doubtful: i
         run.doubtful += doubtful
     if lineage:
         lineage[0].own_spent += spent
-    caps.post(book, org, key.account, call.admitted_at, spent, held, doubtful)
-    caps.post(book, org, org.account, call.admitted_at, spent, held, doubtful)
-    if book.waiting.lanes and (spent or held < 0):
+    caps.post(state, org, key.account, call.admitted_at, spent, held, doubtful)
+    caps.post(state, org, org.account, call.admitted_at, spent, held, doubtful)
+    if state.waiting.lanes and (spent or held < 0):
         for run in lineage:
-            book.waiting.stir(run_scope(run.org_id, run.id))
-        book.waiting.stir(cap_scope(call.org_id, call.key_id))
-        book.waiting.stir(cap_scope(call.org_id))
+            state.waiting.wake(run_scope(run.org_id, run.id))
+        state.waiting.wake(cap_scope(call.org_id, call.key_id))
+        state.waiting.wake(cap_scope(call.org_id))
 
 
-def _review(book: Book, path: Path) -> None:
+def _review(state: State, path: Path) -> None:
     for run in path.runs:
-        runs.expire_if_due(book, path.org, run)
-        runs.review(book, path.org, run)
+        runs.expire_if_due(state, path.org, run)
+        runs.review(state, path.org, run)
     for holder in path.key, path.org:
         if holder.entry.caps:
-            caps.review(book, path.org, holder)
+            caps.review(state, path.org, holder)
 
 
 def _particulars(call: Call, bill: Bill) -> dict[str, Any]:

@@ -6,9 +6,9 @@ run comes first, then its ancestors, the key and the organization.
 
 from typing import Final, NamedTuple
 
-from runbreaker.ledger.book import CEILING, Book, Path
-from runbreaker.ledger.caps import Standing, standings
+from runbreaker.ledger.caps import CapStatus, statuses
 from runbreaker.ledger.rows import Call, Run
+from runbreaker.ledger.state import CEILING, Path, State
 from runbreaker.ledger.waiting import cap_scope, run_scope
 from runbreaker.schemas.answers import RefusalCode
 from runbreaker.schemas.commands import Quote
@@ -37,84 +37,84 @@ class Wait(NamedTuple):
     scope: str
 
 
-class Refusal(NamedTuple):
+class Refuse(NamedTuple):
     """`run` is the run that refuses; if it is still open, it has no room left under strict and must trip."""
 
     code: RefusalCode
     detail: str = ""
     run: Run | None = None
-    standing: Standing | None = None
+    status: CapStatus | None = None
 
 
-def barred(path: Path) -> Refusal | None:
+def barred(path: Path) -> Refuse | None:
     """The refusals that no amount of room would lift."""
     if path.key.entry.revoked_at:
-        return Refusal("invalid_api_key")
+        return Refuse("invalid_api_key")
     for run in path.runs:
         if run.state != "open":
-            return Refusal(_CLOSED[run.state], run=run)
+            return Refuse(_CLOSED[run.state], run=run)
     return None
 
 
-def decide(book: Book, path: Path, call: Call) -> Grant | Wait | Refusal:
+def decide(state: State, path: Path, call: Call) -> Grant | Wait | Refuse:
     if refusal := barred(path):
         return refusal
     quote, hold, output_limit = call.quote, call.quote.estimate, None
-    unverifiable: Refusal | None = None
+    unverifiable: Refuse | None = None
     strict = call.kind != "check" and [run for run in path.runs if run.mode == "strict"]
     if strict:
         if quote.unbounded and not quote.free:
-            return Refusal("unbounded_request", quote.unbounded)
+            return Refuse("unbounded_request", quote.unbounded)
         output_limit = quote.output_limit
         for run in strict:
-            if run.held or _has_older(book, run_scope(run.org_id, run.id), call):
+            if run.held or _has_older(state, run_scope(run.org_id, run.id), call):
                 continue  # not alone: it waits, or fits as it is
             fitting = _fit(quote, run.budget - run.spent)
             if fitting is not None:
                 output_limit = min(output_limit, fitting)
             elif _fit(quote, run.budget - run.spent + run.doubtful) is None:
-                return Refusal("budget_exceeded", run=run)
+                return Refuse("budget_exceeded", run=run)
             else:
-                unverifiable = Refusal("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
+                unverifiable = Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
         hold = quote.ceiling + price_of(output_limit, quote.output_rate)
 
-    loose, full, queues = False, [], bool(book.waiting.lanes)
+    loose, full, queues = False, [], bool(state.waiting.lanes)
     for run in path.runs:
         if run.spent >= run.budget:
-            unverifiable = Refusal("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
+            unverifiable = Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
         elif run.mode == "loose":
             loose = True
         else:
             needed = hold if strict and run.mode == "strict" else 1
             if run.spent + run.held + needed > run.budget or (
-                queues and _has_older(book, run_scope(run.org_id, run.id), call)
+                queues and _has_older(state, run_scope(run.org_id, run.id), call)
             ):
                 full.append(run_scope(run.org_id, run.id))
 
     for holder in path.key, path.org:
         if quote.free or not holder.entry.caps:
             continue
-        for standing in standings(book, path.org, holder):
-            cap = standing.cap
+        for status in statuses(state, path.org, holder):
+            cap = status.cap
             if not cap.armed:
                 continue
-            if standing.certain >= cap.limit:
-                return Refusal("budget_exceeded", standing=standing)
-            if standing.spent >= cap.limit:
-                unverifiable = unverifiable or Refusal("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
+            if status.certain >= cap.limit:
+                return Refuse("budget_exceeded", status=status)
+            if status.spent >= cap.limit:
+                unverifiable = unverifiable or Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
             elif cap.mode == "loose":
                 loose = True
-            elif standing.spent + standing.held >= cap.limit or (
-                queues and _has_older(book, cap_scope(call.org_id, standing.key_id), call)
+            elif status.spent + status.held >= cap.limit or (
+                queues and _has_older(state, cap_scope(call.org_id, status.key_id), call)
             ):
-                full.append(cap_scope(call.org_id, standing.key_id))
+                full.append(cap_scope(call.org_id, status.key_id))
 
     if unverifiable:
         return unverifiable
-    if full:  # staying at the same gate keeps a long queue from moving back and forth between two
+    if full:  # staying at the same scope keeps a long queue from moving back and forth between two
         return Wait(call.blocked_by if call.blocked_by in full else full[0])
     if hold > headroom(path):
-        return Refusal("budget_unverifiable", "The organization has reached the most that the ledger can count.")
+        return Refuse("budget_unverifiable", "The organization has reached the most that the ledger can count.")
     return Grant(hold, output_limit if call.kind == "call" else None, loose)
 
 
@@ -122,8 +122,8 @@ def headroom(path: Path) -> int:
     return CEILING - path.org.account.spent - path.org.account.held
 
 
-def _has_older(book: Book, scope: str, call: Call) -> bool:
-    return book.waiting.has_older(scope, call.ticket)
+def _has_older(state: State, scope: str, call: Call) -> bool:
+    return state.waiting.has_older(scope, call.ticket)
 
 
 def _fit(quote: Quote, room: int) -> int | None:

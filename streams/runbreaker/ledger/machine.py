@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from runbreaker.ledger import admission, changes, endings, holds, leases, orders, runs
-from runbreaker.ledger.book import Book, DirectoryChange, Output
+from runbreaker.ledger import admission, changes, holds, leases, operations, runs, settlement
 from runbreaker.ledger.rows import RULES, Org
+from runbreaker.ledger.state import DirectoryChange, Output, State
 from runbreaker.ledger.store import Store, StoredRow
 from runbreaker.schemas import commands
 from runbreaker.schemas.answers import Answer, Done, Verdict
@@ -21,13 +21,13 @@ MAX_AGEING: Final = 2000  # for one record, so that an outage of the log lapses 
 MAX_TIMERS: Final = 1000  # for one record, so that a mass expiry delays no call for long
 TICK: Final = 1000
 
-_ANSWERED: Final[dict[type, Callable[[Book, Org, Any], Answer]]] = {
-    commands.SettleHold: lambda book, _, command: endings.settle_hold(book, command),
-    commands.Finish: orders.finish,
-    commands.Inspect: orders.inspect,
-    commands.Approve: orders.approve,
-    commands.Stop: orders.stop,
-    commands.Correct: orders.correct,
+_ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
+    commands.SettleHold: lambda state, _, command: settlement.settle_hold(state, command),
+    commands.Finish: operations.finish,
+    commands.Inspect: operations.inspect,
+    commands.Approve: operations.approve,
+    commands.Stop: operations.stop,
+    commands.Correct: operations.correct,
     commands.CreateKey: changes.create_key,
     commands.RevokeKey: changes.revoke_key,
     commands.SetCap: changes.set_cap,
@@ -52,7 +52,7 @@ class Ledger:
     """If any method raises, this object is spoiled: stop, and load another from the store."""
 
     def __init__(self, store: Store, partition: int = 0, partitions: int = 1) -> None:
-        self._book = Book(store)
+        self._state = State(store)
         self._partition = partition
         self._partitions = partitions
         self._directory: dict[str, Entry | None] = {}
@@ -60,104 +60,104 @@ class Ledger:
     @property
     def next(self) -> int:
         """The offset of the next record."""
-        return self._book.head.next
+        return self._state.head.next
 
     @property
     def open_runs(self) -> int:
         """Runs that have yet to close or reach their TTL."""
-        return len(self._book.expiries.rows)
+        return len(self._state.expiries.rows)
 
     @property
     def open_calls(self) -> int:
         """Calls that wait or hold money."""
-        return len(self._book.calls.rows)
+        return len(self._state.calls.rows)
 
     @property
     def waiting_calls(self) -> int:
-        return len(self._book.waits_ending)
+        return len(self._state.waits_ending)
 
     def apply(self, record: Commands, time: int) -> Output:
-        book = self._book
-        book.sender, book.output = record.sender, Output()
-        head = book.head
+        state = self._state
+        state.sender, state.output = record.sender, Output()
+        head = state.head
         if time > head.now:
             head.aged += min(time - head.now, MAX_AGEING)
             head.now = time
         if any(not isinstance(command, commands.Tick | commands.AdoptRules) for command in record.commands):
-            leases.renew(book, record.reply_to)
+            leases.renew(state, record.reply_to)
         self._pass_time()
         for command in record.commands:
             self._execute(command)
-            admission.serve_waiting(book)
+            admission.serve_waiting(state)
         return self._end_record()
 
     def reject(self, reason: str, time: int) -> Output:
         """Step over bytes that are no command. Only the receipt that names their offset shows for it."""
-        self._book.output = Output()
-        self._reject(reason, max(time, self._book.head.now))
+        self._state.output = Output()
+        self._reject(reason, max(time, self._state.head.now))
         return self._end_record()
 
     def next_due(self) -> int | None:
         """The time at which the partition's owner should append a Tick, unless another record has come by then."""
-        book = self._book
-        times = [first[0] for agenda in (book.expiring, book.waits_ending) if (first := agenda.first())]
-        if book.calls.rows:
-            times.append(book.head.now + TICK)
+        state = self._state
+        times = [first[0] for queue in (state.expiring, state.waits_ending) if (first := queue.first())]
+        if state.calls.rows:
+            times.append(state.head.now + TICK)
         return min(times, default=None)
 
     def checkpoint(self) -> Checkpoint:
         """Records may be applied while it is being stored. Call `checkpointed` before cutting the next."""
-        book = self._book
-        book.touch_head()
-        rows = [row for table in book.tables for row in table.cut()]
-        rows += [row for live in book.live for row in live.cut()]
+        state = self._state
+        state.touch_head()
+        rows = [row for table in state.tables for row in table.cut()]
+        rows += [row for live in state.live for row in live.cut()]
         directory, self._directory = self._directory, {}
         return Checkpoint(self.next, rows, list(directory.items()))
 
     def checkpointed(self) -> None:
         """The store now holds the last checkpoint's rows, so they need not stay in memory."""
-        for table in self._book.tables:
+        for table in self._state.tables:
             table.stored()
 
     def directory(self) -> list[DirectoryChange]:
         """Every row of the directory as it stands. Scans the store's `accounts` table."""
-        return list(changes.directory(self._book))
+        return list(changes.directory(self._state))
 
     def _pass_time(self) -> None:
-        book, head = self._book, self._book.head
-        leases.lapse_silent(book)
+        state, head = self._state, self._state.head
+        leases.lapse_silent(state)
         for _ in range(MAX_TIMERS):
-            if (name := book.expiring.pop(head.now)) is not None:
-                run = book.runs[name]
-                runs.expire_if_due(book, book.orgs[run.org_id], run)
-            elif (name := book.holds_ending.pop(head.aged)) is not None:
-                holds.lapse(book, book.calls.rows[name])
-            elif (name := book.waits_ending.pop(head.now)) is not None:
-                admission.wait_ended(book, book.calls.rows[name])
+            if (name := state.expiring.pop(head.now)) is not None:
+                run = state.runs[name]
+                runs.expire_if_due(state, state.orgs[run.org_id], run)
+            elif (name := state.holds_ending.pop(head.aged)) is not None:
+                holds.lapse(state, state.calls.rows[name])
+            elif (name := state.waits_ending.pop(head.now)) is not None:
+                admission.wait_ended(state, state.calls.rows[name])
             else:
                 break
-        admission.serve_waiting(book)
-        for memos in book.memos:
-            memos.sweep()
+        admission.serve_waiting(state)
+        for expiring in state.expiring_tables:
+            expiring.sweep()
 
     def _execute(self, command: Command) -> None:
-        book = self._book
+        state = self._state
         match command:
             case commands.Admit() | commands.Check() | commands.Hold() | commands.Charge():
-                if leases.claim(book, command.counter):
+                if leases.claim(state, command.counter):
                     self._request(command)
             case commands.Settle():
-                endings.settle(book, command)
+                settlement.settle(state, command)
             case commands.Heartbeat():
-                leases.heartbeat(book, command)
-                book.answer(book.sender, Done(0))
+                leases.heartbeat(state, command)
+                state.answer(state.sender, Done(0))
             case commands.Confirm():
-                admission.confirm(book, command.org_id, command.counter)
+                admission.confirm(state, command.org_id, command.counter)
             case commands.Cancel():
-                endings.cancel(book, command)
+                settlement.cancel(state, command)
             case commands.Defer():
-                if book.orgs.peek(command.org_id):
-                    endings.defer(book, command)
+                if state.orgs.peek(command.org_id):
+                    settlement.defer(state, command)
             case commands.Tick():
                 pass
             case commands.AdoptRules():
@@ -166,45 +166,45 @@ class Ledger:
                         f"the log adopts version {command.version} of the ledger's rules at offset {self.next}, "
                         f"and this release knows version {RULES}. Upgrade this process."
                     )
-                book.head.rules = max(book.head.rules, command.version)
+                state.head.rules = max(state.head.rules, command.version)
             case _:
-                if leases.claim(book, command.counter):
-                    book.answer(book.sender, self._answer(command))
+                if leases.claim(state, command.counter):
+                    state.answer(state.sender, self._answer(command))
 
     def _request(self, command: commands.Admit | commands.Check | commands.Hold | commands.Charge) -> None:
-        book = self._book
-        if key := book.keys.get(f"{command.org_id}/{command.key_id}"):
-            admission.request(book, book.orgs[command.org_id], key, command)
+        state = self._state
+        if key := state.keys.get(f"{command.org_id}/{command.key_id}"):
+            admission.request(state, state.orgs[command.org_id], key, command)
             return
-        self._reject(f"{type(command).__name__} for a key that this partition does not have", book.head.now)
-        book.answer(book.sender, Verdict(command.counter, "refused", code="invalid_api_key"))
+        self._reject(f"{type(command).__name__} for a key that this partition does not have", state.head.now)
+        state.answer(state.sender, Verdict(command.counter, "refused", code="invalid_api_key"))
 
     def _answer(self, command: commands.Addressed) -> Answer:
-        book = self._book
+        state = self._state
         if partition_of(command.org_id, self._partitions) != self._partition:
-            self._reject(f"{type(command).__name__} for an organization of another partition", book.head.now)
+            self._reject(f"{type(command).__name__} for an organization of another partition", state.head.now)
             return Done(command.counter, "invalid", "The command reached another organization's partition.")
         if isinstance(command, commands.CreateOrg):
-            return changes.create_org(book, command)
-        if org := book.orgs.get(command.org_id):
-            return _ANSWERED[type(command)](book, org, command)
+            return changes.create_org(state, command)
+        if org := state.orgs.get(command.org_id):
+            return _ANSWERED[type(command)](state, org, command)
         return Done(command.counter, "not_found", "No organization has that id.")
 
     def _reject(self, reason: str, time: int) -> None:
         """These receipts belong to no organization, so each partition chains its own."""
-        chain = self._book.head.rejections
+        chain = self._state.head.rejections
         chain.seq += 1
         detail = {"offset": str(self.next), "reason": reason[:512]}
         receipt = Receipt(f"partition:{self._partition}", chain.seq, "rejected", time, detail=detail)
         chain.hash = receipt.hash = chain_hash(chain.hash, receipt)
-        self._book.output.receipts.append(receipt)
+        self._state.output.receipts.append(receipt)
 
     def _end_record(self) -> Output:
-        book, output = self._book, self._book.output
-        book.head.next += 1
-        if book.changed_runs:
-            output.runs = [runs.row_of(run, book.orgs[run.org_id].chain.seq) for run in book.changed_runs.values()]
-            book.changed_runs = {}
+        state, output = self._state, self._state.output
+        state.head.next += 1
+        if state.changed_runs:
+            output.runs = [runs.row_of(run, state.orgs[run.org_id].chain.seq) for run in state.changed_runs.values()]
+            state.changed_runs = {}
         for name, entry in output.directory:
             self._directory.pop(name, None)  # an organization's own row must stay behind its others
             self._directory[name] = entry

@@ -31,8 +31,8 @@ class Chain(Row):
     hash: str = ""
 
 
-class Shelf(Row):
-    """The ends of a queue of memos that are all kept equally long, and when the first may go."""
+class Sweep(Row):
+    """The ends of a queue of rows that are all kept equally long, and when the first may go."""
 
     first: int = 0
     end: int = 0
@@ -49,7 +49,7 @@ class Head(Row):
     aged: int = 0
     tickets: int = 0
     rejections: Chain = field(default_factory=Chain)
-    shelves: dict[str, Shelf] = {}
+    sweeps: dict[str, Sweep] = {}
 
 
 class Run(Row):
@@ -158,13 +158,13 @@ class Call(Row):
     repeated: bool = False
 
 
-class Memo(Row):
+class ExpiringRow(Row):
     """A row that is forgotten at `until`."""
 
     until: int
 
 
-class Lease(Memo):
+class Lease(ExpiringRow):
     """Which of a sender's counters are new: those above floor and not in seen, and those in missing."""
 
     reply_to: int = 0
@@ -175,7 +175,7 @@ class Lease(Memo):
     missing: set[int] = set()
 
 
-class Booking(Memo):
+class Booking(ExpiringRow):
     """A charge that may be corrected or asked for again. awaited: it lapsed, and its real bill has not come."""
 
     call: Call
@@ -185,7 +185,7 @@ class Booking(Memo):
     doubtful: bool = False
 
 
-class Reference(Memo):
+class Reference(ExpiringRow):
     """The call that an idempotency key or a provider's response id stands for."""
 
     call_id: str

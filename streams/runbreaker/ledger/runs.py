@@ -10,8 +10,8 @@ Late settlements and charges still count against a closed run. Its children stay
 
 from typing import Any, Final
 
-from runbreaker.ledger.book import Book
 from runbreaker.ledger.rows import Key, Org, Run, in_order
+from runbreaker.ledger.state import State
 from runbreaker.ledger.waiting import run_scope
 from runbreaker.schemas.commands import Request
 from runbreaker.schemas.events import RunRow
@@ -25,18 +25,18 @@ class BadParentError(Exception):
     """The message completes a sentence about the parent."""
 
 
-def enter(book: Book, org: Org, key: Key, request: Request) -> Run:
+def enter(state: State, org: Org, key: Key, request: Request) -> Run:
     """The request's run, opened or tightened as its headers say."""
     terms = request.run
-    run = book.runs.get(f"{request.org_id}/{terms.id}")
+    run = state.runs.get(f"{request.org_id}/{terms.id}")
     if run is None:
-        return _open(book, org, key, request)
+        return _open(state, org, key, request)
     if terms.budget is not None and terms.budget < run.declared and run.key_id == request.key_id:
-        expire_if_due(book, org, run)
+        expire_if_due(state, org, run)
         if run.state == "open":
             run.declared = terms.budget
             if terms.budget <= run.budget:
-                _set_budget(book, org, run, terms.budget, "")
+                _set_budget(state, org, run, terms.budget, "")
     return run
 
 
@@ -45,45 +45,45 @@ def clamp_reason(run: Run, declared: int | None) -> str:
     return "" if declared is None or declared <= run.budget else run.clamp_reason or "already_open"
 
 
-def approve(book: Book, org: Org, run: Run, approved: int) -> None:
-    expire_if_due(book, org, run)
+def approve(state: State, org: Org, run: Run, approved: int) -> None:
+    expire_if_due(state, org, run)
     if run.state == "open" and run.clamp_reason == "policy_max":
-        parent = book.lineage(run)[1] if run.ancestors else None
-        budget, reason = _clamp(org, book.keys[f"{run.org_id}/{run.key_id}"], parent, run.declared, approved)
+        parent = state.lineage(run)[1] if run.ancestors else None
+        budget, reason = _clamp(org, state.keys[f"{run.org_id}/{run.key_id}"], parent, run.declared, approved)
         if budget > run.budget:
-            _set_budget(book, org, run, budget, reason)
+            _set_budget(state, org, run, budget, reason)
 
 
-def review(book: Book, org: Org, run: Run) -> None:
+def review(state: State, org: Org, run: Run) -> None:
     """Trip or warn, after spend rose or the budget fell. What dead edges left never counts here."""
     if run.state != "open":
         return
     certain = run.spent - run.doubtful
     if certain >= run.budget:
-        close(book, org, run, "tripped")
+        close(state, org, run, "tripped")
         return
     for fraction in org.entry.policy.warn_at:
         if fraction > run.warned and certain * WHOLE >= run.budget * fraction:
             run.warned = fraction
-            _record(book, org, run, "warned", event="run.warned", detail={"warn_at": str(fraction / WHOLE)})
+            _record(state, org, run, "warned", event="run.warned", detail={"warn_at": str(fraction / WHOLE)})
 
 
-def close(book: Book, org: Org, run: Run, state: RunState, **fields: Any) -> None:
-    run.state, run.closed_at = state, book.head.now
-    _unschedule(book, run)
-    book.waiting.stir_all(run_scope(run.org_id, run.id))
-    _record(book, org, run, state, event="" if state == "finished" else f"run.{state}", **fields)
+def close(state: State, org: Org, run: Run, ending: RunState, **fields: Any) -> None:
+    run.state, run.closed_at = ending, state.head.now
+    _unschedule(state, run)
+    state.waiting.wake_all(run_scope(run.org_id, run.id))
+    _record(state, org, run, ending, event="" if ending == "finished" else f"run.{ending}", **fields)
 
 
-def expire_if_due(book: Book, org: Org, run: Run) -> None:
+def expire_if_due(state: State, org: Org, run: Run) -> None:
     """Also called wherever a run is used, since one record fires only so many timers."""
-    if run.expires_at > book.head.now or f"{run.org_id}/{run.id}" not in book.expiries.rows:
+    if run.expires_at > state.head.now or f"{run.org_id}/{run.id}" not in state.expiries.rows:
         return
     if org.entry.policy.on_expiry == "refuse":
-        close(book, org, run, "expired")
+        close(state, org, run, "expired")
     else:
-        _unschedule(book, run)
-        _record(book, org, run, "expired", event="run.expired", detail={"armed": "false"})
+        _unschedule(state, run)
+        _record(state, org, run, "expired", event="run.expired", detail={"armed": "false"})
 
 
 def row_of(run: Run, seq: int) -> RunRow:
@@ -108,19 +108,19 @@ def row_of(run: Run, seq: int) -> RunRow:
     )
 
 
-def _open(book: Book, org: Org, key: Key, request: Request) -> Run:
-    terms, policy, now = request.run, org.entry.policy, book.head.now
+def _open(state: State, org: Org, key: Key, request: Request) -> Run:
+    terms, policy, now = request.run, org.entry.policy, state.head.now
     parent = None
     if terms.parent_id:
-        parent = book.runs.get(f"{request.org_id}/{terms.parent_id}")
+        parent = state.runs.get(f"{request.org_id}/{terms.parent_id}")
         if parent is None:
             raise BadParentError("names no run of this organization")
         if len(parent.ancestors) + 1 >= MAX_LEVELS:
             raise BadParentError(f"would nest runs more than {MAX_LEVELS} levels deep")
     name = f"{request.org_id}/{terms.id}"
-    approved = book.approvals.peek(name)
+    approved = state.approvals.peek(name)
     if approved is not None:
-        book.approvals.put(name, None)
+        state.approvals.put(name, None)
     declared = policy.default_budget if terms.budget is None else terms.budget
     budget, reason = _clamp(org, key, parent, declared, approved or 0)
     run = Run(
@@ -136,14 +136,14 @@ def _open(book: Book, org: Org, key: Key, request: Request) -> Run:
         opened_at=now,
         expires_at=now + terms.ttl * 1000,
     )
-    book.runs.put(name, run)
-    book.expiries.put(name, run.expires_at)
-    book.expiring.set(name, run.expires_at)
+    state.runs.put(name, run)
+    state.expiries.put(name, run.expires_at)
+    state.expiring.set(name, run.expires_at)
     detail = {"declared_usd": format_usd(declared)} if reason else {}
     if parent is not None:
         detail["parent_id"] = parent.id
-    _record(book, org, run, "opened", code=reason, detail=detail)
-    review(book, org, run)
+    _record(state, org, run, "opened", code=reason, detail=detail)
+    review(state, org, run)
     return run
 
 
@@ -156,25 +156,25 @@ def _clamp(org: Org, key: Key, parent: Run | None, declared: int, approved: int)
     return min(limits, key=lambda limit: limit[0])
 
 
-def _set_budget(book: Book, org: Org, run: Run, budget: int, reason: str) -> None:
+def _set_budget(state: State, org: Org, run: Run, budget: int, reason: str) -> None:
     before, run.budget, run.clamp_reason = run.budget, budget, reason
     if budget == before:
         return
     if budget > before:  # it will near its new line again
         certain = run.spent - run.doubtful
         run.warned = min(run.warned, certain * WHOLE // budget)
-    _record(book, org, run, "budget_changed", code=reason, detail={"from_usd": format_usd(before)})
-    book.waiting.stir_all(run_scope(run.org_id, run.id))
-    review(book, org, run)
+    _record(state, org, run, "budget_changed", code=reason, detail={"from_usd": format_usd(before)})
+    state.waiting.wake_all(run_scope(run.org_id, run.id))
+    review(state, org, run)
 
 
-def _unschedule(book: Book, run: Run) -> None:
+def _unschedule(state: State, run: Run) -> None:
     name = f"{run.org_id}/{run.id}"
-    if name in book.expiries.rows:
-        book.expiries.delete(name)
-        book.expiring.discard(name)
+    if name in state.expiries.rows:
+        state.expiries.delete(name)
+        state.expiring.discard(name)
 
 
-def _record(book: Book, org: Org, run: Run, kind: str, **fields: Any) -> None:
-    tags = run.tags | book.keys[f"{run.org_id}/{run.key_id}"].entry.tags
-    book.record(org, kind, [run], key_id=run.key_id, tags=tags, **fields)
+def _record(state: State, org: Org, run: Run, kind: str, **fields: Any) -> None:
+    tags = run.tags | state.keys[f"{run.org_id}/{run.key_id}"].entry.tags
+    state.record(org, kind, [run], key_id=run.key_id, tags=tags, **fields)

@@ -1,14 +1,14 @@
 """The calls that wait, arranged so that a settlement looks only at those it can let through.
 
 Calls with the same key and run face the same limits, so they form a lane and only its head is ever examined. A head is
-parked at one gate: the scope (a run, a key or an organization) that keeps it out. All of this is rebuilt from the
+parked at one scope: the one (a run, a key or an organization) that keeps it out. All of this is rebuilt from the
 calls' rows, and is ordered by ticket, so a restored ledger serves them in the same order.
 """
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
-from runbreaker.ledger.agenda import Agenda
+from runbreaker.ledger.due_queue import DueQueue
 from runbreaker.ledger.rows import Call
 
 _LaneName = tuple[str, str, str, bool]
@@ -43,8 +43,8 @@ class Waiting:
     def __init__(self) -> None:
         self.lanes: dict[_LaneName, _Lane] = {}
         self.counts: Counter[str] = Counter()
-        self.stirred = Agenda()  # heads to examine before the next command, by ticket
-        self._gates: dict[str, Agenda] = {}
+        self.woken = DueQueue()  # heads to examine before the next command, by ticket
+        self._parked: dict[str, DueQueue] = {}
         self._lanes_under: dict[str, set[_Lane]] = {}
 
     def join(self, call: Call, ancestors: Iterable[str]) -> None:
@@ -64,7 +64,7 @@ class Waiting:
     def leave(self, call: Call) -> None:
         lane = self.lanes[_lane_name(call)]
         self.park(call, "")
-        self.stirred.discard(call.id)
+        self.woken.discard(call.id)
         was_head = lane.head is call
         del lane.calls[call.id]
         for scope in lane.scopes:
@@ -76,30 +76,30 @@ class Waiting:
         if not lane.calls:
             del self.lanes[_lane_name(call)]
         elif was_head:
-            self.stirred.set(lane.head.id, lane.head.ticket)
+            self.woken.set(lane.head.id, lane.head.ticket)
 
     def park(self, call: Call, scope: str) -> None:
-        """Move a head to another gate, or with an empty scope to none."""
+        """Move a head to another scope, or with an empty one to none."""
         left, call.blocked_by = call.blocked_by, scope
         if scope:
-            self._gates.setdefault(scope, Agenda()).set(call.id, call.ticket)
+            self._parked.setdefault(scope, DueQueue()).set(call.id, call.ticket)
         if left and left != scope:
-            self._gates[left].discard(call.id)
-            if not self._gates[left]:
-                del self._gates[left]
-            self.stir(left)
+            self._parked[left].discard(call.id)
+            if not self._parked[left]:
+                del self._parked[left]
+            self.wake(left)
 
     def has_older(self, scope: str, ticket: int) -> bool:
-        gate = self._gates.get(scope)
-        return gate is not None and (first := gate.first()) is not None and first[0] < ticket
+        parked = self._parked.get(scope)
+        return parked is not None and (first := parked.first()) is not None and first[0] < ticket
 
-    def stir(self, scope: str) -> None:
-        """The scope may have room now. If its first head moves on, that stirs the next."""
-        gate = self._gates.get(scope)
-        if gate is not None and (first := gate.first()) is not None:
-            self.stirred.set(first[1], first[0])
+    def wake(self, scope: str) -> None:
+        """The scope may have room now. If its first head moves on, that wakes the next."""
+        parked = self._parked.get(scope)
+        if parked is not None and (first := parked.first()) is not None:
+            self.woken.set(first[1], first[0])
 
-    def stir_all(self, scope: str) -> None:
+    def wake_all(self, scope: str) -> None:
         """The scope's rules have changed, for the heads parked elsewhere too."""
         for lane in self._lanes_under.get(scope, ()):
-            self.stirred.set(lane.head.id, lane.head.ticket)
+            self.woken.set(lane.head.id, lane.head.ticket)

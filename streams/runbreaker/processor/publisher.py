@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 from runbreaker.ledger.machine import Output
 from runbreaker.log.kafka.layout import Layout, Topics
 from runbreaker.processor import metrics
-from runbreaker.processor.outlet import Outlet, Record
+from runbreaker.processor.ordered_producer import OrderedProducer, Record
 from runbreaker.schemas.answers import Answer, Answers
 from runbreaker.schemas.codec import ANSWERS, EVENTS, TRIPS
 from runbreaker.schemas.events import Events, Receipt, RunRow
@@ -56,8 +56,8 @@ class Publisher:
         self._reply_partitions = layout.reply_partitions
         self._on_failure = on_failure
         # A producer has one request under way for each broker, and an answer should never queue behind events.
-        self._answers = Outlet(options, on_failure)
-        self._events = Outlet(options, on_failure)
+        self._answers = OrderedProducer(options, on_failure)
+        self._events = OrderedProducer(options, on_failure)
         self._held: dict[int, tuple[list[Receipt], dict[tuple[str, str], RunRow]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()

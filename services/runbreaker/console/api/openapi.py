@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json
 
 from runbreaker.console.actions.caps import WINDOWS
 from runbreaker.console.actions.spend import get_spend
-from runbreaker.console.api.routes import PREFIX, ROUTES, Route
+from runbreaker.console.api.routes import PREFIX, ROUTES, Endpoint
 from runbreaker.console.api.stream import follow_events
 from runbreaker.console.cloudevents import Event
 from runbreaker.console.views import Failure
@@ -74,7 +74,7 @@ def describe() -> dict[str, Any]:
     }
 
 
-def _operation(route: Route) -> dict[str, Any]:
+def _operation(route: Endpoint) -> dict[str, Any]:
     function, in_path = route.action.function, re.findall(r"\{(\w+)\}", route.path)
     parameters = [
         _parameter(name, "path", {"type": "string"} | ({"enum": WINDOWS} if name == "window" else {}), required=True)
@@ -112,7 +112,7 @@ def _parameter(name: str, place: str, schema: dict[str, Any], *, required: bool 
     return {"name": name, "in": place, "required": required, **described, "schema": schema}
 
 
-def _view(route: Route) -> type[BaseModel]:
+def _view(route: Endpoint) -> type[BaseModel]:
     return Event if route.action is follow_events else get_type_hints(route.action.function)["return"]
 
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from runbreaker.console import metrics
 from runbreaker.console.actions.spend import csv_response
 from runbreaker.console.api.requests import body_of, path_and_query, session_of
-from runbreaker.console.api.routes import PREFIX, ROUTES, Route
+from runbreaker.console.api.routes import PREFIX, ROUTES, Endpoint
 from runbreaker.console.api.stream import Streams, follow_events
 from runbreaker.console.context import Context
 from runbreaker.console.errors import ConsoleError
@@ -36,7 +36,7 @@ def mount(app: web.Application, context: Context, streams: Streams) -> None:
     app.router.add_route("*", r"/api/{rest:[\s\S]*}", _answering(_no_route))
 
 
-async def _handle(context: Context, streams: Streams, route: Route, request: web.Request) -> web.StreamResponse:
+async def _handle(context: Context, streams: Streams, route: Endpoint, request: web.Request) -> web.StreamResponse:
     began = time.monotonic()
     session = await session_of(context, request)
     session.require(route.action.role)  # before any input is read

@@ -6,8 +6,8 @@ from aiohttp import web
 
 from runbreaker.console.context import Context
 from runbreaker.console.pages import changes, keys, members, policy, run, runs, spend, webhooks
-from runbreaker.console.pages.gate import Gate, answering
 from runbreaker.console.pages.rendering import ASSETS, redirect, serve_asset
+from runbreaker.console.pages.serving import PageServer, answering
 
 ROUTES: Final = [
     route for part in (runs, run, spend, keys, policy, webhooks, members, changes) for route in part.ROUTES
@@ -16,19 +16,19 @@ ROUTES: Final = [
 
 def mount(app: web.Application, context: Context) -> None:
     """Add the pages' routes. Call it last: it takes every path outside /api/ that is still free."""
-    gate, router = Gate(context), app.router
+    server, router = PageServer(context), app.router
     for route in ROUTES:
-        router.add_get(route.path, gate.page(route))
+        router.add_get(route.path, server.page(route))
         if route.action:
-            router.add_post(route.path, gate.page(route))
+            router.add_post(route.path, server.page(route))
     for name in ASSETS:
         router.add_get(f"/static/{name}", serve_asset)
     router.add_get("/", _home)
-    router.add_get("/sign-in", answering(gate.sign_in))
-    router.add_post("/sign-in", answering(gate.sign_in))
-    router.add_post("/sign-out", answering(gate.sign_out))
+    router.add_get("/sign-in", answering(server.sign_in))
+    router.add_post("/sign-in", answering(server.sign_in))
+    router.add_post("/sign-out", answering(server.sign_out))
     for add in (router.add_get, router.add_post):
-        add("/{path:(?!api/).*}", answering(gate.not_found))
+        add("/{path:(?!api/).*}", answering(server.not_found))
 
 
 async def _home(request: web.Request) -> web.Response:

@@ -5,7 +5,7 @@ from typing import Final
 from aiohttp import web
 
 from runbreaker.console.pages import sentences
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history.receipts import changes
 
 PAGE_SIZE: Final = 50
@@ -17,4 +17,4 @@ async def changes_page(visit: Visit) -> web.Response:
     return visit.render("changes.html", rows=rows, next_cursor=page.next_cursor)
 
 
-ROUTES = [Route("/changes", changes_page)]
+ROUTES = [PageRoute("/changes", changes_page)]

@@ -5,7 +5,7 @@ from aiohttp import web
 from runbreaker.console import views
 from runbreaker.console.actions import caps, keys
 from runbreaker.console.errors import ConsoleError, invalid
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 
 
 async def keys_page(visit: Visit) -> web.Response:
@@ -83,8 +83,8 @@ def _tags(pairs: list[str]) -> dict[str, str]:
 
 
 ROUTES = [
-    Route("/keys", keys_page, keys.create_key),
-    Route("/keys/revoke", revoke_page, keys.revoke_key, form_only=True),
-    Route("/caps", cap_page, caps.set_cap, form_only=True),
-    Route("/caps/remove", remove_cap_page, caps.remove_cap, form_only=True),
+    PageRoute("/keys", keys_page, keys.create_key),
+    PageRoute("/keys/revoke", revoke_page, keys.revoke_key, form_only=True),
+    PageRoute("/caps", cap_page, caps.set_cap, form_only=True),
+    PageRoute("/caps/remove", remove_cap_page, caps.remove_cap, form_only=True),
 ]

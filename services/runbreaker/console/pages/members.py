@@ -4,7 +4,7 @@ from aiohttp import web
 
 from runbreaker.console.actions import members
 from runbreaker.console.errors import ConsoleError
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.fields import DEFAULT_ORG
 
 
@@ -47,7 +47,7 @@ async def new_org_page(visit: Visit) -> web.Response:
 
 
 ROUTES = [
-    Route("/members", members_page, members.add_member),
-    Route("/members/remove", remove_page, members.remove_member, form_only=True),
-    Route("/orgs", new_org_page, members.create_org, form_only=True),
+    PageRoute("/members", members_page, members.add_member),
+    PageRoute("/members/remove", remove_page, members.remove_member, form_only=True),
+    PageRoute("/orgs", new_org_page, members.create_org, form_only=True),
 ]

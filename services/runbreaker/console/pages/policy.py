@@ -9,7 +9,7 @@ from runbreaker.console.actions import policy, prices
 from runbreaker.console.inputs import Form
 from runbreaker.console.pages.display import plain
 from runbreaker.console.pages.forms import Typed
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.zones import zone_names
 
 _RATES: Final = tuple(views.Rates.model_fields)
@@ -78,7 +78,7 @@ def _rate_texts(rates: views.Rates | None) -> dict[str, str]:
 
 
 ROUTES = [
-    Route("/policy", policy_page, policy.change_policy),
-    Route("/prices", price_page, prices.set_price, form_only=True),
-    Route("/prices/remove", remove_price_page, prices.remove_price, form_only=True),
+    PageRoute("/policy", policy_page, policy.change_policy),
+    PageRoute("/prices", price_page, prices.set_price, form_only=True),
+    PageRoute("/prices/remove", remove_price_page, prices.remove_price, form_only=True),
 ]

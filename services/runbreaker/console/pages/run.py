@@ -10,7 +10,7 @@ from runbreaker.console.actions import runs
 from runbreaker.console.pages import sentences
 from runbreaker.console.pages.chart import spend_chart
 from runbreaker.console.pages.rendering import url
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history.database import HistoryUnavailableError
 from runbreaker.history.receipts import run_receipts
 from runbreaker.history.runs import get_runs, sub_runs
@@ -137,8 +137,8 @@ def _depth(run: RunRow) -> int:
 
 
 ROUTES = [
-    Route("/run", run_page),
-    Route("/run/stop", stop_page, runs.stop_run, form_only=True),
-    Route("/run/correct", correction_page, runs.correct_call, form_only=True),
-    Route("/approvals", approval_page, runs.approve, form_only=True),
+    PageRoute("/run", run_page),
+    PageRoute("/run/stop", stop_page, runs.stop_run, form_only=True),
+    PageRoute("/run/correct", correction_page, runs.correct_call, form_only=True),
+    PageRoute("/approvals", approval_page, runs.approve, form_only=True),
 ]

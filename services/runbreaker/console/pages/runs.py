@@ -7,7 +7,7 @@ from aiohttp import web
 
 from runbreaker.console.actions import runs
 from runbreaker.console.pages import sentences
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history.receipts import latest_events
 from runbreaker.history.runs import count_runs
 from runbreaker.schemas.events import Receipt
@@ -57,4 +57,4 @@ async def _alarms(visit: Visit) -> list[Receipt]:
     return sorted(latest.values(), key=lambda receipt: -receipt.seq)[:_MOST_ALARMS]
 
 
-ROUTES = [Route("/runs", runs_page)]
+ROUTES = [PageRoute("/runs", runs_page)]

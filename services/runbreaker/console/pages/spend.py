@@ -12,7 +12,7 @@ from runbreaker.console.inputs import Form
 from runbreaker.console.pages.chart import DayChart, day_chart
 from runbreaker.console.pages.display import local
 from runbreaker.console.pages.rendering import url
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history.runs import list_runs
 from runbreaker.history.spend import tag_names
 
@@ -76,4 +76,4 @@ def _chart(by_day: views.Spend, query: Form) -> DayChart | None:
     return day_chart([(day, costs.get(day, 0)) for day in days]) if len(days) > 1 else None
 
 
-ROUTES = [Route("/spend", spend_page), Route("/spend.csv", spend_csv)]
+ROUTES = [PageRoute("/spend", spend_page), PageRoute("/spend.csv", spend_csv)]

@@ -77,7 +77,7 @@ class Visit:
 
 
 @dataclass(frozen=True)
-class Route:
+class PageRoute:
     """A page. Its form posts to its own address and takes `action`; with `form_only`, so does seeing it at all."""
 
     path: str

@@ -8,7 +8,7 @@ from aiohttp import web
 from runbreaker.console import views
 from runbreaker.console.actions import webhooks
 from runbreaker.console.errors import ConsoleError
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.fields import TripType
 
 PAGE_SIZE: Final = 50
@@ -57,7 +57,7 @@ async def remove_page(visit: Visit) -> web.Response:
 
 
 ROUTES = [
-    Route("/webhooks", webhooks_page, webhooks.add_webhook),
-    Route("/webhook", webhook_page),
-    Route("/webhooks/remove", remove_page, webhooks.remove_webhook, form_only=True),
+    PageRoute("/webhooks", webhooks_page, webhooks.add_webhook),
+    PageRoute("/webhook", webhook_page),
+    PageRoute("/webhooks/remove", remove_page, webhooks.remove_webhook, form_only=True),
 ]

@@ -12,7 +12,7 @@ import aiohttp
 import pytest
 
 from runbreaker.providers.meter import EventMeter, Meter
-from tests.edge.gateway import C, read_request, read_until_broken, until
+from tests.support.gateway import C, read_request, read_until_broken, until
 from tests.support.provider import PATHS, call_c
 
 CHAT, STREAM = PATHS["chat"], call_c(stream=True)

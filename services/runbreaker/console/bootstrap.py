@@ -16,7 +16,7 @@ OPERATOR: Final = "operator"
 logger = logging.getLogger(__name__)
 
 
-async def found_default_org(link: Link, owner_token: str) -> None:
+async def create_default_org(link: Link, owner_token: str) -> None:
     """Returns once the organization exists. Consoles may race: the ledger takes the first and refuses the others."""
     if len(owner_token) < SHORT_TOKEN:
         logger.warning("The owner token is short enough to be guessed. `openssl rand -hex 24` makes a good one.")

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from unittest import mock
 from urllib.parse import quote
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from runbreaker.console.api.openapi import FILE
 from runbreaker.console.server import Console
 from runbreaker.console.settings import ConsoleSettings
+from runbreaker.history.database import HistoryUnavailableError
 from runbreaker.history.receipts import stored_through
 from runbreaker.history.settings import HistorySettings
 from runbreaker.log.embedded.feed import EmbeddedFeed
@@ -125,9 +127,9 @@ class Client:
 class Tenant(Client):
     """The Owner of a fresh organization with one key."""
 
-    def __init__(self, rig):
-        made = Client(rig, OWNER_TOKEN).do("POST", "/orgs", {"name": "Acme"})
-        super().__init__(rig, made["owner_token"])
+    def __init__(self, live):
+        made = Client(live, OWNER_TOKEN).do("POST", "/orgs", {"name": "Acme"})
+        super().__init__(live, made["owner_token"])
         self.org_id = made["id"]
         self.key_id = self.do("POST", "/keys", {"name": "agents"})["id"]
 
@@ -153,7 +155,7 @@ class Tenant(Client):
         self.call(run_id, "0.02", budget="0.01", **terms)
 
 
-class Rig:
+class LiveConsole:
     def __init__(self, data):
         self.data = data
         self._loop = asyncio.new_event_loop()
@@ -196,3 +198,14 @@ class Rig:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+
+@contextmanager
+def history_away(live):
+    async def fail(*arguments):
+        raise HistoryUnavailableError("ClickHouse is out of reach")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for method in ("read", "insert"):
+            patch.setattr(live.console.context.database.engine, method, fail)
+        yield

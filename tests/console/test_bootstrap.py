@@ -5,18 +5,18 @@ import socket
 
 import pytest
 
-from runbreaker.console.founding import found_default_org
+from runbreaker.console.bootstrap import create_default_org
 from runbreaker.log.link import Link
 from runbreaker.schemas.errors import SetupError
-from tests.console.rig import OWNER_TOKEN, Client, Rig, log_away, probe
+from tests.support.console import OWNER_TOKEN, Client, LiveConsole, log_away, probe
 from tests.support.processes import eventually
 
 
 @pytest.fixture
 def bare(tmp_path):
-    rig = Rig(tmp_path)
-    yield rig
-    rig.close()
+    live = LiveConsole(tmp_path)
+    yield live
+    live.close()
 
 
 def test_a_console_waits_for_a_ledger_that_starts_later(bare, monkeypatch):
@@ -39,7 +39,7 @@ def test_consoles_that_start_together_make_one_owner(bare):
     async def race():
         links = [Link(bare.host.log()) for _ in range(4)]
         await asyncio.gather(*(link.start() for link in links))
-        await asyncio.gather(*(found_default_org(link, OWNER_TOKEN) for link in links))
+        await asyncio.gather(*(create_default_org(link, OWNER_TOKEN) for link in links))
         members = [list(link.directory.orgs["default"].members) for link in links]
         await asyncio.gather(*(link.stop() for link in links))
         return members

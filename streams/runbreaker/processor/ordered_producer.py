@@ -20,7 +20,7 @@ class Record(NamedTuple):
     headers: list[tuple[str, bytes]] | None = None
 
 
-class Outlet:
+class OrderedProducer:
     """Retries for as long as Kafka may come back. A record that it gives up on is reported to `on_failure`."""
 
     def __init__(self, options: dict[str, Any], on_failure: Callable[[BaseException], None]) -> None:

@@ -3,7 +3,7 @@
 from heapq import heapify, heappop, heappush
 
 
-class Agenda:
+class DueQueue:
     __slots__ = ("_due", "_heap")
 
     def __init__(self, due: dict[str, int] | None = None) -> None:

@@ -16,7 +16,7 @@ from runbreaker.console.errors import ConsoleError, history_away, invalid
 from runbreaker.console.pages import cookie
 from runbreaker.console.pages.forms import Typed
 from runbreaker.console.pages.rendering import HEADERS, redirect, render, url
-from runbreaker.console.pages.visit import Route, Visit
+from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history.database import HistoryUnavailableError
 from runbreaker.history.paging import BadCursorError
 
@@ -37,11 +37,11 @@ _ERRORS: Final = {
 }
 
 
-class Gate:
+class PageServer:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def page(self, route: Route) -> Handler:
+    def page(self, route: PageRoute) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             visit = await self._admit(request)
             if visit is None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
-from runbreaker.ledger.agenda import Agenda
-from runbreaker.ledger.memos import DAY, Memos
+from runbreaker.ledger.due_queue import DueQueue
+from runbreaker.ledger.expiring import DAY, ExpiringTable
 from runbreaker.ledger.rows import FORMAT, RULES, Booking, Call, Head, Key, Lease, Org, Reference, Run
 from runbreaker.ledger.store import LiveTable, Store, Table
 from runbreaker.ledger.waiting import Waiting
@@ -38,7 +38,7 @@ class Path(NamedTuple):
     runs: list[Run]
 
 
-class Book:
+class State:
     """Tables are keyed by organization first: ORG, ORG/KEY, ORG/RUN and so on. Calls and leases are keyed by id."""
 
     def __init__(self, store: Store) -> None:
@@ -56,20 +56,25 @@ class Book:
         self.prices = Table(store, "accounts", "price/", PriceEntry)
         self.webhooks = Table(store, "accounts", "webhook/", WebhookEntry)
         self.approvals = Table(store, "accounts", "approval/", int)
-        self.bookings = Memos(store, head, "booking", Booking, 30 * DAY)
-        self.responses = Memos(store, head, "response", Reference, 31 * DAY)
-        self.idempotency = Memos(store, head, "idempotency", Reference, DAY)
-        self.old_leases = Memos(store, head, "lease", Lease, 30 * DAY)
-        self.memos: tuple[Memos[Any], ...] = (self.bookings, self.responses, self.idempotency, self.old_leases)
+        self.bookings = ExpiringTable(store, head, "booking", Booking, 30 * DAY)
+        self.responses = ExpiringTable(store, head, "response", Reference, 31 * DAY)
+        self.idempotency = ExpiringTable(store, head, "idempotency", Reference, DAY)
+        self.old_leases = ExpiringTable(store, head, "lease", Lease, 30 * DAY)
+        self.expiring_tables: tuple[ExpiringTable[Any], ...] = (
+            self.bookings,
+            self.responses,
+            self.idempotency,
+            self.old_leases,
+        )
         self.tables: tuple[Table[Any], ...] = (
             *(self.runs, self.orgs, self.keys, self.members, self.prices, self.webhooks, self.approvals),
-            *(table for memos in self.memos for table in memos.tables),
+            *(table for expiring in self.expiring_tables for table in expiring.tables),
         )
 
         # Indexes over the live rows.
-        self.expiring = Agenda(dict(self.expiries.rows))
-        self.waits_ending = Agenda()
-        self.holds_ending = Agenda()
+        self.expiring = DueQueue(dict(self.expiries.rows))
+        self.waits_ending = DueQueue()
+        self.holds_ending = DueQueue()
         self.waiting = Waiting()
         self.leased: dict[str, dict[int, Call]] = {sender: {} for sender in self.leases.rows}
         self.leases_due = 0

@@ -11,9 +11,9 @@ from runbreaker.log.link import Link
 from runbreaker.schemas.codec import EVENTS
 from runbreaker.schemas.commands import Admit, Bill, CreateKey, CreateOrg, Inspect, Quote, RunTerms, Settle
 from runbreaker.schemas.directory import KeyEntry, MemberEntry, hash_secret
-from tests.kafka.records import read_all
-from tests.kafka.waiting import eventually_async
 from tests.support.cluster import Member
+from tests.support.kafka_records import read_all
+from tests.support.waiting import eventually_async
 
 ORG, KEY, SECRET, COST = "org", "key", "secret", 12_500_000
 
@@ -33,7 +33,7 @@ class Worker(Member):
         return await asyncio.to_thread(self.popen.wait, 120), self.output
 
 
-class LedgerBench:
+class LedgerWorkers:
     def __init__(self, settings, folder):
         self.settings, self.topics, self.workers, self._folder = settings, Topics(settings.topic_prefix), [], folder
 

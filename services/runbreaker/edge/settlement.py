@@ -1,4 +1,4 @@
-"""An admitted call's account with the ledger. However the call ends, its tab is closed exactly once."""
+"""What an admitted call is charged. However the call ends, the ledger is told exactly once."""
 
 import logging
 from typing import Final
@@ -27,7 +27,7 @@ _CODES: Final[dict[Outcome, str]] = {
 logger = logging.getLogger(__name__)
 
 
-class Tab:
+class Settlement:
     """The relay sets `upload`, `status` and `meter` as the call gets that far; they decide what it is charged."""
 
     __slots__ = ("_call", "_caller", "_link", "_metrics", "_verdict", "closed", "cost", "meter", "status", "upload")
@@ -45,7 +45,7 @@ class Tab:
         self.cost: int | None = None
 
     async def settle(self, outcome: Outcome) -> None:
-        """Close the tab. Where the hold does not cover the gap, the log has it before the caller can call again."""
+        """Where the hold does not cover the gap, the log has the settlement before the caller can call again."""
         ending = self._ending(outcome)
         verdict = self._verdict
         # A background response may be fetched through another edge at once.
@@ -59,7 +59,7 @@ class Tab:
         await self.settle("served" if self.meter.done or self.meter.finished else "broken")
 
     def close(self, outcome: Outcome) -> None:
-        """Close the tab without waiting, if it is still open."""
+        """Settle without waiting, unless that has been done."""
         if not self.closed:
             self._link.end(self._ending(outcome))
 

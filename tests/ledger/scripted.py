@@ -37,7 +37,7 @@ def why(verdict):
     return " ".join(filter(None, [verdict.code or verdict.outcome, verdict.scope, verdict.window]))
 
 
-class Desk:
+class ScriptedLedger:
     def __init__(self, start="2026-06-10T10:00Z", audited=True):
         self.time = moment(start)
         self.store = MemoryStore()

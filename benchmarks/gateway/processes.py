@@ -18,7 +18,7 @@ from tests.support.embedded import Embedded
 from tests.support.processes import Process, eventually, free_port
 
 
-class Rig:
+class Processes:
     """All that it starts ends with `stack`."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:

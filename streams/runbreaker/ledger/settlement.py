@@ -1,0 +1,95 @@
+"""The commands that end a call. Each may come twice, after the call has lapsed, or before the call itself."""
+
+from runbreaker.ledger import holds, leases
+from runbreaker.ledger.rows import Booking, Call, Reference, in_order
+from runbreaker.ledger.state import State
+from runbreaker.schemas.answers import Done
+from runbreaker.schemas.commands import Bill, Cancel, Defer, Quote, Settle, SettleHold
+from runbreaker.schemas.fields import call_id_of
+from runbreaker.schemas.money import format_usd
+
+
+def settle(state: State, command: Settle) -> None:
+    call_id = call_id_of(state.sender, command.counter)
+    if call := _live(state, command.org_id, call_id):
+        if call.kind == "call":
+            holds.settle(state, call, command.bill)
+    elif leases.claim(state, command.counter):  # it overtook the Admit of a call that had not waited for one
+        if key := state.keys.get(f"{command.org_id}/{command.key_id}"):
+            org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
+            call = Call(call_id, state.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
+            holds.settle(state, call, command.bill)
+    elif (booking := booked(state, command.org_id, call_id)) and booking.call.kind == "call":
+        holds.settle_late(state, booking, command.bill)
+
+
+def cancel(state: State, command: Cancel) -> None:
+    call_id = call_id_of(state.sender, command.counter)
+    call = _live(state, command.org_id, call_id)
+    if call is None:
+        booking = None if leases.claim(state, command.counter) else booked(state, command.org_id, call_id)
+        if booking and booking.awaited and _take_back(state, booking.call):
+            holds.settle_late(state, booking, Bill(0, code="cancelled"))
+    elif _take_back(state, call):
+        holds.withdraw(state, call, "cancelled")
+
+
+def defer(state: State, command: Defer) -> None:
+    call_id, name = call_id_of(state.sender, command.counter), f"{command.org_id}/{command.response_id}"
+    if state.responses.get(name) is None:
+        state.responses.put(name, Reference(0, call_id))
+    call = _live(state, command.org_id, call_id)
+    if call and call.phase == "admitted":
+        holds.detach(state, call, command.ttl)
+
+
+def settle_hold(state: State, command: SettleHold) -> Done:
+    return _settle_tool(state, command) if command.hold_id else _settle_response(state, command)
+
+
+def booked(state: State, org_id: str, call_id: str) -> Booking | None:
+    booking = state.bookings.get(call_id)
+    return booking if booking and booking.call.org_id == org_id else None
+
+
+def _take_back(state: State, call: Call) -> bool:
+    """Whether a Cancel undoes this call. If so, its idempotency key is free again."""
+    if call.phase != "detached":
+        return True
+    if call.kind != "hold" or call.repeated:  # a repeat was told the hold's id, and its tool may be running
+        return False
+    if call.idempotency_key:
+        state.idempotency.delete(call.idempotency_key)
+    return True
+
+
+def _live(state: State, org_id: str, call_id: str) -> Call | None:
+    call = state.calls.rows.get(call_id)
+    return call if call and call.org_id == org_id else None
+
+
+def _settle_tool(state: State, command: SettleHold) -> Done:
+    live, booking = _live(state, command.org_id, command.hold_id), booked(state, command.org_id, command.hold_id)
+    call = booking.call if booking else live
+    if call is None or (call.kind, call.phase, call.key_id) != ("hold", "detached", command.key_id):
+        return Done(command.counter, "not_found", "This key has no hold with that id.")
+    if booking is None:
+        holds.settle(state, call, command.bill)
+    elif booking.awaited:
+        holds.settle_late(state, booking, command.bill)
+    elif booking.cost != command.bill.cost:
+        return Done(command.counter, "conflict", f"That hold was already settled at ${format_usd(booking.cost)}.")
+    return Done(command.counter)
+
+
+def _settle_response(state: State, command: SettleHold) -> Done:
+    """A finished response may be fetched many times. Only the first fetch finds anything left to settle."""
+    reference = state.responses.get(f"{command.org_id}/{command.response_id}")
+    if reference is None:
+        return Done(command.counter, "not_found", "No background response has that id.")
+    if call := _live(state, command.org_id, reference.call_id):
+        if call.kind == "call":
+            holds.settle(state, call, command.bill)
+    elif (booking := booked(state, command.org_id, reference.call_id)) and booking.call.kind == "call":
+        holds.settle_late(state, booking, command.bill)
+    return Done(command.counter)
