@@ -12,6 +12,7 @@ from aiohttp import HttpVersion11, web
 from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 
 from runbreaker.edge import refusals
+from runbreaker.edge.aiohttp_internals import awaits_headers, has_queued_request
 from runbreaker.edge.metrics import Metrics
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.settings import EdgeSettings
@@ -48,12 +49,11 @@ class Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self.exchange is not None and self._messages and not self.exchange.request.content.is_eof():
+        if self.exchange is not None and has_queued_request(self) and not self.exchange.request.content.is_eof():
             # aiohttp queues a parse error as the next request, and would leave this one waiting for its body.
             self.exchange.request.content.set_exception(web.RequestPayloadError())
-        if self._waiter is None or self._waiter.done() or not data:
+        if not data or not awaits_headers(self):
             return
-        # The parser is still short of the end of a request's headers.
         if not self._head_bytes:
             self.deadline = monotonic() + self._settings.sender_timeout
         self._head_bytes += len(data)

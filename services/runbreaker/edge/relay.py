@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
+from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.caller import HOP_HEADERS, OWN_PREFIXES
 from runbreaker.edge.connection import break_off
 from runbreaker.edge.settings import MIB
@@ -68,7 +69,7 @@ def fault_of(exchange: Exchange, error: BaseException) -> str | None:
 async def read_whole(exchange: Exchange, reply: aiohttp.ClientResponse) -> bytes:
     parts: list[bytes] = []
     size = 0
-    while part := await _read(reply):
+    while part := await read_reply(reply):
         size += len(part)
         if size > MAX_REPLY_BYTES:
             raise ReplyTooLargeError
@@ -109,7 +110,7 @@ async def send_stream(
     while True:
         exchange.allow(_CLOSE_SECONDS if settled else settings.provider_timeout)
         try:
-            chunk = await _read(reply)
+            chunk = await read_reply(reply)
         except (asyncio.CancelledError, aiohttp.ClientError) as error:
             stopping = exchange.interruption is Interruption.STOPPING
             fault = "was cut off by a stopping edge" if stopping else fault_of(exchange, error)
@@ -144,14 +145,3 @@ async def send_stream(
         await response.write(tail + warning)
         break_off(exchange.request, flush=True)
     return response
-
-
-async def _read(reply: aiohttp.ClientResponse) -> bytes:
-    content = reply.content
-    if content.exception() is not None and content._buffer:
-        # aiohttp would raise ahead of what arrived before the break, which was billed and is the caller's.
-        return content._read_nowait(-1)
-    try:
-        return await content.readany()
-    except RuntimeError as error:  # its word for a connection that closed while reading was paused
-        raise aiohttp.ClientPayloadError from error

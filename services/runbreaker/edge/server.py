@@ -12,6 +12,7 @@ from typing import Final, cast
 from aiohttp import web
 
 from runbreaker.edge import refusals
+from runbreaker.edge.aiohttp_internals import transports
 from runbreaker.edge.connection import Connection
 from runbreaker.edge.metrics import Metrics
 from runbreaker.edge.router import Router
@@ -132,12 +133,12 @@ class _Server(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if len(self._connections) > self._max_connections:
+        if len(transports(self)) > self._max_connections:
             refused = refusals.OVERLOADED(limit=f"{self._max_connections:,} connections")
-            self._loop.call_soon(cast(Connection, handler).refuse, refused)
+            asyncio.get_running_loop().call_soon(cast(Connection, handler).refuse, refused)
 
     def sweep(self, now: float) -> None:
-        for connection, transport in list(cast(dict[Connection, asyncio.Transport], self._connections).items()):
+        for connection, transport in list(cast(dict[Connection, asyncio.Transport], transports(self)).items()):
             if now > connection.deadline:
                 connection.expire(transport)
 
@@ -146,9 +147,9 @@ class _Server(web.Server):
         for connection in self.connections:
             connection.force_close()
         deadline = monotonic() + _LAST_BYTES_SECONDS
-        while self._connections and monotonic() < deadline:
+        while transports(self) and monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-        for transport in list(self._connections.values()):
+        for transport in list(transports(self).values()):
             transport.abort()
 
 

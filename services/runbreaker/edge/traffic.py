@@ -6,9 +6,10 @@ from math import inf
 from time import monotonic
 from typing import Final
 
-from aiohttp import ClientPayloadError, ClientResponse, web
+from aiohttp import ClientResponse, web
 
 from runbreaker.edge import refusals
+from runbreaker.edge.aiohttp_internals import report_garbling
 from runbreaker.edge.settings import MIB, EdgeSettings
 
 _ROOM_POLL_SECONDS: Final = 0.05
@@ -119,11 +120,4 @@ class Traffic:
             if now > exchange.deadline:
                 exchange.interrupt(Interruption.OVERDUE)
             elif exchange.reply is not None:
-                _report_garbling(exchange.reply)
-
-
-def _report_garbling(reply: ClientResponse) -> None:
-    """When a reply's chunks do not parse, aiohttp closes the connection but never wakes the body's reader."""
-    protocol = reply.connection and reply.connection.protocol
-    if protocol is not None and protocol.exception() and not reply.content.is_eof():
-        reply.content.set_exception(ClientPayloadError())
+                report_garbling(exchange.reply)

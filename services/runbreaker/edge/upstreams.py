@@ -9,6 +9,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationError
 from yarl import URL
 
 from runbreaker.edge import refusals
+from runbreaker.edge.aiohttp_internals import SentOnce
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import MAX_HEAD_BYTES
 from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
@@ -38,29 +39,23 @@ class Upstream:
         return cls(title, str(URL(base_url)).rstrip("/"), {header: scheme + key.get_secret_value()} if key else {})
 
 
-class Upload(aiohttp.Payload):
+class Upload(SentOnce):
     """A request's body, let go of once it is sent. Until `left`, the provider cannot have billed the call."""
 
-    _autoclose = True
-
     def __init__(self, exchange: Exchange, body: bytes) -> None:
-        super().__init__(body, content_type="application/json")
-        self._size = len(body)
+        super().__init__(body, "application/json")
         self._exchange = exchange
         self._counted = exchange.buffered
         self.left = False
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        body, self._value, self._consumed = memoryview(self._value), b"", True
+        body = memoryview(self.take())
         while len(body) > SLICE_BYTES:
             await writer.write(body[:SLICE_BYTES])
             body = body[SLICE_BYTES:]
         self.left = True
         await writer.write(body)
         self._exchange.count(-min(self._counted, self._exchange.buffered))
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("a request's body is never shown")
 
 
 class Upstreams:
