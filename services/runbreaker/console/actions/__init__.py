@@ -1,11 +1,17 @@
-"""All that a member can do, each with its validation and its role. The API's routes and the pages' forms call these."""
+"""All that a member can do, each with its validation and its role. The API's routes and the pages' forms call these.
+
+A module holds one subject's inputs, views and actions, and ends with the `ENDPOINTS` that serve them.
+"""
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
+
+from aiohttp import web
 
 from runbreaker.console.context import Session
 from runbreaker.console.errors import history_away, invalid
+from runbreaker.console.inputs import Input
 from runbreaker.history.database import HistoryUnavailableError
 from runbreaker.history.paging import BadCursorError
 from runbreaker.schemas.fields import Role
@@ -35,3 +41,18 @@ class Action(Generic[P, V]):
 def action(role: Role) -> Callable[[Callable[Concatenate[Session, P], Awaitable[V]]], Action[P, V]]:
     """Declare an action and the least role that may take it."""
     return lambda function: Action(role, function)
+
+
+class Endpoint(NamedTuple):
+    """The action is called with the path's names, and with `body` and `query` where the route has them.
+
+    `csv` answers `?format=csv` from the action's view.
+    """
+
+    method: str
+    path: str
+    action: Action[..., Any]
+    body: type[Input] | None = None
+    query: type[Input] | None = None
+    status: int = 200
+    csv: Callable[[Any], web.Response] | None = None

@@ -1,21 +1,38 @@
 """Who changed what."""
 
-from runbreaker.console import views
-from runbreaker.console.actions import action
+from typing import Final
+
+from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.paging import Page, Paging, viewed
+from runbreaker.console.views import Time, View
 from runbreaker.history.receipts import changes
 from runbreaker.schemas.events import Receipt
 
 
+class Change(View):
+    """Who changed what. `actor` is a member's id, or `operator`."""
+
+    seq: int
+    kind: str
+    recorded_at: Time
+    actor: str
+    actor_name: str
+    run_id: str | None
+    key_id: str | None
+    call_id: str | None
+    model: str | None
+    detail: dict[str, str]
+
+
 @action("viewer")
-async def list_changes(session: Session, query: Data) -> Page[views.Change]:
+async def list_changes(session: Session, query: Data) -> Page[Change]:
     """List what members and the operator have changed, newest first."""
 
-    def view(receipt: Receipt) -> views.Change:
+    def view(receipt: Receipt) -> Change:
         member = session.org.members.get(receipt.actor)
-        return views.Change(
+        return Change(
             seq=receipt.seq,
             kind=receipt.kind,
             recorded_at=receipt.recorded_at,
@@ -30,3 +47,6 @@ async def list_changes(session: Session, query: Data) -> Page[views.Change]:
 
     asked = parse(Paging, query)
     return viewed(await changes(session.context.database, session.org_id, cursor=asked.cursor, limit=asked.limit), view)
+
+
+ENDPOINTS: Final = (Endpoint("GET", "/audit", list_changes, query=Paging),)

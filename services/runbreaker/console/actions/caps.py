@@ -4,15 +4,16 @@ from typing import Final, Literal, get_args
 
 from pydantic import Field
 
-from runbreaker.console import views
-from runbreaker.console.actions import action
+from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.actions.keys import get_key
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid, not_found
 from runbreaker.console.inputs import Data, Input, LimitUsd, parse
 from runbreaker.console.paging import Page
+from runbreaker.console.views import Removed, Time, Usd, View
+from runbreaker.schemas import directory
+from runbreaker.schemas.answers import CapRow
 from runbreaker.schemas.commands import MAX_INSPECTED_RUNS, SetCap
-from runbreaker.schemas.directory import Cap
 from runbreaker.schemas.fields import Window
 
 WINDOWS: Final[tuple[Window, ...]] = get_args(Window)
@@ -24,29 +25,57 @@ class NewCap(Input):
     mode: Literal["line", "loose"] = "line"
 
 
+class Cap(View):
+    """A cap and its present window. `key_id` is null for the organization's, `resets_at` for a `total`."""
+
+    key_id: str | None
+    window: Window
+    limit_usd: Usd
+    armed: bool
+    mode: Literal["line", "loose"]
+    spent_usd: Usd
+    held_usd: Usd
+    waiting: int
+    resets_at: Time | None
+
+    @classmethod
+    def of(cls, row: CapRow) -> "Cap":
+        return cls(
+            key_id=row.key_id or None,
+            window=row.cap.window,
+            limit_usd=row.cap.limit,
+            armed=row.cap.armed,
+            mode=row.cap.mode,
+            spent_usd=row.spent,
+            held_usd=row.held,
+            waiting=row.waiting,
+            resets_at=row.resets_at or None,
+        )
+
+
 @action("viewer")
-async def list_caps(session: Session, key_id: str = "") -> Page[views.Cap]:
+async def list_caps(session: Session, key_id: str = "") -> Page[Cap]:
     """List caps, each with its present window's figures."""
     if key_id:
         await get_key(session, key_id)
     report = await session.inspect(key_ids=[key_id] if key_id else [])
     rows = sorted((row for row in report.caps if row.key_id == key_id), key=lambda row: WINDOWS.index(row.cap.window))
-    return Page(data=[views.Cap.of(row) for row in rows], next_cursor=None)
+    return Page(data=[Cap.of(row) for row in rows], next_cursor=None)
 
 
 @action("viewer")
-async def all_caps(session: Session) -> Page[views.Cap]:
+async def all_caps(session: Session) -> Page[Cap]:
     """List the caps of the organization and of every working key."""
     capped = [key.id for key in session.org.keys.values() if key.caps and not key.revoked_at]
-    caps: dict[tuple[str, int], views.Cap] = {}
+    caps: dict[tuple[str, int], Cap] = {}
     for start in range(0, len(capped) or 1, MAX_INSPECTED_RUNS):
         report = await session.inspect(key_ids=capped[start : start + MAX_INSPECTED_RUNS])
-        caps |= {(row.key_id, WINDOWS.index(row.cap.window)): views.Cap.of(row) for row in report.caps}
+        caps |= {(row.key_id, WINDOWS.index(row.cap.window)): Cap.of(row) for row in report.caps}
     return Page(data=[caps[place] for place in sorted(caps)], next_cursor=None)
 
 
 @action("viewer")
-async def get_cap(session: Session, window: str, key_id: str = "") -> views.Cap:
+async def get_cap(session: Session, window: str, key_id: str = "") -> Cap:
     """Read a cap, with its present window's figures."""
     wanted = _window(window)
     for cap in (await list_caps(session, key_id)).data:
@@ -56,21 +85,21 @@ async def get_cap(session: Session, window: str, key_id: str = "") -> views.Cap:
 
 
 @action("admin")
-async def set_cap(session: Session, window: str, body: Data, key_id: str = "") -> views.Cap:
+async def set_cap(session: Session, window: str, body: Data, key_id: str = "") -> Cap:
     """Set or replace a cap."""
     wanted, new = _window(window), parse(NewCap, body)
-    await _put(session, key_id, wanted, Cap(wanted, new.limit_usd, new.armed, new.mode))
+    await _put(session, key_id, wanted, directory.Cap(wanted, new.limit_usd, new.armed, new.mode))
     return await get_cap(session, window, key_id)
 
 
 @action("admin")
-async def remove_cap(session: Session, window: str, key_id: str = "") -> views.Removed:
+async def remove_cap(session: Session, window: str, key_id: str = "") -> Removed:
     """Remove a cap."""
     await _put(session, key_id, _window(window), None)
-    return views.Removed(removed=True)
+    return Removed(removed=True)
 
 
-async def _put(session: Session, key_id: str, window: Window, cap: Cap | None) -> None:
+async def _put(session: Session, key_id: str, window: Window, cap: directory.Cap | None) -> None:
     command = SetCap(org_id=session.org_id, actor=session.member.id, key_id=key_id, window=window, cap=cap)
     await session.change(command, malformed=not_found("key"))
 
@@ -79,3 +108,16 @@ def _window(text: str) -> Window:
     if text not in WINDOWS:
         raise invalid("window", f"must be one of {', '.join(WINDOWS)}")
     return text
+
+
+ENDPOINTS: Final = (
+    Endpoint("GET", "/caps", all_caps),
+    Endpoint("GET", "/keys/{key_id}/caps", list_caps),
+    Endpoint("GET", "/keys/{key_id}/caps/{window}", get_cap),
+    Endpoint("PUT", "/keys/{key_id}/caps/{window}", set_cap, body=NewCap),
+    Endpoint("DELETE", "/keys/{key_id}/caps/{window}", remove_cap),
+    Endpoint("GET", "/org/caps", list_caps),
+    Endpoint("GET", "/org/caps/{window}", get_cap),
+    Endpoint("PUT", "/org/caps/{window}", set_cap, body=NewCap),
+    Endpoint("DELETE", "/org/caps/{window}", remove_cap),
+)

@@ -4,17 +4,17 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from runbreaker.console import views
-from runbreaker.console.actions import action
-from runbreaker.console.actions.prices import NewRates
+from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.actions.prices import NewRates, Rates
 from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, Input, LimitUsd, parse
+from runbreaker.console.views import Usd, View
+from runbreaker.schemas import directory
 from runbreaker.schemas.commands import SetPolicy
-from runbreaker.schemas.directory import Policy
 from runbreaker.schemas.fields import MAX_TTL, WHOLE, Mode
 from runbreaker.schemas.zones import zone_names
 
-_DEFAULT: Final = Policy()
+_DEFAULT: Final = directory.Policy()
 
 
 def _known_zone(name: str) -> str:
@@ -50,17 +50,43 @@ class PolicyChange(Input):
     timezone: Annotated[str, AfterValidator(_known_zone)] = _DEFAULT.timezone
 
 
+class Policy(View):
+    self_declare_threshold_usd: Usd
+    default_budget_usd: Usd
+    default_mode: Mode
+    on_expiry: Literal["refuse", "observe"]
+    max_wait_seconds: int
+    assumed_output_tokens: int
+    fallback_price: Rates | None
+    warn_at: list[float]
+    timezone: str
+
+    @classmethod
+    def of(cls, policy: directory.Policy) -> "Policy":
+        return cls(
+            self_declare_threshold_usd=policy.self_declare_threshold,
+            default_budget_usd=policy.default_budget,
+            default_mode=policy.default_mode,
+            on_expiry=policy.on_expiry,
+            max_wait_seconds=policy.max_wait_seconds,
+            assumed_output_tokens=policy.assumed_output_tokens,
+            fallback_price=Rates.of(policy.fallback_price) if policy.fallback_price else None,
+            warn_at=[share / WHOLE for share in policy.warn_at],
+            timezone=policy.timezone,
+        )
+
+
 @action("viewer")
-async def get_policy(session: Session) -> views.Policy:
+async def get_policy(session: Session) -> Policy:
     """Read the policy."""
-    return views.Policy.of(session.org.entry.policy)
+    return Policy.of(session.org.entry.policy)
 
 
 @action("admin")
-async def change_policy(session: Session, body: Data) -> views.Policy:
+async def change_policy(session: Session, body: Data) -> Policy:
     """Change the given fields of the policy."""
     change = parse(PolicyChange, body)
-    policy = Policy(
+    policy = directory.Policy(
         self_declare_threshold=change.self_declare_threshold_usd,
         default_budget=change.default_budget_usd,
         default_mode=change.default_mode,
@@ -74,3 +100,9 @@ async def change_policy(session: Session, body: Data) -> views.Policy:
     if fields := sorted(name.removesuffix("_usd") for name in change.model_fields_set):
         await session.change(SetPolicy(org_id=session.org_id, actor=session.member.id, policy=policy, fields=fields))
     return await get_policy(session)
+
+
+ENDPOINTS: Final = (
+    Endpoint("GET", "/policy", get_policy),
+    Endpoint("PATCH", "/policy", change_policy, body=PolicyChange),
+)

@@ -9,12 +9,13 @@ from typing import Final, Literal
 from aiohttp import web
 from pydantic import Field
 
-from runbreaker.console import views
-from runbreaker.console.actions import action
+from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid
 from runbreaker.console.inputs import Data, Input, parse
-from runbreaker.history.spend import BadGroupError, SpendRow, spend
+from runbreaker.console.views import Usd, View
+from runbreaker.history.spend import BadGroupError, spend
+from runbreaker.history.spend import SpendRow as StoredRow
 from runbreaker.schemas.zones import zone
 
 _FORMULA_STARTS: Final = tuple("=+-@\N{FULLWIDTH EQUALS SIGN}\N{FULLWIDTH PLUS SIGN}")
@@ -29,8 +30,31 @@ class SpendQuery(Input):
     format: Literal["json", "csv"] = "json"
 
 
+class SpendRow(View):
+    """`group` is a key's id, a model, a day or a tag's value; null for spend that has none. `name` is a key's."""
+
+    group: str | None
+    name: str | None
+    cost_usd: Usd
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class Spend(View):
+    """Every group at once, so `next_cursor` is always null."""
+
+    data: list[SpendRow]
+    next_cursor: None
+    group_by: str
+    timezone: str
+    total_usd: Usd
+
+
 @action("viewer")
-async def get_spend(session: Session, query: Data) -> views.Spend:
+async def get_spend(session: Session, query: Data) -> Spend:
     """Sum spend by key, model, day or tag. Days are in the policy's time zone."""
     asked, timezone = parse(SpendQuery, query), session.org.entry.policy.timezone
     start = _instant("from", asked.start, zone(timezone), days_on=0)
@@ -44,9 +68,9 @@ async def get_spend(session: Session, query: Data) -> views.Spend:
     except BadGroupError as error:
         raise invalid("group_by", str(error).removeprefix("group_by ")) from None
 
-    def view(row: SpendRow) -> views.SpendRow:
+    def view(row: StoredRow) -> SpendRow:
         key = session.org.keys.get(row.group) if asked.group_by == "key" else None
-        return views.SpendRow(
+        return SpendRow(
             group=row.group or None,
             name=key.name if key else None,
             cost_usd=row.cost,
@@ -57,7 +81,7 @@ async def get_spend(session: Session, query: Data) -> views.Spend:
             cache_write_tokens=row.cache_write_tokens,
         )
 
-    return views.Spend(
+    return Spend(
         data=[view(row) for row in rows],
         next_cursor=None,
         group_by=asked.group_by,
@@ -66,9 +90,9 @@ async def get_spend(session: Session, query: Data) -> views.Spend:
     )
 
 
-def csv_response(report: views.Spend) -> web.Response:
+def csv_response(report: Spend) -> web.Response:
     out = io.StringIO()
-    writer = csv.DictWriter(out, list(views.SpendRow.model_fields))
+    writer = csv.DictWriter(out, list(SpendRow.model_fields))
     writer.writeheader()
     for row in report.data:
         writer.writerow(row.model_dump() | {"group": _inert(row.group), "name": _inert(row.name)})
@@ -97,3 +121,6 @@ def _instant(param: str, text: str, timezone: tzinfo, *, days_on: int) -> int | 
     except (ValueError, OverflowError):
         problem = "must be a day such as 2026-01-31 or a time such as 2026-01-31T09:00:00Z"
         raise invalid(param, problem) from None
+
+
+ENDPOINTS: Final = (Endpoint("GET", "/spend", get_spend, query=SpendQuery, csv=csv_response),)

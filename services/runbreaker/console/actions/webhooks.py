@@ -1,19 +1,19 @@
 """Webhooks, and the record of what was sent to them."""
 
 from functools import partial
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 from pydantic import AfterValidator, Field
 from yarl import URL
 
-from runbreaker.console import views
-from runbreaker.console.actions import action
+from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.cloudevents import event_id
 from runbreaker.console.context import Session
 from runbreaker.console.credentials import new_id
 from runbreaker.console.errors import ConsoleError, invalid, not_found
 from runbreaker.console.inputs import Data, Input, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory, viewed
+from runbreaker.console.views import Removed, Time, View
 from runbreaker.console.webhooks import signing, targets
 from runbreaker.history import deliveries
 from runbreaker.schemas.commands import AddWebhook, RemoveWebhook
@@ -41,22 +41,55 @@ class NewWebhook(Input):
     types: list[TripType] = Field(default=[], max_length=16, description="The events to send. Default: all.")
 
 
+class Webhook(View):
+    """No `types` means every type. A URL often holds a secret, so a Viewer sees only its host."""
+
+    id: str
+    url: str
+    types: list[TripType]
+    created_at: Time
+
+    @classmethod
+    def of(cls, webhook: WebhookEntry, *, whole_url: bool) -> "Webhook":
+        url = webhook.url if whole_url else f"{URL(webhook.url).origin()}/…"
+        return cls(id=webhook.id, url=url, types=webhook.types, created_at=webhook.created_at)
+
+
+class CreatedWebhook(Webhook):
+    secret: str
+
+
+class Delivery(View):
+    """One attempt to send one event. `status` is the endpoint's, if it answered."""
+
+    event_id: str
+    seq: int
+    type: str
+    attempt: int
+    attempted_at: Time
+    outcome: Literal["delivered", "retrying", "failed"]
+    status: int | None
+    error: str | None
+    duration_ms: int
+    next_attempt_at: Time | None
+
+
 @action("viewer")
-async def list_webhooks(session: Session, query: Data) -> Page[views.Webhook]:
+async def list_webhooks(session: Session, query: Data) -> Page[Webhook]:
     """List webhooks, oldest first."""
-    view = partial(views.Webhook.of, whole_url=session.may("admin"))
+    view = partial(Webhook.of, whole_url=session.may("admin"))
     return page_in_memory(session.org.webhooks.values(), query, lambda each: (each.created_at, each.id), view)
 
 
 @action("viewer")
-async def get_webhook(session: Session, webhook_id: str) -> views.Webhook:
+async def get_webhook(session: Session, webhook_id: str) -> Webhook:
     """Read a webhook."""
     webhook = await session.find("webhook", session.org.webhooks, webhook_id)
-    return views.Webhook.of(webhook, whole_url=session.may("admin"))
+    return Webhook.of(webhook, whole_url=session.may("admin"))
 
 
 @action("admin")
-async def add_webhook(session: Session, body: Data) -> views.CreatedWebhook:
+async def add_webhook(session: Session, body: Data) -> CreatedWebhook:
     """Send the events from now on to a URL. The signing secret is shown only in this answer."""
     new, settings = parse(NewWebhook, body), session.context.settings
     if reason := await targets.host_refusal(URL(new.url).raw_host or "", allow_private=settings.webhook_allow_private):
@@ -68,19 +101,19 @@ async def add_webhook(session: Session, body: Data) -> views.CreatedWebhook:
         raise ConsoleError(409, "webhook_key_missing", signing.NO_KEY)
     webhook = WebhookEntry(session.org_id, new_id("wh"), new.url, salt, sorted(set(new.types)))
     await session.change(AddWebhook(org_id=session.org_id, actor=session.member.id, webhook=webhook))
-    return views.CreatedWebhook(**dict(await get_webhook(session, webhook.id)), secret=secret)
+    return CreatedWebhook(**dict(await get_webhook(session, webhook.id)), secret=secret)
 
 
 @action("admin")
-async def remove_webhook(session: Session, webhook_id: str) -> views.Removed:
+async def remove_webhook(session: Session, webhook_id: str) -> Removed:
     """Remove a webhook. Events that it has not yet had are dropped."""
     command = RemoveWebhook(org_id=session.org_id, actor=session.member.id, webhook_id=webhook_id)
     await session.change(command, malformed=not_found("webhook"))
-    return views.Removed(removed=True)
+    return Removed(removed=True)
 
 
 @action("viewer")
-async def list_deliveries(session: Session, webhook_id: str, query: Data) -> Page[views.Delivery]:
+async def list_deliveries(session: Session, webhook_id: str, query: Data) -> Page[Delivery]:
     """List the attempts to reach a webhook, newest first."""
     asked = parse(Paging, query)
     await get_webhook(session, webhook_id)
@@ -90,8 +123,8 @@ async def list_deliveries(session: Session, webhook_id: str, query: Data) -> Pag
     return viewed(page, _view)
 
 
-def _view(delivery: deliveries.Delivery) -> views.Delivery:
-    return views.Delivery(
+def _view(delivery: deliveries.Delivery) -> Delivery:
+    return Delivery(
         event_id=event_id(delivery.org_id, delivery.seq),
         seq=delivery.seq,
         type=delivery.type,
@@ -103,3 +136,12 @@ def _view(delivery: deliveries.Delivery) -> views.Delivery:
         duration_ms=delivery.duration_ms,
         next_attempt_at=delivery.next_attempt_at or None,
     )
+
+
+ENDPOINTS: Final = (
+    Endpoint("GET", "/webhooks", list_webhooks, query=Paging),
+    Endpoint("POST", "/webhooks", add_webhook, body=NewWebhook, status=201),
+    Endpoint("GET", "/webhooks/{webhook_id}", get_webhook),
+    Endpoint("DELETE", "/webhooks/{webhook_id}", remove_webhook),
+    Endpoint("GET", "/webhooks/{webhook_id}/deliveries", list_deliveries, query=Paging),
+)

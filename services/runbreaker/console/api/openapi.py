@@ -9,9 +9,9 @@ from typing import Any, Final, get_type_hints
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
+from runbreaker.console.actions import Endpoint
 from runbreaker.console.actions.caps import WINDOWS
-from runbreaker.console.actions.spend import get_spend
-from runbreaker.console.api.routes import PREFIX, ROUTES, Endpoint
+from runbreaker.console.api.routes import PREFIX, ROUTES
 from runbreaker.console.api.stream import follow_events
 from runbreaker.console.cloudevents import Event
 from runbreaker.console.views import Failure
@@ -87,7 +87,7 @@ def _operation(route: Endpoint) -> dict[str, Any]:
     if route.action is follow_events:
         parameters.append(_parameter("Last-Event-ID", "header", {"type": "string"}))
         content = {"text/event-stream": {"schema": {"type": "string", "description": "Each `data` is an Event."}}}
-    elif route.action is get_spend:
+    elif route.csv:
         content["text/csv"] = {"schema": {"type": "string"}}
     errors = [400, 401, 429, 503]
     errors += [404] if in_path else []

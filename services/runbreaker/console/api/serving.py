@@ -10,9 +10,9 @@ from typing import Any, Final
 from aiohttp import web
 
 from runbreaker.console import metrics
-from runbreaker.console.actions.spend import csv_response
+from runbreaker.console.actions import Endpoint
 from runbreaker.console.api.requests import body_of, path_and_query, session_of
-from runbreaker.console.api.routes import PREFIX, ROUTES, Endpoint
+from runbreaker.console.api.routes import PREFIX, ROUTES
 from runbreaker.console.api.stream import Streams, follow_events
 from runbreaker.console.context import Context
 from runbreaker.console.errors import ConsoleError
@@ -55,8 +55,8 @@ async def _handle(context: Context, streams: Streams, route: Endpoint, request: 
         view = await route.action(session, **arguments)
     finally:
         metrics.REQUEST_SECONDS.observe(time.monotonic() - began)
-    if query.get("format") == "csv":
-        return csv_response(view)
+    if route.csv and query.get("format") == "csv":
+        return route.csv(view)
     return web.json_response(text=view.model_dump_json(), status=route.status)
 
 

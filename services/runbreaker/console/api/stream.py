@@ -11,7 +11,7 @@ from aiohttp import web
 from pydantic import Field
 
 from runbreaker.console import metrics
-from runbreaker.console.actions import action
+from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.cloudevents import Event, event_id
 from runbreaker.console.context import Session
 from runbreaker.console.errors import ConsoleError, invalid
@@ -110,3 +110,6 @@ class Streams:
 def _frame(event: Event) -> str:
     # ASCII only: many readers split lines at U+2028 and its like too, which a tag may hold.
     return f"id: {event.id}\nevent: {event.type}\ndata: {event.model_dump_json(ensure_ascii=True)}\n\n"
+
+
+ENDPOINTS: Final = (Endpoint("GET", "/events", follow_events, query=StreamQuery),)

@@ -9,9 +9,16 @@ from runbreaker.console.pages import changes, keys, members, policy, run, runs, 
 from runbreaker.console.pages.rendering import ASSETS, redirect, serve_asset
 from runbreaker.console.pages.serving import PageServer, answering
 
-ROUTES: Final = [
-    route for part in (runs, run, spend, keys, policy, webhooks, members, changes) for route in part.ROUTES
-]
+ROUTES: Final = (
+    *runs.ROUTES,
+    *run.ROUTES,
+    *spend.ROUTES,
+    *keys.ROUTES,
+    *policy.ROUTES,
+    *webhooks.ROUTES,
+    *members.ROUTES,
+    *changes.ROUTES,
+)
 
 
 def mount(app: web.Application, context: Context) -> None:

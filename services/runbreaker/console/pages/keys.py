@@ -2,7 +2,6 @@
 
 from aiohttp import web
 
-from runbreaker.console import views
 from runbreaker.console.actions import caps, keys
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.pages.visit import PageRoute, Visit
@@ -16,7 +15,7 @@ async def keys_page(visit: Visit) -> web.Response:
             body["tags"] = _tags(visit.form.items("tags"))
             created = await keys.create_key(visit.session, body)
     # A new secret must be shown even if the ledger goes away now, so the caps' figures are optional.
-    by_key: dict[str, list[views.Cap]] = {}
+    by_key: dict[str, list[caps.Cap]] = {}
     away = False
     try:
         for cap in (await caps.all_caps(visit.session)).data:

@@ -4,7 +4,6 @@ from typing import Final
 
 from aiohttp import web
 
-from runbreaker.console import views
 from runbreaker.console.actions import policy, prices
 from runbreaker.console.inputs import Form
 from runbreaker.console.pages.display import plain
@@ -12,7 +11,7 @@ from runbreaker.console.pages.forms import Typed
 from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.zones import zone_names
 
-_RATES: Final = tuple(views.Rates.model_fields)
+_RATES: Final = tuple(prices.Rates.model_fields)
 _FALLBACK: Final = "fallback_price."
 
 
@@ -44,7 +43,7 @@ async def price_page(visit: Visit) -> web.Response:
             await prices.set_price(visit.session, model or visit.form["model"], visit.form.given(*_RATES))
             return visit.done("/policy", "The price is set.")
     price = visit.org.prices.get(model)
-    return visit.render("price.html", model=model, values=_rate_texts(views.Rates.of(price) if price else None))
+    return visit.render("price.html", model=model, values=_rate_texts(prices.Rates.of(price) if price else None))
 
 
 async def remove_price_page(visit: Visit) -> web.Response:
@@ -65,7 +64,7 @@ def _edits(form: Typed) -> Form:
     def edited(name: str) -> bool:
         return name in form.values and form[name] != form.values.get(f"was.{name}")
 
-    change = Form({name: form[name] for name in views.Policy.model_fields if edited(name)})
+    change = Form({name: form[name] for name in policy.Policy.model_fields if edited(name)})
     if "warn_at" in change:
         change["warn_at"] = form.items("warn_at")
     if any(edited(_FALLBACK + name) for name in _RATES):
@@ -73,7 +72,7 @@ def _edits(form: Typed) -> Form:
     return change
 
 
-def _rate_texts(rates: views.Rates | None) -> dict[str, str]:
+def _rate_texts(rates: prices.Rates | None) -> dict[str, str]:
     return dict.fromkeys(_RATES, "") | {name: plain(rate) for name, rate in rates or () if rate is not None}
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Final
 
-from runbreaker.console.pages.display import duration, exact, plain, usd
+from runbreaker.console.pages.display import duration, exact, usd
 from runbreaker.console.pages.visit import Visit
 from runbreaker.schemas.events import Receipt, RunRow
 from runbreaker.schemas.money import parse_usd
@@ -117,54 +117,18 @@ def alarm(visit: Visit, receipt: Receipt) -> str:
     return f"spent {figures}" + (", leaving no room for another call" if receipt.code == "no_room" else "")
 
 
-def change(visit: Visit, receipt: Receipt) -> tuple[str, dict[str, str]]:
-    """What a member did, and the values that the sentence leaves out. A run's id, if there is one, follows it."""
-    detail = dict(receipt.detail)
-    name, role, window, scope = (detail.pop(field, "") for field in ("name", "role", "window", "scope"))
-    detail.pop("member_id", "")
-    cap = f"the {window} cap of " + (
-        f"the key {visit.key_name(receipt.key_id)}" if scope == "key" else "the organization"
-    )
-    sentences = {
-        "org_created": f"Created the organization {name}",
-        "key_created": f"Created the key {name}",
-        "key_revoked": f"Revoked the key {name}",
-        "cap_set": f"Set {cap}",
-        "cap_removed": f"Removed {cap}",
-        "policy_set": "Changed the run policy",
-        "price_set": f"Set the price of {receipt.model}",
-        "price_removed": f"Removed the price of {receipt.model}",
-        "member_added": f"Added {name} as {role.capitalize()}",
-        "member_removed": f"Removed the {role.capitalize()} {name}",
-        "webhook_added": "Added a webhook",
-        "webhook_removed": "Removed a webhook",
-        "approved": "Approved a budget for the run",
-        "stopped": "Stopped the run",
-        "corrected": f"Corrected an estimate by {exact(receipt.cost)}" + (" in the run" if receipt.run_id else ""),
-    }
-    values = {
-        field: plain(_nanos(text)) if field.endswith(("_usd", "_per_mtok")) else text
-        for field, text in detail.items()
-        if text
-    }
-    if rates := json.loads(values.get("fallback_price", "null")):
-        del values["fallback_price"]
-        values |= {f"fallback_price.{field}": plain(_nanos(text)) for field, text in rates.items()}
-    return sentences.get(receipt.kind, receipt.kind), values
-
-
 def _run_figures(spent: int, budget: int) -> str:
     return f"{usd(spent, against=budget)} of its {exact(budget)} budget"
 
 
 def _cap_figures(receipt: Receipt) -> str:
-    spent, limit = _nanos(receipt.detail["spent_usd"]), _nanos(receipt.detail["limit_usd"])
+    spent, limit = nanos(receipt.detail["spent_usd"]), nanos(receipt.detail["limit_usd"])
     return f"{usd(spent, against=limit)} of {exact(limit)}"
 
 
 def _dollars(text: str) -> str:
-    return exact(_nanos(text))
+    return exact(nanos(text))
 
 
-def _nanos(text: str) -> int:
+def nanos(text: str) -> int:
     return parse_usd(text, decimals=9, most=2**63)

@@ -6,8 +6,7 @@ from typing import Final
 
 from aiohttp import web
 
-from runbreaker.console import views
-from runbreaker.console.actions.spend import csv_response, get_spend
+from runbreaker.console.actions.spend import Spend, csv_response, get_spend
 from runbreaker.console.inputs import Form
 from runbreaker.console.pages.chart import DayChart, day_chart
 from runbreaker.console.pages.display import local
@@ -62,7 +61,7 @@ def _query(visit: Visit) -> Form:
     return Form(defaults | visit.form.given(*defaults))
 
 
-def _chart(by_day: views.Spend, query: Form) -> DayChart | None:
+def _chart(by_day: Spend, query: Form) -> DayChart | None:
     costs = {date.fromisoformat(row.group or ""): row.cost_usd for row in by_day.data}
     if not costs:
         return None

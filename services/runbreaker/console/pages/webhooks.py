@@ -5,7 +5,6 @@ from typing import Final, get_args
 
 from aiohttp import web
 
-from runbreaker.console import views
 from runbreaker.console.actions import webhooks
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.pages.visit import PageRoute, Visit
@@ -22,7 +21,7 @@ async def webhooks_page(visit: Visit) -> web.Response:
             body["types"] = visit.form.values.getall("types", [])
             created = await webhooks.add_webhook(visit.session, body)
     listed = (await webhooks.list_webhooks(visit.session, {"limit": webhooks.MAX_WEBHOOKS})).data
-    latest: dict[str, list[views.Delivery]] = {}
+    latest: dict[str, list[webhooks.Delivery]] = {}
     with suppress(ConsoleError):  # a new secret must be shown even if the history is away
         for webhook in listed:
             latest[webhook.id] = (await webhooks.list_deliveries(visit.session, webhook.id, {"limit": 1})).data
