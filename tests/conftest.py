@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.broker import running_broker
 from tests.support.embedded import Embedded
 from tests.support.provider import StandIn
+from tests.support.release import install_release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
@@ -22,6 +23,11 @@ def provider():
 def broker(tmp_path_factory):
     with running_broker(tmp_path_factory.mktemp("kafka")) as servers:
         yield servers
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return install_release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v7
-        with: {persist-credentials: false}
+        with: {persist-credentials: false, fetch-depth: 0} # tests/compat installs the released commit
       - uses: actions/setup-python@v7
         with: {python-version: "3.11"}
       - uses: mamba-org/setup-micromamba@v3
