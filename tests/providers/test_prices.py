@@ -9,7 +9,8 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot, set_custom_snapshot
 
 from runbreaker.providers.prices import MOST_NAMES, PriceBook
-from runbreaker.providers.routes import Route
+from runbreaker.providers.provider import Route
+from runbreaker.providers.routes import PROVIDERS
 from runbreaker.providers.settings import PricedUpstream, PriceSettings
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.errors import SetupError
@@ -17,7 +18,7 @@ from tests.providers.metering import BOOK, NOW, bill_of, call, pricing, usd
 
 
 def found(provider, model, book=BOOK, now=NOW):
-    return book.find(Route(provider, ""), model, {}, now)
+    return book.find(Route(PROVIDERS[provider], ""), model, {}, now)
 
 
 def priced_as(asked, served=None, path="chat", **options):
@@ -110,7 +111,7 @@ def test_an_unpriced_call_is_never_recorded_as_exactly_free():
 
 def test_an_own_price_keeps_the_listed_fees():
     own = {"gpt-5": Price(1, 1)}
-    assert BOOK.find(Route("openai", ""), "gpt-5", own, NOW).card()["web_search"].dollars == "10000"
+    assert BOOK.find(Route(PROVIDERS["openai"], ""), "gpt-5", own, NOW).card()["web_search"].dollars == "10000"
 
 
 def test_named_upstreams():

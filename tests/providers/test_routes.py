@@ -24,7 +24,7 @@ from runbreaker.providers.routes import find_route
 )
 def test_routes(request_line, provider, path, metered):
     route = find_route(*request_line.split())
-    assert (route.provider, route.path, route.metered) == (provider, path, metered)
+    assert (route.provider.name, route.path, route.metered) == (provider, path, metered)
     assert route.upstream == ("local" if "upstreams" in request_line else "")
 
 
@@ -53,8 +53,8 @@ def test_anything_else_has_no_route(request_line):
 
 
 def test_headers_choose_the_provider_of_a_shared_route():
-    flags = [(False, False), (False, True), (True, False), (True, True)]
-    assert [find_route("GET", "/v1/models", *each).provider for each in flags] == [
+    signs = [[], ["key"], ["anthropic-version"], ["anthropic-version", "x-goog-api-key"]]
+    assert [find_route("GET", "/v1/models", each.__contains__).provider.name for each in signs] == [
         "openai",
         "gemini",
         *["anthropic"] * 2,

@@ -1,6 +1,6 @@
 """`runbreaker price`: what a model's name resolves to, found just as an edge finds it."""
 
-from typing import Any, Final, get_args
+from typing import Any, Final
 
 import click
 from pydantic import Field
@@ -11,7 +11,8 @@ from runbreaker.cli.settings import with_settings
 from runbreaker.console.settings import ApiSettings
 from runbreaker.edge.settings import NamedUpstream, UpstreamName
 from runbreaker.providers.prices import PriceBook
-from runbreaker.providers.routes import Provider, Route
+from runbreaker.providers.provider import Route
+from runbreaker.providers.routes import PROVIDERS
 from runbreaker.providers.settings import ModelPrice, PriceSettings
 from runbreaker.providers.tariff import STANDARD, Tariff, is_tokens
 from runbreaker.schemas.directory import Price
@@ -27,12 +28,12 @@ class _Settings(PriceSettings):
 
 @click.command("price")
 @click.argument("model")
-@click.option("--provider", type=click.Choice(get_args(Provider)), help="Whose route; else the first that prices it.")
+@click.option("--provider", type=click.Choice(list(PROVIDERS)), help="Whose route; else the first that prices it.")
 @click.option("--upstream", metavar="NAME", help="Price it as on this named upstream.")
 @json_option
 @with_settings(settings=_Settings, api=ApiSettings)
 def command(
-    model: str, provider: Provider | None, upstream: str | None, as_json: bool, settings: _Settings, api: ApiSettings
+    model: str, provider: str | None, upstream: str | None, as_json: bool, settings: _Settings, api: ApiSettings
 ) -> None:
     """Show the price that MODEL resolves to. Exits with 1 if it has none.
 
@@ -44,8 +45,7 @@ def command(
     book = PriceBook(settings, settings.upstreams)
     _update(book)
     own, fallback = _set_prices(Api(api)) if api.token else ({}, None)
-    providers = [provider] if provider else get_args(Provider)
-    routes = [Route("openai", "", upstream=upstream)] if upstream else [Route(name, "") for name in providers]
+    routes = [Route(PROVIDERS[name], "", upstream=upstream or "") for name in ([provider] if provider else PROVIDERS)]
     found = (book.find(route, model, own, book.clock()) for route in routes)
     tariff = next(filter(None, found), None) or book.fallback(fallback)
     if tariff is None:

@@ -20,7 +20,7 @@ from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
 from runbreaker.providers.call import Call, InvalidBodyError
 from runbreaker.providers.prices import PriceBook
-from runbreaker.providers.routes import Route
+from runbreaker.providers.provider import Route
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit
 from runbreaker.schemas.money import format_usd

@@ -17,7 +17,7 @@ from runbreaker.log.link import Link
 from runbreaker.providers.call import fetch_meter
 from runbreaker.providers.meter import Meter
 from runbreaker.providers.prices import PriceBook
-from runbreaker.providers.routes import Route
+from runbreaker.providers.provider import Route
 from runbreaker.schemas.commands import SettleHold
 
 

@@ -77,11 +77,8 @@ class Router:
         if path.startswith(spend.PREFIX):
             if handler := self._spend.route(method, request.rel_url.raw_path):
                 return handler
-        else:
-            headers = request.headers
-            google_key = "x-goog-api-key" in headers or (bool(request.query_string) and "key" in request.query)
-            if route := find_route(method, path, "anthropic-version" in headers, google_key):
-                return partial(self._calls.serve if route.metered else self._free.serve, route)
+        elif route := find_route(method, path, lambda sign: sign in request.headers or sign in request.query):
+            return partial(self._calls.serve if route.metered else self._free.serve, route)
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 
     def _probe(self, path: str) -> web.Response:
@@ -98,7 +95,7 @@ class Router:
 
 def _hint(method: str, path: str) -> str:
     """For the usual slips in an address."""
-    if find_route(method, "/v1" + path, False, False):
+    if find_route(method, "/v1" + path):
         return " The OpenAI SDK's base URL must end in /v1."
     if path.startswith("/runbreaker/"):
         return f" Under {spend.PREFIX} it has {spend.ROUTES}."

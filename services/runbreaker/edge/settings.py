@@ -1,11 +1,13 @@
 """What an operator can set on an edge."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, StringConstraints
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, StringConstraints, create_model
 
+from runbreaker.providers.routes import PROVIDERS
 from runbreaker.providers.settings import PricedUpstream, PriceSettings
 
 MIB: Final = 1024 * 1024
@@ -43,21 +45,29 @@ class NamedUpstream(PricedUpstream):
     api_key_header: Literal["authorization", "api-key", "x-api-key"] = "authorization"
 
 
-class EdgeSettings(PriceSettings):
-    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+def _provider_fields() -> Iterator[tuple[str, Any]]:
+    for name, provider in PROVIDERS.items():
+        address = Field(None, description=f"{provider.title}'s address, if not {provider.address}.")
+        yield f"{name}_base_url", (BaseUrl | None, address)
+        yield (
+            f"{name}_api_key",
+            (ApiKey | None, Field(None, description=f"The key that the edge gives {provider.title}.")),
+        )
 
+
+class _ListeningSettings(PriceSettings):
     edge_port: int = Field(8400, ge=0, le=65535, description="The port that callers point their SDKs at.")
 
-    openai_base_url: BaseUrl | None = Field(None, description="OpenAI's address, if not https://api.openai.com/v1.")
-    openai_api_key: ApiKey | None = Field(None, description="The key that the edge gives OpenAI.")
-    anthropic_base_url: BaseUrl | None = Field(
-        None, description="Anthropic's address, if not https://api.anthropic.com."
-    )
-    anthropic_api_key: ApiKey | None = Field(None, description="The key that the edge gives Anthropic.")
-    gemini_base_url: BaseUrl | None = Field(
-        None, description="Gemini's address, if not https://generativelanguage.googleapis.com."
-    )
-    gemini_api_key: ApiKey | None = Field(None, description="The key that the edge gives Gemini.")
+
+if TYPE_CHECKING:
+    _ProviderSettings = _ListeningSettings
+else:
+    _ProviderSettings = create_model("_ProviderSettings", __base__=_ListeningSettings, **dict(_provider_fields()))
+
+
+class EdgeSettings(_ProviderSettings):
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
+
     upstreams: dict[UpstreamName, NamedUpstream] = Field(
         {},
         description='OpenAI-compatible services by name, as JSON: {"NAME": {"base_url", "api_key", "api_key_file", '

@@ -1,5 +1,6 @@
 """Where calls go, and the one place that holds the providers' keys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
@@ -14,16 +15,12 @@ from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import MAX_HEAD_BYTES
 from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
 from runbreaker.edge.traffic import Exchange
-from runbreaker.providers.routes import Route
+from runbreaker.providers.provider import Route, key_in
+from runbreaker.providers.routes import PROVIDERS
 from runbreaker.schemas.errors import SetupError
 
 SLICE_BYTES: Final = 512 * 1024
 
-_PROVIDERS: Final = {
-    "openai": ("OpenAI", "https://api.openai.com/v1", "authorization"),
-    "anthropic": ("Anthropic", "https://api.anthropic.com", "x-api-key"),
-    "gemini": ("Gemini", "https://generativelanguage.googleapis.com", "x-goog-api-key"),
-}
 _READ_AHEAD_BYTES: Final = 64 * 1024
 
 
@@ -34,9 +31,10 @@ class Upstream:
     credentials: dict[str, str]
 
     @classmethod
-    def of(cls, title: str, base_url: str, header: str, key: SecretStr | None) -> "Upstream":
-        scheme = "Bearer " if header == "authorization" else ""
-        return cls(title, str(URL(base_url)).rstrip("/"), {header: scheme + key.get_secret_value()} if key else {})
+    def of(
+        cls, title: str, base_url: str, authorize: Callable[[str], dict[str, str]], key: SecretStr | None
+    ) -> "Upstream":
+        return cls(title, str(URL(base_url)).rstrip("/"), authorize(key.get_secret_value()) if key else {})
 
 
 class Upload(SentOnce):
@@ -62,12 +60,16 @@ class Upstreams:
     def __init__(self, settings: EdgeSettings) -> None:
         self._settings = settings
         self._providers: dict[str, Upstream] = {}
-        for provider, (title, public_url, header) in _PROVIDERS.items():
-            base_url, key = getattr(settings, f"{provider}_base_url"), getattr(settings, f"{provider}_api_key")
-            if key or base_url not in (None, public_url):
-                self._providers[provider] = Upstream.of(title, base_url or public_url, header, key)
+        for name, provider in PROVIDERS.items():
+            base_url, key = getattr(settings, f"{name}_base_url"), getattr(settings, f"{name}_api_key")
+            if key or base_url not in (None, provider.address):
+                self._providers[name] = Upstream.of(
+                    provider.title, base_url or provider.address, provider.authorize, key
+                )
         self._named = {
-            name: Upstream.of(f"The upstream {name}", named.base_url, named.api_key_header, _key_of(name, named))
+            name: Upstream.of(
+                f"The upstream {name}", named.base_url, key_in(named.api_key_header), _key_of(name, named)
+            )
             for name, named in settings.upstreams.items()
         }
         self._proxy = _proxy_url(settings.provider_proxy) if settings.provider_proxy else None
@@ -90,10 +92,10 @@ class Upstreams:
             if route.upstream not in self._named:
                 raise refusals.UNKNOWN_UPSTREAM(name=refusals.quoted(route.upstream))
             return self._named[route.upstream]
-        if route.provider not in self._providers:
-            variable = f"RUNBREAKER_{route.provider.upper()}_API_KEY"
-            raise refusals.UPSTREAM_NOT_CONFIGURED(upstream=_PROVIDERS[route.provider][0], variable=variable)
-        return self._providers[route.provider]
+        if route.provider.name not in self._providers:
+            variable = f"RUNBREAKER_{route.provider.name.upper()}_API_KEY"
+            raise refusals.UPSTREAM_NOT_CONFIGURED(upstream=route.provider.title, variable=variable)
+        return self._providers[route.provider.name]
 
     async def send(
         self, exchange: Exchange, caller: Caller, upstream: Upstream, route: Route, upload: Upload | None, stream: bool

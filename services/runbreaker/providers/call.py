@@ -8,11 +8,10 @@ from runbreaker.providers.api import Api, Ask
 from runbreaker.providers.billing import printable
 from runbreaker.providers.body import UNREADABLE, InvalidBodyError, invalid
 from runbreaker.providers.costing import Costing
-from runbreaker.providers.gemini import STREAM_GENERATE
-from runbreaker.providers.meter import ArrayMeter, EventMeter, Meter
+from runbreaker.providers.meter import EventMeter, Meter
 from runbreaker.providers.prices import PriceBook
+from runbreaker.providers.provider import Route
 from runbreaker.providers.responses import RESPONSES
-from runbreaker.providers.routes import Route
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Policy, Price
 
@@ -72,7 +71,7 @@ class Call:
 
     def meter(self, content_type: str) -> Meter:
         """The meter for a reply with a 2xx status."""
-        return _meter(self._api, self._costing, content_type)
+        return _meter(self._api, self._route, self._costing, content_type)
 
     def lost(self, code: str) -> Bill:
         """The bill for a request that left and got no reply."""
@@ -91,10 +90,10 @@ class Call:
 
 def fetch_meter(content_type: str, route: Route, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> Meter:
     """The meter for a fetched or cancelled response. If it settles, its bill is what that response cost."""
-    return _meter(RESPONSES, Costing(Ask("", 0), route, book, own, policy), content_type)
+    return _meter(RESPONSES, route, Costing(Ask("", 0), route, book, own, policy), content_type)
 
 
-def _meter(api: Api, costing: Costing, content_type: str) -> Meter:
+def _meter(api: Api, route: Route, costing: Costing, content_type: str) -> Meter:
     if "event-stream" in content_type.lower():
         return EventMeter(api, costing)
-    return ArrayMeter(api, costing) if api is STREAM_GENERATE else Meter(api, costing)
+    return (route.framing or Meter)(api, costing)

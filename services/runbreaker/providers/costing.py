@@ -9,7 +9,7 @@ from runbreaker.providers.api import Ask
 from runbreaker.providers.billing import make_bill, printable
 from runbreaker.providers.prices import PriceBook, undated
 from runbreaker.providers.prompt import UNSEEN_TOKENS
-from runbreaker.providers.routes import Route
+from runbreaker.providers.provider import Route
 from runbreaker.providers.tariff import STANDARD, Card, Tariff
 from runbreaker.providers.usage import Usage
 from runbreaker.schemas.commands import Bill, Quote
@@ -83,7 +83,7 @@ class Costing:
             input_rate = max(input_rate, card["input_image"].nanos)
         output_rate = card["output_audio" if ask.speaks else "output"].nanos
         for unit in _OUTPUT_MEDIA:
-            if unit in tariff.rates and self._route.provider == "gemini":  # which needs no asking to draw or speak
+            if unit in tariff.rates and self._route.provider.draws_unasked:
                 output_rate = max(output_rate, card[unit].nanos)
         output_rate *= ask.choices
         ceiling = card.call_fee + tokens * input_rate
@@ -184,7 +184,7 @@ class Costing:
     def _writes_cost_more(self, card: Card) -> bool:
         """OpenAI's models write unasked, but only a few charge for it: there, a guessed rate is no sign of one."""
         rate = card[self.ask.cache]
-        unasked = self.ask.cache == "cache_write" and self._route.provider == "openai"
+        unasked = self.ask.cache == "cache_write" and self._route.provider.caches_unasked
         return rate.nanos > card["input"].nanos and not (unasked and rate.guessed)
 
     @staticmethod

@@ -11,7 +11,7 @@ from genai_prices import UpdatePrices
 from genai_prices.data_snapshot import get_snapshot
 
 from runbreaker.providers import listing
-from runbreaker.providers.routes import Route
+from runbreaker.providers.provider import Route
 from runbreaker.providers.settings import PricedUpstream, PriceSettings
 from runbreaker.providers.tariff import Tariff, flat_tariff
 from runbreaker.schemas.directory import Price
@@ -19,7 +19,6 @@ from runbreaker.schemas.errors import SetupError
 
 MOST_NAMES: Final = 1024
 
-_LISTS: Final = {"openai": "openai", "anthropic": "anthropic", "gemini": "google"}
 _DATED: Final = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
@@ -61,7 +60,7 @@ class PriceBook:
 
     def list_of(self, route: Route) -> str:
         """The provider in genai-prices whose prices apply on this route, or nothing."""
-        return self._upstream_lists.get(route.upstream, "") if route.upstream else _LISTS[route.provider]
+        return self._upstream_lists.get(route.upstream, "") if route.upstream else route.provider.price_list
 
     def listed(self, route: Route, model: str, now: float) -> Tariff | None:
         return self._listed(self.list_of(route), model, int(now // 60))

@@ -1,0 +1,109 @@
+"""The record that describes a provider: its address, how the edge proves itself there, its prices and its routes."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Final
+
+from msgspec import Struct
+
+from runbreaker.providers.api import Api
+
+if TYPE_CHECKING:
+    from runbreaker.providers.meter import Meter
+
+# No segment starts with a dot, so none can climb out of its route at the provider.
+_PARTS: Final = {
+    "id": r"[\w-]{1,200}",
+    "model": r"\w[\w.@-]{0,255}",
+    # Gemini names a method after a colon, and a method is no model to be read.
+    "name": r"(?![^/]*:(?:generateContent|streamGenerateContent|countTokens)$)"
+    r"\w[\w.:@-]{0,255}(?:/\w[\w.:@-]{0,255}){0,2}",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """One method and path that a provider serves. A word in braces stands for a part of the path that varies.
+
+    api is None if it is free. framing is the meter for its stream when that is not Server-Sent Events. settles says
+    that the reply may tell what the background response {id} cost.
+    """
+
+    method: str
+    path: str
+    api: Api | None = None
+    framing: "type[Meter] | None" = None
+    settles: bool = False
+
+
+class Route(Struct, frozen=True):
+    """Where one request goes. path follows the base URL as the provider's SDK takes it, and needs no escaping.
+
+    upstream names a named upstream. api is None on a free route. model is set where the path names it, and
+    response_id where the reply may tell what a background response cost.
+    """
+
+    provider: "Provider"
+    path: str
+    api: Api | None = None
+    upstream: str = ""
+    model: str = ""
+    response_id: str = ""
+    framing: "type[Meter] | None" = None
+
+    @property
+    def metered(self) -> bool:
+        return self.api is not None
+
+
+@dataclass(frozen=True, eq=False)
+class Provider:
+    """name is in its settings' names. authorize makes the headers that carry a key.
+
+    prefix is the start of each path that its SDK counts as part of the base URL. parts adds patterns for the words in
+    braces. Where providers share a path, a header or query parameter among signs tells whose SDK is calling.
+    """
+
+    name: str
+    title: str
+    address: str
+    authorize: Callable[[str], dict[str, str]]
+    price_list: str
+    endpoints: tuple[Endpoint, ...]
+    prefix: str = ""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    signs: tuple[str, ...] = ()
+    caches_unasked: bool = False
+    draws_unasked: bool = False  # or speaks
+
+    def route(self, method: str, path: str, upstream: str = "") -> Route | None:
+        """The route for a decoded path with no query."""
+        for endpoint, matches in self._patterns.get(method, ()):
+            if match := matches(path):
+                parts = match.groupdict()
+                return Route(
+                    self,
+                    path.removeprefix(self.prefix),
+                    endpoint.api,
+                    upstream,
+                    parts.get("model", ""),
+                    parts["id"] if endpoint.settles else "",
+                    endpoint.framing,
+                )
+        return None
+
+    @cached_property
+    def _patterns(self) -> dict[str, list[tuple[Endpoint, Callable[[str], re.Match[str] | None]]]]:
+        parts = {name: f"(?P<{name}>{pattern})" for name, pattern in {**_PARTS, **self.parts}.items()}
+        patterns: dict[str, list[tuple[Endpoint, Callable[[str], re.Match[str] | None]]]] = {}
+        for endpoint in self.endpoints:
+            matches = re.compile(endpoint.path.format_map(parts), re.ASCII).fullmatch
+            patterns.setdefault(endpoint.method, []).append((endpoint, matches))
+        return patterns
+
+
+def key_in(header: str) -> Callable[[str], dict[str, str]]:
+    scheme = "Bearer " if header == "authorization" else ""
+    return lambda key: {header: scheme + key}

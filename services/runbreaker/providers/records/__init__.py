@@ -1,0 +1,1 @@
+"""One module for each provider, with its record. routes.py lists them."""

@@ -1,0 +1,25 @@
+"""Google's Gemini API."""
+
+from typing import Final
+
+from runbreaker.providers.gemini import GENERATE, STREAM_GENERATE
+from runbreaker.providers.meter import ArrayMeter
+from runbreaker.providers.provider import Endpoint, Provider, key_in
+
+GEMINI: Final = Provider(
+    name="gemini",
+    title="Gemini",
+    address="https://generativelanguage.googleapis.com",
+    authorize=key_in("x-goog-api-key"),
+    price_list="google",
+    parts={"version": "v1(?:beta)?"},
+    signs=("x-goog-api-key", "key"),
+    draws_unasked=True,
+    endpoints=(
+        Endpoint("POST", "/{version}/models/{model}:generateContent", GENERATE),
+        Endpoint("POST", "/{version}/models/{model}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", "/{version}/models/{model}:countTokens"),
+        Endpoint("GET", "/{version}/models"),
+        Endpoint("GET", "/{version}/models/{name}"),
+    ),
+)

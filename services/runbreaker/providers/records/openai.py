@@ -1,0 +1,34 @@
+"""OpenAI, and every service that copies its API."""
+
+from typing import Final
+
+from runbreaker.providers.chat import CHAT
+from runbreaker.providers.embeddings import EMBEDDINGS
+from runbreaker.providers.images import IMAGES
+from runbreaker.providers.provider import Endpoint, Provider, key_in
+from runbreaker.providers.responses import COMPACT, RESPONSE_ID, RESPONSES
+
+OPENAI: Final = Provider(
+    name="openai",
+    title="OpenAI",
+    address="https://api.openai.com/v1",
+    authorize=key_in("authorization"),
+    price_list="openai",
+    prefix="/v1",
+    parts={"id": RESPONSE_ID},
+    caches_unasked=True,
+    endpoints=(
+        Endpoint("POST", "/v1/chat/completions", CHAT),
+        Endpoint("POST", "/v1/responses", RESPONSES),
+        Endpoint("POST", "/v1/responses/compact", COMPACT),
+        Endpoint("POST", "/v1/embeddings", EMBEDDINGS),
+        Endpoint("POST", "/v1/images/generations", IMAGES),
+        Endpoint("POST", "/v1/responses/input_tokens"),
+        Endpoint("GET", "/v1/responses/{id}", settles=True),
+        Endpoint("POST", "/v1/responses/{id}/cancel", settles=True),
+        Endpoint("GET", "/v1/responses/{id}/input_items"),
+        Endpoint("DELETE", "/v1/responses/{id}"),
+        Endpoint("GET", "/v1/models"),
+        Endpoint("GET", "/v1/models/{name}"),
+    ),
+)
