@@ -58,3 +58,9 @@ class PricedUpstream(BaseModel):
         description="Whose prices in genai-prices apply, such as azure or openrouter. Unset, the base URL decides.",
     )
     prices: dict[str, ModelPrice] = Field({}, description="Prices by model name; * stands for any other model.")
+    stated_cost: bool | None = Field(
+        None, description="Whether to charge the cost that a reply states. Unset, only from services known to state it."
+    )
+    stream_usage: bool = Field(
+        True, description="Whether a chat stream may be asked for its usage with stream_options."
+    )
