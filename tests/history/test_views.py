@@ -83,7 +83,13 @@ async def test_every_field_has_a_column(database, message, table):
 
 async def test_a_receipt_comes_back_exactly_and_its_hash_can_be_recomputed(database, story):
     text = "".join(AWKWARD) + "\0\n\r\t\x1b\x7f\u2028é𝄞\ufeff"
-    values = {str: text, int: 2**63 - 1, bool: True, dict[str, str]: {"z": "", text: text, "a": "1"}}
+    values = {
+        str: text,
+        int: 2**63 - 1,
+        bool: True,
+        list[str]: [text, ""],
+        dict[str, str]: {"z": "", text: text, "a": "1"},
+    }
     given = {"org_id", "seq", "kind", "recorded_at", "run_id", "hash"}
     fields = {each.name: values[each.type] for each in msgspec.structs.fields(Receipt) if each.name not in given}
     story.open("r")

@@ -26,7 +26,8 @@ from runbreaker.schemas.money import format_usd
 _PAGE: Final = 20 * MAX_INSPECTED_RUNS  # the history is waited for once a page
 _SETTLING_SECONDS: Final = 3.0  # a few of the sink's batches
 _UNATTRIBUTED: Final = re.compile(r"partition:\d+")  # records that were no command; the ledger cannot be asked of them
-_UNRECEIPTED: Final = ("seq", "held", "declared", "clamp_reason")  # these can change with no receipt, and so no new row
+# These can change with no receipt, and so with no new row.
+_UNRECEIPTED: Final = ("seq", "held", "declared", "clamp_reason", "calls", "refusals")
 _COMPARED: Final = tuple(field for field in RunRow.__struct_fields__ if field not in _UNRECEIPTED)
 
 Progress = Callable[[str, int, int], None]
