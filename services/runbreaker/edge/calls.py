@@ -84,6 +84,7 @@ class Calls:
 
     async def _admit(self, exchange: Exchange, caller: Caller, call: Call) -> Verdict:
         key = caller.key
+        call.take_conversation()
         command = Admit(
             org_id=key.org_id, key_id=key.id, run=caller.run, tags=caller.tags, model=call.model, quote=call.quote
         )

@@ -1,6 +1,7 @@
 """The requests under way and their limits. One sweep enforces every deadline, which costs less than a timer each."""
 
 import asyncio
+from collections.abc import Callable
 from enum import Enum, auto
 from math import inf
 from time import monotonic
@@ -37,6 +38,7 @@ class Exchange:
         "request",
         "task",
         "traffic",
+        "watcher",
     )
 
     def __init__(self, traffic: "Traffic", request: web.BaseRequest) -> None:
@@ -49,6 +51,7 @@ class Exchange:
         self.admitting = False
         self.outlives_caller = False
         self.interruption: Interruption | None = None
+        self.watcher: Callable[[bytes], None] | None = None  # sees the reply's bytes before the caller does
 
     def allow(self, seconds: float) -> None:
         """Interrupt the next step if it takes longer than this."""

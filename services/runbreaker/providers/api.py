@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from runbreaker.providers.conversation import Conversation
 from runbreaker.providers.usage import Usage
 
 
@@ -37,6 +38,7 @@ class Ask(Struct, gc=False):
     hide_usage: bool = False
     background: bool = False
     variant: str = ""  # something that only this request's own API module understands
+    conversation: Conversation | None = None
 
 
 class Reader:

@@ -7,6 +7,7 @@ from typing import Final
 from runbreaker.providers.api import Api, Ask
 from runbreaker.providers.billing import printable
 from runbreaker.providers.body import UNREADABLE, InvalidBodyError, invalid
+from runbreaker.providers.conversation import Conversation
 from runbreaker.providers.costing import Costing
 from runbreaker.providers.meter import EventMeter, Meter
 from runbreaker.providers.prices import PriceBook
@@ -39,6 +40,12 @@ class Call:
         self.priced = self._costing.tariff is not None
         self.quote = self._costing.quote()
         self.limit_changed = False
+
+    def take_conversation(self) -> Conversation | None:
+        """The request's messages. Call it once, and soon: until then they stay in memory beside the body."""
+        ask = self._costing.ask
+        conversation, ask.conversation = ask.conversation, None
+        return conversation
 
     def unpriced_message(self) -> str:
         if not self.model:

@@ -9,6 +9,7 @@ from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Choices, Limit, ModelName, fields_of, limit_of, with_added
 from runbreaker.providers.openai import ERROR_EVENT, Details, with_details
+from runbreaker.providers.steps_parts import conversation_of
 from runbreaker.providers.usage import Count, Usage
 
 _LIMITS: Final = ("max_completion_tokens", "max_tokens")
@@ -56,6 +57,7 @@ def _read(body: bytes, _: str) -> Ask:
         ask.variant = "no stream_options" if options is UNSET else ""
     if isinstance(request, _Request):
         prompt.survey(ask, "messages", request.messages)
+        ask.conversation = conversation_of(request.messages)
         if request.tools or request.functions:
             ask.media_most += prompt.TOOLS_MOST
         for tool in request.tools or ():

@@ -9,6 +9,8 @@ from msgspec import Raw, Struct
 from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Choices, Limit, fields_of, limit_of
+from runbreaker.providers.conversation import Conversation
+from runbreaker.providers.steps_gemini import Said, read_content
 from runbreaker.providers.usage import Count, Usage
 
 _ERROR_EVENT: Final = b'data: {"error":{"code":502,"message":%b,"status":"UNAVAILABLE"}}\r\n\r\n'
@@ -29,7 +31,7 @@ class _Blob(Struct, gc=False):
     data: Raw = Raw()
 
 
-class _Content(Struct, gc=False):
+class _Content(Said, gc=False):
     """A turn, one of its parts, or a function's response, which has parts of its own."""
 
     parts: "list[_Content] | _Content | None" = None
@@ -74,6 +76,8 @@ def _read(body: bytes, model: str) -> Ask:
         prompt.leave_unbounded(ask, "contents")
         return ask
     _survey(ask, [request.contents, request.systemInstruction, request.system_instruction])
+    if isinstance(request.contents, list):
+        ask.conversation = Conversation(request.contents, read_content)
     if request.tools:
         ask.media_most += prompt.TOOLS_MOST
         for tool in request.tools if isinstance(request.tools, list) else [request.tools]:

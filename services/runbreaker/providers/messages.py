@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Limit, ModelName, fields_of, limit_of
+from runbreaker.providers.steps_parts import conversation_of
 from runbreaker.providers.usage import Count, Usage
 
 _ERROR_EVENT: Final = b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":%b}}\n\n'
@@ -68,6 +69,7 @@ def _read(body: bytes, _: str) -> Ask:
         return ask
     prompt.survey(ask, "system", request.system)
     prompt.survey(ask, "messages", request.messages)
+    ask.conversation = conversation_of(request.messages, thread=request.thread)
     prompt.mark_cache(ask, request.cache_control)
     if request.tools or request.output_config or request.output_format:
         ask.media_most += prompt.TOOLS_MOST

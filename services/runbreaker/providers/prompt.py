@@ -62,6 +62,19 @@ class Part(Struct, gc=False):
     file_data: Raw = _NONE
     result: Raw = _NONE
     encrypted_content: Raw = _NONE
+    # For steps_parts.py, which would otherwise have to parse the body again.
+    text: Raw = _NONE
+    name: Raw = _NONE
+    input: Raw = _NONE
+    arguments: Raw = _NONE
+    call_id: Raw = _NONE
+    tool_calls: Raw = _NONE
+    function_call: Raw = _NONE
+    action: Raw = _NONE
+    actions: Raw = _NONE
+    operation: Raw = _NONE
+    stdout: Raw = _NONE
+    stderr: Raw = _NONE
 
 
 class Tool(Struct, gc=False):

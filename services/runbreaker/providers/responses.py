@@ -12,6 +12,7 @@ from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Limit, ModelName, fields_of, limit_of
 from runbreaker.providers.images import UNKNOWN_IMAGE_TOKENS
 from runbreaker.providers.openai import ERROR_EVENT, Tokens
+from runbreaker.providers.steps_parts import conversation_of
 from runbreaker.providers.usage import Count, Usage
 
 RESPONSE_ID: Final = r"\w[\w-]{0,255}"
@@ -58,6 +59,9 @@ def _read(body: bytes, _: str) -> Ask:
         prompt.leave_unbounded(ask, "input")
         return ask
     prompt.survey(ask, "input", request.input)
+    ask.conversation = conversation_of(
+        request.input, previous_response_id=request.previous_response_id, conversation=request.conversation
+    )
     prompt.mark_cache(ask, request.prompt_cache_options)
     if request.tools:
         ask.media_most += prompt.TOOLS_MOST
