@@ -155,7 +155,7 @@ class OnKafka(Stage):
 
     @fault("poison")
     def poison(self, rng):
-        value = rng.choice([b"", b"{}", rng.randbytes(2000), COMMANDS.header + b"\xff" * 20, _OUT_OF_BOUNDS])
+        value = rng.choice([b"", b"{}", rng.randbytes(2000), _OUT_OF_BOUNDS[:10] + b"\xff" * 20, _OUT_OF_BOUNDS])
         partition = rng.randrange(self.partitions)
 
         def written():

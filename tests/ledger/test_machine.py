@@ -12,11 +12,11 @@ from tests.ledger.scripted import ORG, run, why
 
 def test_bytes_that_are_no_command_name_their_offset_and_change_nothing_else(ledger):
     ledger.admit(run(ttl=60))
-    ledger = Ledger(ledger.store)
-    offset, due = ledger.next, ledger.next_due()
-    [receipt] = ledger.reject("noise", ledger.time + 10**9).receipts
+    restored = Ledger(ledger.store)
+    offset, due = restored.next, restored.next_due()
+    [receipt] = restored.reject("noise", ledger.time + 10**9).receipts
     assert (receipt.org_id, receipt.kind, receipt.detail["offset"]) == ("partition:0", "rejected", str(offset))
-    assert (ledger.next, ledger.next_due()) == (offset + 1, due)
+    assert (restored.next, restored.next_due()) == (offset + 1, due)
 
 
 def test_unknown_rules_stop_the_worker(ledger):

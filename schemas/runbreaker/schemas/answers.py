@@ -18,14 +18,32 @@ RefusalCode = Literal[
     "invalid_api_key",
     "invalid_run_parent",
     "idempotency_conflict",
+    "model_not_priced",
+    "hold_settled",
+    "forbidden",
+    "loop_detected",
+    "max_calls",
+    "run_paused",
+    "tag_required",
+    "batch_too_large",
 ]
+
+
+class Latest(Struct, frozen=True, gc=False):
+    """The token counts of a run's latest exactly charged call on a model, as its bill gave them."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
 
 
 class Verdict(Struct, gc=False):
     """The answer to a request.
 
     queued: another verdict follows within wait_seconds. offered: its turn has come; it must confirm to be admitted.
-    A refusal has a code, with scope and window for budget_exceeded, and otherwise perhaps a detail for the message.
+    A refusal has a code, which a reader may not know, and scope and window where a limit gave it. detail is a reason
+    from schemas/receipts.py, or the field or tag at fault. needed is the least hold that did not fit.
     output_limit is set under strict only, and run_budget whenever the request's run exists. With loose, the hold does
     not keep others out, so the settlement should reach the log before the caller has the reply.
     """
@@ -40,26 +58,31 @@ class Verdict(Struct, gc=False):
     run_spent: int = 0
     clamp_reason: str = ""
     wait_seconds: int = 0
-    code: RefusalCode = ""
+    code: str = ""
     scope: str = ""
     window: str = ""
     detail: str = ""
+    needed: int = 0
+    latest: Latest | None = None
 
 
 class Done(Struct):
     """A command was carried out, or else error and message say why not. Counter 0 answers a heartbeat.
 
     directory_seq is the organization's seq in the directory once that shows the change; 0 if nothing there changed.
+    An approval has an effect, and a reason why the run has less than was approved; so has a raise that is refused.
     """
 
     counter: int
-    error: Literal["", "not_found", "conflict", "forbidden", "invalid"] = ""
+    error: Literal["", "not_found", "conflict", "forbidden", "invalid", "invalid_token"] = ""
     message: str = ""
     directory_seq: int = 0
+    effect: Literal["", "raised", "pending", "none"] = ""
+    reason: str = ""
 
 
 class CapRow(Struct):
-    """A cap with its current window's figures. An empty key_id means the organization's; total never resets (0)."""
+    """A cap with its current window's figures. With no key_id or tag it is the organization's. total resets at 0."""
 
     key_id: str
     cap: Cap
@@ -67,6 +90,8 @@ class CapRow(Struct):
     held: int
     waiting: int
     resets_at: int
+    tag: str = ""
+    value: str = ""
 
 
 class Report(Struct):
@@ -79,7 +104,39 @@ class Report(Struct):
     caps: list[CapRow] = []
 
 
-Answer = Verdict | Done | Report
+class HoldRow(Struct):
+    """Money that is held. ticket orders holds by arrival. lapses_at is 0 for a call, which lasts as its edge does."""
+
+    ticket: int
+    call_id: str
+    kind: Literal["call", "tool", "background", "batch"]
+    key_id: str
+    run_id: str
+    model: str
+    label: str
+    tags: dict[str, str]
+    hold: int
+    admitted_at: int
+    lapses_at: int
+
+
+class Holds(Struct):
+    """An organization's holds, oldest first. With more, others follow."""
+
+    counter: int
+    holds: list[HoldRow]
+    more: bool
+
+
+class Stored(Struct):
+    """Those of the names that the organization owns, and the model that the background response asked for."""
+
+    counter: int
+    names: list[str]
+    model: str = ""
+
+
+Answer = Verdict | Done | Report | Holds | Stored
 
 
 class Answers(Struct):

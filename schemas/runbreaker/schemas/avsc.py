@@ -1,10 +1,8 @@
-"""Derives each Avro schema from its typed message. `python -m runbreaker.schemas.avsc` writes the .avsc files.
+"""Derives each Avro schema from its typed message, and says which version each level writes.
 
-A released file never changes: to change a message, raise its number in VERSIONS. The codec goes on reading the older
-files, and fields that they lack take the message's defaults.
+A released file never changes. The codec goes on reading it, and fields that it lacks take the message's defaults.
 """
 
-import json
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin
@@ -20,19 +18,23 @@ from runbreaker.schemas.trips import Trip
 
 NAMESPACE: Final = "runbreaker"
 FOLDER: Final = Path(__file__).parent
-VERSIONS: Final[dict[type[Struct], tuple[str, int]]] = {
-    Commands: ("commands", 1),
-    Answers: ("answers", 1),
-    Events: ("events", 1),
-    DirectoryRow: ("directory", 1),
-    Trip: ("trip", 1),
+# Each message's file, and the levels at which it changed. A version has the number of its level.
+VERSIONS: Final[dict[type[Struct], tuple[str, tuple[int, ...]]]] = {
+    Commands: ("commands", (1, 2)),
+    Answers: ("answers", (1, 2)),
+    Events: ("events", (1, 2)),
+    DirectoryRow: ("directory", (1, 2)),
+    Trip: ("trip", (1,)),  # subscribers hold this schema, so it stays as it is
 }
 _PRIMITIVES: Final = {NoneType: "null", bool: "boolean", int: "long", str: "string"}
 
 
-def path_of(message: type[Struct]) -> Path:
-    stem, version = VERSIONS[message]
-    return FOLDER / f"{stem}.v{version}.avsc"
+def version_of(message: type[Struct], level: int) -> int:
+    return max(version for version in VERSIONS[message][1] if version <= level)
+
+
+def path_of(message: type[Struct], level: int) -> Path:
+    return FOLDER / f"{VERSIONS[message][0]}.v{version_of(message, level)}.avsc"
 
 
 def schema_of(message: type[Struct]) -> Any:
@@ -62,8 +64,3 @@ def _describe(annotation: Any, defined: set[type]) -> Any:
         "doc": " ".join(annotation.__doc__.split()),
         "fields": [{"name": field.name, "type": _describe(field.type, defined)} for field in fields(annotation)],
     }
-
-
-if __name__ == "__main__":
-    for each in VERSIONS:
-        path_of(each).write_text(json.dumps(schema_of(each), indent=1) + "\n")

@@ -10,12 +10,13 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec import Struct
 
 from runbreaker.schemas.answers import Answer, Answers
-from runbreaker.schemas.avsc import FOLDER, NAMESPACE, VERSIONS, path_of
+from runbreaker.schemas.avsc import NAMESPACE, path_of
 from runbreaker.schemas.commands import Command, Commands
 from runbreaker.schemas.directory import DirectoryRow, Entry
 from runbreaker.schemas.errors import NewerSchemaError as NewerSchemaError
 from runbreaker.schemas.events import Events
-from runbreaker.schemas.fields import Id, ReplyTo
+from runbreaker.schemas.fields import Id, ReplyTo, Time
+from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.trips import Trip
 
 M = TypeVar("M", bound=Struct)
@@ -31,22 +32,23 @@ class MalformedError(ValueError):
 
 
 class Codec(Generic[M]):
-    """Writes the newest version of one message and reads every version."""
+    """Writes the version of one message that a level asks for, and reads every version."""
 
     def __init__(self, message: type[M]) -> None:
         self._message = message
         self._schemas: dict[bytes, Any] = {}
-        for path in FOLDER.glob(f"{VERSIONS[message][0]}.v*.avsc"):
-            schema = json.loads(path.read_bytes())
+        self._headers: dict[int, bytes] = {}
+        for level in range(1, LEVEL + 1):
+            schema = json.loads(path_of(message, level).read_bytes())
             header = _MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
             self._schemas[header] = parse_schema(schema)
-            if path == path_of(message):
-                self.header = header
+            self._headers[level] = header
 
-    def encode(self, message: M) -> bytes:
-        out = BytesIO()
-        out.write(self.header)
-        schemaless_writer(out, self._schemas[self.header], self._flatten(message))
+    def encode(self, message: M, level: int = LEVEL) -> bytes:
+        """Fields that the level lacks are left out. `require_level` tells beforehand whether that would matter."""
+        header, out = self._headers[level], BytesIO()
+        out.write(header)
+        schemaless_writer(out, self._schemas[header], self._flatten(message))
         return out.getvalue()
 
     def decode(self, data: bytes) -> M:
@@ -97,13 +99,14 @@ class _CommandsCodec(Codec[Commands]):
     class _Sender(Struct):
         sender: Id
         reply_to: ReplyTo
+        clock: Time = 0
 
     def _flatten(self, message: Commands) -> Any:
         return msgspec.structs.asdict(message) | {"commands": [_to_branch(each) for each in message.commands]}
 
     def _build(self, plain: Any) -> Commands:
         head = msgspec.convert(plain, self._Sender)
-        return Commands(head.sender, head.reply_to, [_from_branch(each) for each in plain["commands"]])
+        return Commands(head.sender, head.reply_to, [_from_branch(each) for each in plain["commands"]], head.clock)
 
 
 class _AnswersCodec(Codec[Answers]):

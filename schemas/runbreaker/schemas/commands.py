@@ -8,34 +8,83 @@ from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy, Pri
 from runbreaker.schemas.fields import (
     DEFAULT_HOLD_TTL,
     DEFAULT_RUN_TTL,
-    MAX_TTL,
-    MIN_RUN_TTL,
+    MAX_TAG_NAME,
     Amount,
+    AtLine,
+    CallCount,
     Counter,
     Digest,
+    Fingerprint,
+    HoldSize,
     Id,
     Limit,
+    Mode,
     Name,
+    OnLoop,
     Rate,
     ReplyTo,
+    Role,
     RunId,
+    RunTtl,
     Seconds,
+    TagName,
     Tags,
+    TagValue,
+    Text,
+    Time,
     Tokens,
     Window,
 )
 
 MAX_INSPECTED_RUNS = 500
+MAX_LISTED = 1000
+MAX_TOOLS = 16
+MAX_TOOL_NAME = 128
+MAX_GRACE = 90 * 86_400
+
+Names = Annotated[list[Name], Meta(max_length=MAX_LISTED)]
+Fields = Annotated[list[Name], Meta(max_length=32)]
 
 
 class RunTerms(Struct, frozen=True):
-    """A call's run headers. An empty id means no run; a null budget and an empty mode mean the policy's."""
+    """A call's run headers. An empty id means no run; a null budget and an empty mode mean the policy's.
+
+    Empty holds, on_loop and at_line mean the parent's, or else the default. An ageless run has no TTL.
+    """
 
     id: RunId = ""
     budget: Limit | None = None
-    ttl: Annotated[int, Meta(ge=MIN_RUN_TTL, le=MAX_TTL)] = DEFAULT_RUN_TTL
-    mode: Literal["", "line", "strict", "loose"] = ""
+    ttl: RunTtl = DEFAULT_RUN_TTL
+    mode: Literal["", Mode] = ""
     parent_id: RunId = ""
+    ageless: bool = False
+    holds: Literal["", HoldSize] = ""
+    on_loop: Literal["", OnLoop] = ""
+    max_calls: CallCount = 0
+    at_line: Literal["", AtLine] = ""
+
+
+class RunToken(Struct, frozen=True):
+    """The run token that a command was made with: the run that it names, and the hash of its secret."""
+
+    run_id: RunId
+    hash: Digest
+
+
+class Step(Struct, frozen=True):
+    """The last step in a request's conversation: a tool call with its result, as keyed hashes.
+
+    action and result leave ids out, so a repeat has the same ones. turn names this very step, previous the one that it
+    follows, and depth is the conversation's length. Where the provider keeps the conversation, action is 0 and is
+    taken from the reply that previous names.
+    """
+
+    action: Fingerprint = 0
+    result: Fingerprint = 0
+    turn: Fingerprint = 0
+    previous: Fingerprint = 0
+    depth: Counter = 0
+    tools: Annotated[list[Annotated[str, Meta(max_length=MAX_TOOL_NAME)]], Meta(max_length=MAX_TOOLS)] = []
 
 
 class Quote(Struct, frozen=True):
@@ -43,7 +92,7 @@ class Quote(Struct, frozen=True):
 
     The hold is estimate, except under strict: there it is ceiling plus output_limit tokens at output_rate, and
     output_limit may be lowered as far as least_output. unbounded names the field that leaves no ceiling.
-    free marks a model whose price is 0.
+    free marks a model whose price is 0, and unpriced one that has none, which is refused.
     """
 
     estimate: Amount
@@ -53,10 +102,14 @@ class Quote(Struct, frozen=True):
     least_output: Tokens = 0
     unbounded: Name = ""
     free: bool = False
+    unpriced: bool = False
 
 
 class Bill(Struct, frozen=True):
-    """What a call cost. code says why it did not end normally; pricing is JSON with the counts and rates used."""
+    """What a call cost. code says why it did not end normally; pricing is JSON with the counts and rates used.
+
+    reply is the half step that the reply began, where the provider keeps the conversation.
+    """
 
     cost: Amount
     estimated: bool = False
@@ -67,6 +120,9 @@ class Bill(Struct, frozen=True):
     cache_write_tokens: Tokens = 0
     code: Name = ""
     pricing: Annotated[str, Meta(max_length=16_384)] = ""
+    provider_request_id: Name = ""
+    duration_ms: Time = 0
+    reply: Step | None = None
 
 
 class Addressed(Struct, kw_only=True):
@@ -82,18 +138,33 @@ class Request(Addressed, kw_only=True):
     key_id: Id
     run: RunTerms = RunTerms()
     tags: Tags = {}
+    token: RunToken | None = None
 
 
 class Admit(Request, kw_only=True):
-    """May this model call go upstream? With started, it is under no armed limit, has gone, and gets no answer."""
+    """May this model call go upstream? With started, it is under no armed limit, has gone, and gets no answer.
+
+    A batch is admitted only if its whole hold fits every limit, and never waits or trips a run.
+    """
 
     model: Name = ""
     quote: Quote
     started: bool = False
+    batch: bool = False
+    provider: Name = ""
+    agent_id: Name = ""
+    trace_id: Digest = ""
+    step: Step | None = None
 
 
 class Check(Request, kw_only=True):
     """May this run go on? Holds nothing."""
+
+
+class OpenRun(Request, kw_only=True):
+    """Open a run, or find it open, and give it the token with this hash. Never waits."""
+
+    token_hash: Digest
 
 
 class Spend(Request, kw_only=True):
@@ -124,18 +195,28 @@ class Cancel(Addressed, kw_only=True):
 
 
 class Settle(Addressed, kw_only=True):
-    """The call with this counter has ended. key_id and tags serve only if it overtakes a started call's Admit."""
+    """The call with this counter has ended. key_id and tags serve only if it overtakes a started call's Admit.
+
+    owns names what the call stored at the provider, which is the organization's for 31 days.
+    """
 
     key_id: Id
     tags: Tags = {}
     bill: Bill
+    owns: Names = []
 
 
 class Defer(Addressed, kw_only=True):
-    """The call with this counter goes on at the provider. Its hold stays for ttl seconds, under response_id."""
+    """The call with this counter goes on at the provider. Its hold stays for ttl seconds, under response_id.
+
+    With batch, the hold stays for 30 days, and the directory lists the batch with that note until it is settled.
+    """
 
     response_id: Name
     ttl: Seconds
+    model: Name = ""
+    owns: Names = []
+    batch: Text | None = None
 
 
 class SettleHold(Addressed, kw_only=True):
@@ -145,6 +226,7 @@ class SettleHold(Addressed, kw_only=True):
     hold_id: Name = ""
     response_id: Name = ""
     bill: Bill
+    token: RunToken | None = None
 
 
 class Finish(Addressed, kw_only=True):
@@ -152,13 +234,49 @@ class Finish(Addressed, kw_only=True):
 
     key_id: Id
     run_id: RunId
+    token: RunToken | None = None
+
+
+class Tag(Struct, frozen=True):
+    """One value of a tag."""
+
+    name: TagName
+    value: TagValue
 
 
 class Inspect(Addressed, kw_only=True):
-    """Report the chain's head, these runs, and the caps of the organization and of these keys. Changes nothing."""
+    """Report the chain's head, these runs, and the caps of the organization and of these keys and tags.
+
+    With a token, only that token's run and its sub-runs are reported. Changes nothing.
+    """
 
     run_ids: Annotated[list[RunId], Meta(max_length=MAX_INSPECTED_RUNS)] = []
     key_ids: Annotated[list[Id], Meta(max_length=MAX_INSPECTED_RUNS)] = []
+    tags: Annotated[list[Tag], Meta(max_length=MAX_INSPECTED_RUNS)] = []
+    token: RunToken | None = None
+
+
+class ListHolds(Addressed, kw_only=True):
+    """The holds whose ticket is above after: of these keys, or of this call, if given. Answered by Holds."""
+
+    after: Counter = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_LISTED)] = 100
+    key_ids: Names | None = None
+    call_id: Name = ""
+
+
+class Own(Addressed, kw_only=True):
+    """These things at a provider are the organization's until it says, with forget, that they are gone."""
+
+    names: Names
+    forget: bool = False
+
+
+class LookUp(Addressed, kw_only=True):
+    """Which of these things does the organization own, and what did this response ask for? Answered by Stored."""
+
+    names: Names = []
+    response_id: Name = ""
 
 
 class Change(Addressed, kw_only=True):
@@ -186,19 +304,40 @@ class RevokeKey(Change, kw_only=True):
     key_id: Id
 
 
+class RotateKey(Change, kw_only=True):
+    """Give a key a new secret. The present one works for grace more seconds, and any earlier one no longer."""
+
+    key_id: Id
+    secret_hash: Digest
+    hint: Name
+    grace: Annotated[int, Meta(ge=0, le=MAX_GRACE)]
+
+
+class EditKey(Change, kw_only=True):
+    """Copy the named fields of key into the key with its id."""
+
+    key: KeyEntry
+    fields: Fields
+
+
 class SetCap(Change, kw_only=True):
-    """Set the cap for a window, or remove it if cap is null. An empty key_id means the organization's."""
+    """Set the cap for a window, or remove it if cap is null.
+
+    It is a key's, or with tag that of each of the tag's values or of the one given, or else the organization's.
+    """
 
     key_id: Name = ""
     window: Window
     cap: Cap | None = None
+    tag: Annotated[str, Meta(max_length=MAX_TAG_NAME)] = ""
+    value: TagValue = ""
 
 
 class SetPolicy(Change, kw_only=True):
     """Copy the named fields of policy into the organization's."""
 
     policy: Policy = field(default_factory=Policy)
-    fields: Annotated[list[Name], Meta(max_length=32)]
+    fields: Fields
 
 
 class SetPrice(Change, kw_only=True):
@@ -212,6 +351,28 @@ class AddMember(Change, kw_only=True):
     """Add a member."""
 
     member: MemberEntry
+
+
+class EditMember(Change, kw_only=True):
+    """Change a member's name and role, unless that leaves no Owner."""
+
+    member_id: Id
+    name: Name
+    role: Role
+
+
+class EndSession(Change, kw_only=True):
+    """Sign the actor out of one sign-in, on every console. It would have ended by itself at until."""
+
+    session: Digest
+    until: Time
+
+
+class NoteOrg(Change, kw_only=True):
+    """Record that the actor made another organization."""
+
+    made_id: Id
+    name: Name
 
 
 class RemoveMember(Change, kw_only=True):
@@ -239,17 +400,54 @@ class Approve(Change, kw_only=True):
     budget: Limit
 
 
+class WithdrawApproval(Change, kw_only=True):
+    """Take back an approval whose run has not opened."""
+
+    run_id: RunId
+
+
+class Raise(Change, kw_only=True):
+    """Raise an open run's budget, within its parent's and the total caps."""
+
+    run_id: RunId
+    budget: Limit
+
+
 class Stop(Change, kw_only=True):
     """Close an open run."""
 
     run_id: RunId
 
 
+class Original(Struct, frozen=True):
+    """A charge as the history has it: its first receipt's fields, and what it costs after any corrections."""
+
+    key_id: Id
+    run_id: RunId
+    tags: dict[TagName, TagValue]
+    cost: Amount
+    recorded_at: Time
+    model: Name = ""
+    label: Name = ""
+    provider: Name = ""
+    estimated: bool = False
+    doubtful: bool = False  # its edge was lost, and it has not been corrected
+
+
 class Correct(Change, kw_only=True):
-    """Replace an estimated charge."""
+    """Set the cost of an estimate, a charge, or a hold that no edge is serving. original serves if it is forgotten."""
 
     call_id: Name
     cost: Amount
+    original: Original | None = None
+
+
+class Progress(Struct, frozen=True):
+    """What an open call would be charged if its edge died now."""
+
+    counter: Counter
+    cost: Amount
+    provider_request_id: Name = ""
 
 
 class Heartbeat(Struct):
@@ -258,6 +456,7 @@ class Heartbeat(Struct):
     beat: Counter
     issued: Counter
     open: Annotated[list[Counter], Meta(max_length=200_000)] = []
+    progress: Annotated[list[Progress], Meta(max_length=200_000)] = []
 
 
 class Tick(Struct):
@@ -265,7 +464,7 @@ class Tick(Struct):
 
 
 class AdoptRules(Struct):
-    """From this command on, the partition is decided by this version of the rules."""
+    """From this command on, the partition is at this level."""
 
     version: Counter
 
@@ -298,12 +497,27 @@ Command = (
     | Stop
     | Correct
     | AdoptRules
+    | OpenRun
+    | ListHolds
+    | Own
+    | LookUp
+    | RotateKey
+    | EditKey
+    | EditMember
+    | EndSession
+    | NoteOrg
+    | WithdrawApproval
+    | Raise
 )
 
 
 class Commands(Struct):
-    """One record of the command log. Answers go to reply_to, taken modulo the reply topic's partitions."""
+    """One record of the command log. Answers go to reply_to, taken modulo the reply topic's partitions.
+
+    clock is the time by the writer's steady clock, or 0. It is a witness against a leap in the log's own time.
+    """
 
     sender: Id
     reply_to: ReplyTo
     commands: list[Command]
+    clock: Time = 0

@@ -1,26 +1,37 @@
 """The directory's rows: the configuration that the ledger hands to every edge and console."""
 
 import hashlib
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal, get_args
+from urllib.parse import quote, unquote
 
 from msgspec import Meta, Struct, field
 
 from runbreaker.schemas.fields import (
-    MAX_TTL,
-    WHOLE,
+    MAX_TAGS,
+    AtLine,
+    CallCount,
     Digest,
+    HoldSize,
     Id,
     Limit,
     Mode,
     Name,
-    Rate,
+    OnLoop,
     Role,
+    RunId,
+    RunTtl,
+    TagName,
     Tags,
+    TagValue,
     Text,
+    Time,
     TripType,
     Window,
 )
-from runbreaker.schemas.money import DOLLAR
+from runbreaker.schemas.policy import Policy as Policy
+from runbreaker.schemas.policy import Price as Price
+
+MAX_MODEL_PATTERNS: Final = 64
 
 
 def hash_secret(secret: str) -> str:
@@ -28,39 +39,21 @@ def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
-class Price(Struct, frozen=True):
-    """Nano-dollars for a million tokens. A cache rate that is null has not been set."""
-
-    input: Rate
-    output: Rate
-    cache_read: Rate | None = None
-    cache_write: Rate | None = None
-    cache_write_1h: Rate | None = None
-
-
-class Policy(Struct):
-    """An organization's rules for runs. Money is in nano-dollars and warn_at in millionths."""
-
-    self_declare_threshold: Limit = 25 * DOLLAR
-    default_budget: Limit = 25 * DOLLAR
-    default_mode: Mode = "line"
-    on_expiry: Literal["refuse", "observe"] = "refuse"
-    max_wait_seconds: Annotated[int, Meta(ge=0, le=MAX_TTL)] = 300
-    assumed_output_tokens: Annotated[int, Meta(ge=1, le=10**7)] = 16_384
-    fallback_price: Price | None = None
-    warn_at: Annotated[list[Annotated[int, Meta(gt=0, le=WHOLE)]], Meta(max_length=16)] = field(
-        default_factory=lambda: [800_000]
-    )
-    timezone: Name = "UTC"
-
-
 class Cap(Struct):
-    """A limit on a key's or an organization's spend in one window. Unarmed, it is a shadow."""
+    """A limit on the spend of a key, an organization or a tag's value in one window. Unarmed, it is a shadow."""
 
     window: Window
     limit: Limit
     armed: bool = True
     mode: Literal["line", "loose"] = "line"
+
+
+def overridden(caps: list[Cap], overrides: list[Cap]) -> list[Cap]:
+    """The caps with each override in its window's place, longest window first."""
+    if not overrides:
+        return caps
+    by_window = {cap.window: cap for cap in (*caps, *overrides)}
+    return [by_window[window] for window in reversed(get_args(Window)) if window in by_window]
 
 
 class OrgEntry(Struct):
@@ -74,8 +67,25 @@ class OrgEntry(Struct):
     caps: list[Cap] = []
 
 
+class KeyRuns(Struct, frozen=True):
+    """The runs that a key makes by itself. source is session, trace or header:NAME. With no ttl they never expire."""
+
+    source: Name
+    budget: Limit | None = None
+    ttl: RunTtl | None = None
+    mode: Literal["", Mode] = ""
+    holds: HoldSize = "learned"
+    on_loop: Literal["", OnLoop] = ""
+    max_calls: CallCount = 0
+    at_line: AtLine = "trip"
+
+
 class KeyEntry(Struct):
-    """A caller's key. hint is the secret's last few characters; revoked_at is 0 while it works."""
+    """A caller's key. hint is the secret's last few characters; revoked_at is 0 while it works.
+
+    expires_at is 0 for never, and no models means all. After a rotation the old secret works until old_secret_until.
+    member_id is the developer whose key it is, if any.
+    """
 
     org_id: Id
     id: Id
@@ -87,10 +97,24 @@ class KeyEntry(Struct):
     created_at: int = 0
     revoked_at: int = 0
     caps: list[Cap] = []
+    runs: KeyRuns | None = None
+    require_tags: Annotated[list[TagName], Meta(max_length=MAX_TAGS)] = []
+    models: Annotated[list[Name], Meta(max_length=MAX_MODEL_PATTERNS)] = []
+    expires_at: Time = 0
+    old_secret_hash: Digest = ""
+    old_secret_until: int = 0
+    member_id: Name = ""
+
+    def works_at(self, now: int) -> bool:
+        return not self.revoked_at and not 0 < self.expires_at <= now
 
 
 class MemberEntry(Struct):
-    """Someone who may use the console. removed_at is 0 while their token works."""
+    """Someone who may use the console. removed_at is 0 while their token works.
+
+    subject is who they are at the identity provider, if one made them. ended_sessions are the sign-ins that they have
+    signed out of, each with the time at which it would have ended by itself.
+    """
 
     org_id: Id
     id: Id
@@ -99,6 +123,8 @@ class MemberEntry(Struct):
     token_hash: Digest
     created_at: int = 0
     removed_at: int = 0
+    subject: Text = ""
+    ended_sessions: dict[str, int] = {}
 
 
 class PriceEntry(Struct):
@@ -119,9 +145,72 @@ class WebhookEntry(Struct):
     types: Annotated[list[TripType], Meta(max_length=16)] = []
     created_at: int = 0
     after_seq: int = 0
+    format: Literal["cloudevents", "slack"] = "cloudevents"
 
 
-Entry = OrgEntry | KeyEntry | MemberEntry | PriceEntry | WebhookEntry
+class TagCapEntry(Struct):
+    """Caps on each value of a tag, or on the one value given, where they override the tag's window by window."""
+
+    org_id: Id
+    name: TagName
+    value: TagValue
+    caps: list[Cap]
+
+
+class ApprovalEntry(Struct):
+    """An approval whose run has yet to open."""
+
+    org_id: Id
+    run_id: RunId
+    budget: Limit
+    actor: Name
+    created_at: int
+    expires_at: int
+
+
+class BatchEntry(Struct):
+    """A batch that goes on at its provider. Any edge may settle it, by id. note is what the edge needs for that."""
+
+    org_id: Id
+    id: Name
+    key_id: Id
+    call_id: Name
+    created_at: int
+    note: str
+
+
+class LevelEntry(Struct):
+    """The level that a partition has adopted. One that has no such row is at level 1."""
+
+    partition: int
+    level: int
+    adopted_at: int
+
+
+Entry = (
+    OrgEntry
+    | KeyEntry
+    | MemberEntry
+    | PriceEntry
+    | WebhookEntry
+    | TagCapEntry
+    | ApprovalEntry
+    | BatchEntry
+    | LevelEntry
+)
+
+
+def row_name(org_id: str, kind: str, row_id: str) -> str:
+    return f"{org_id}/{kind}/{row_id}"
+
+
+def tag_row_id(name: str, value: str) -> str:
+    return f"{quote(name)}={quote(value)}"
+
+
+def tag_of_row(row_id: str) -> tuple[str, str]:
+    name, value = row_id.split("=")
+    return unquote(name), unquote(value)
 
 
 class DirectoryRow(Struct):

@@ -7,3 +7,13 @@ class SetupError(Exception):
 
 class NewerSchemaError(Exception):
     """A later release wrote this message. Skipping it would lose it, so the reader must stop and be upgraded."""
+
+
+class UpgradeNotAdoptedError(Exception):
+    """A command needs a level that its partition has not adopted, and was not sent."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This needs an upgrade that the installation has not adopted yet, so nothing was done. "
+            "Once every process is upgraded, the operator runs `runbreaker migrate --adopt`."
+        )

@@ -1,19 +1,20 @@
 """What the ledger records: receipts, chained by hash, and the runs as those receipts left them."""
 
 import hashlib
-from typing import Final
+from typing import Final, Literal
 
 import msgspec
 from msgspec import Struct
 
-from runbreaker.schemas.fields import Mode, RunState
+from runbreaker.schemas.fields import AtLine, HoldSize, Mode, OnLoop, RunState
 
 
 class Receipt(Struct, omit_defaults=True, gc=False):
     """One decision. seq has no gaps within an organization. Money is in nano-dollars and time in Unix milliseconds.
 
     The run's figures are as they stood just after. event is the type published for it on the trips topic, if any.
-    detail holds what only some kinds have, such as a cap's window or what a change set.
+    detail holds what only some kinds have, such as a cap's window or what a change set. spent_at is set on a
+    correction, to when the corrected call was charged. tools and step name the step that the call carried.
     """
 
     org_id: str
@@ -42,10 +43,23 @@ class Receipt(Struct, omit_defaults=True, gc=False):
     pricing: str = ""
     detail: dict[str, str] = {}
     hash: str = ""
+    spent_at: int = 0
+    provider: str = ""
+    provider_request_id: str = ""
+    waited_ms: int = 0
+    duration_ms: int = 0
+    agent_id: str = ""
+    trace_id: str = ""
+    tools: list[str] = []
+    step: str = ""
 
 
 class RunRow(Struct, gc=False):
-    """A run as of its organization's receipt seq. spent includes sub-runs; ancestors begins with the parent."""
+    """A run as of its organization's receipt seq. spent includes sub-runs; ancestors begins with the parent.
+
+    expires_at and max_calls are 0 where there is none. calls counts model calls, and refusals the requests refused
+    because a run was closed; both include sub-runs. code says why the run tripped or paused, if not at its line.
+    """
 
     org_id: str
     id: str
@@ -64,6 +78,15 @@ class RunRow(Struct, gc=False):
     opened_at: int
     expires_at: int
     closed_at: int
+    holds: HoldSize = "limit"
+    on_loop: Literal["", OnLoop] = ""
+    at_line: AtLine = "trip"
+    max_calls: int = 0
+    calls: int = 0
+    refusals: int = 0
+    paused_at: int = 0
+    looping_at: int = 0
+    code: str = ""
 
 
 class Events(Struct):

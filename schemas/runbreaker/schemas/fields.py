@@ -13,6 +13,8 @@ MAX_TAG_NAME: Final = 64
 MAX_TAG_VALUE: Final = 256
 MAX_NAME: Final = 256
 MAX_TOKENS: Final = 10**12
+MAX_TIME: Final = 9_000_000_000_000  # the year 2255, which ClickHouse still holds
+MAX_CALLS: Final = 10**9
 MIN_RUN_TTL: Final = 60
 MAX_TTL: Final = 86_400
 DEFAULT_RUN_TTL: Final = 3600
@@ -24,13 +26,13 @@ RunId = Annotated[str, Meta(pattern=r"^[!-~]{0,128}\Z")]  # empty: no run
 Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Text = Annotated[str, Meta(max_length=2048)]
 Digest = Annotated[str, Meta(max_length=64)]
-Tags = Annotated[
-    dict[
-        Annotated[str, Meta(min_length=1, max_length=MAX_TAG_NAME)],
-        Annotated[str, Meta(max_length=MAX_TAG_VALUE)],
-    ],
-    Meta(max_length=MAX_TAGS),
-]
+TagName = Annotated[str, Meta(min_length=1, max_length=MAX_TAG_NAME)]
+TagValue = Annotated[str, Meta(max_length=MAX_TAG_VALUE)]
+Tags = Annotated[dict[TagName, TagValue], Meta(max_length=MAX_TAGS)]
+Fingerprint = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Time = Annotated[int, Meta(ge=0, le=MAX_TIME)]  # Unix milliseconds
+CallCount = Annotated[int, Meta(ge=0, le=MAX_CALLS)]
+RunTtl = Annotated[int, Meta(ge=MIN_RUN_TTL, le=MAX_TTL)]
 Counter = Annotated[int, Meta(ge=0, le=2**62)]
 ReplyTo = Annotated[int, Meta(ge=0, le=2**32)]
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
@@ -41,10 +43,23 @@ Seconds = Annotated[int, Meta(ge=1, le=MAX_TTL)]
 
 Mode = Literal["line", "strict", "loose"]
 Window = Literal["hour", "day", "week", "month", "total"]
-Role = Literal["owner", "admin", "viewer"]
+HoldSize = Literal["limit", "learned"]
+OnLoop = Literal["off", "warn", "stop"]  # from the mildest to the strictest
+AtLine = Literal["trip", "pause"]
+Role = Literal["owner", "admin", "developer", "viewer"]
 RunState = Literal["open", "tripped", "expired", "stopped", "finished"]
 TripType = Literal[
-    "run.tripped", "run.expired", "run.stopped", "run.warned", "run.refused", "cap.reached", "cap.warned"
+    "run.tripped",
+    "run.expired",
+    "run.stopped",
+    "run.warned",
+    "run.refused",
+    "run.looping",
+    "run.paused",
+    "cap.reached",
+    "cap.warned",
+    "model.unpriced",
+    "edge.lost",
 ]
 
 

@@ -6,7 +6,8 @@ from typing import Final
 from msgspec import Struct
 
 from runbreaker.schemas.events import Receipt
-from runbreaker.schemas.money import format_usd, parse_usd
+from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.receipts import CapFigures, EdgeLost, Expired, Looping
 
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
 
@@ -36,22 +37,35 @@ class Trip(Struct):
 
 def trip_of(receipt: Receipt) -> Trip:
     """The public form of a receipt whose `event` is set."""
-    detail, of_cap = receipt.detail, receipt.event.startswith("cap.")
-    return Trip(
+    trip = Trip(
         type=receipt.event,
         org_id=receipt.org_id,
         seq=receipt.seq,
         recorded_at=receipt.recorded_at,
         run_id=receipt.run_id or None,
         key_id=receipt.key_id or None,
-        scope=detail["scope"] if of_cap else "run",
-        window=detail["window"] if of_cap else "run",
-        spent_nanos=parse_usd(detail["spent_usd"], decimals=9, most=2**63) if of_cap else receipt.run_spent,
-        budget_nanos=parse_usd(detail["limit_usd"], decimals=9) if of_cap else receipt.run_budget,
-        armed=detail.get("armed") != "false",
+        scope="run",
+        window="run",
+        spent_nanos=receipt.run_spent,
+        budget_nanos=receipt.run_budget,
+        armed=True,
         code=receipt.code or None,
         tags=receipt.tags,
     )
+    if receipt.event.startswith("cap."):
+        cap = CapFigures.of(receipt)
+        trip.scope, trip.window, trip.armed = cap.scope, cap.window, cap.armed
+        trip.spent_nanos, trip.budget_nanos = cap.spent_usd, cap.limit_usd
+    elif receipt.event == "run.expired":
+        trip.armed = Expired.of(receipt).armed is not False
+    elif receipt.event == "run.looping":
+        trip.armed = Looping.of(receipt).armed
+    elif receipt.event == "model.unpriced":
+        trip.scope, trip.window, trip.tags = "model", "day", receipt.tags | {"model": receipt.model}
+        trip.spent_nanos = trip.budget_nanos = 0
+    elif receipt.event == "edge.lost":
+        trip.scope, trip.window, trip.spent_nanos = "org", "total", EdgeLost.of(receipt).spent_usd
+    return trip
 
 
 def format_time(milliseconds: int) -> str:
@@ -67,7 +81,7 @@ def cloudevent_attributes(trip: Trip) -> dict[str, str]:
         "id": f"{trip.org_id}-{trip.seq}",
         "source": f"/runbreaker/orgs/{trip.org_id}",
         "type": trip.type,
-        "subject": trip.run_id or trip.key_id or trip.org_id,
+        "subject": trip.tags["model"] if trip.scope == "model" else trip.run_id or trip.key_id or trip.org_id,
         "time": format_time(trip.recorded_at),
     }
 
@@ -75,6 +89,9 @@ def cloudevent_attributes(trip: Trip) -> dict[str, str]:
 def budget_line(receipt: Receipt) -> str:
     """The log line for a `tripped` receipt."""
     spent, budget = format_usd(receipt.run_spent), format_usd(receipt.run_budget)
+    if receipt.code in ("loop", "max_calls"):
+        cause = "it was looping" if receipt.code == "loop" else "it made its most calls"
+        return f"[BUDGET] run {receipt.run_id} tripped: {cause}, at ${spent} of ${budget}"
     if receipt.run_spent >= receipt.run_budget:
         return f"[BUDGET] run {receipt.run_id} tripped: ${spent} >= ${budget}"
     return f"[BUDGET] run {receipt.run_id} tripped: ${spent} of ${budget} leaves no room for its next call"

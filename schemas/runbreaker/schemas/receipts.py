@@ -1,0 +1,195 @@
+"""The kinds of receipt, and what each has in its `detail`.
+
+A detail is stored as a map of text. Money is a field that ends in `_usd`, in nano-dollars here and in dollars there.
+A field that is None is left out. The order of fields is part of the stored bytes.
+"""
+
+from typing import Final, Literal, Self
+
+import msgspec
+from msgspec import Struct
+
+from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.money import format_usd, parse_usd
+
+RunKind = Literal[
+    "opened", "budget_changed", "warned", "looping", "paused", "resumed", "tripped", "expired", "stopped", "finished"
+]
+CallKind = Literal["served", "charged", "held", "corrected", "cancelled", "refused", "would_refuse"]
+# The detail of these is the settings that they made, by their names in the API, and after WAS what each replaced.
+ChangeKind = Literal[
+    "org_created",
+    "org_made",
+    "key_created",
+    "key_edited",
+    "key_rotated",
+    "key_revoked",
+    "cap_set",
+    "cap_removed",
+    "policy_set",
+    "price_set",
+    "price_removed",
+    "member_added",
+    "member_edited",
+    "member_removed",
+    "webhook_added",
+    "webhook_removed",
+]
+Kind = Literal[
+    RunKind,
+    CallKind,
+    ChangeKind,
+    "approved",
+    "approval_withdrawn",
+    "cap_warned",
+    "cap_reached",
+    "edge_lost",
+    "signed_out",
+    "rejected",
+]
+WAS: Final = "was."
+
+# Why a request was refused, beyond its code. Level 1 stored a sentence in place of each of the first four.
+Reason = Literal[
+    "parent_unknown",
+    "parent_too_deep",
+    "edge_lost",  # only a dead edge's estimates keep the call out
+    "ledger_full",
+    "turn_lapsed",
+    "no_room",  # under strict
+    "above_limit",  # a tool's hold is more than a cap's whole limit
+    "key_expired",
+    "token_unknown",
+    "outside_token",  # the run is neither the token's nor under it
+    "other_key",  # only the key that opened a run gives it tokens
+    "other_member",  # the run is not of this developer's keys
+]
+# Why a run has less than an approval or a raise asked for.
+Shortfall = Literal["not_open", "closed", "not_higher", "spent", "declared", "key_cap", "org_cap", "parent_run"]
+
+
+class Detail(Struct, frozen=True):
+    @classmethod
+    def of(cls, receipt: Receipt) -> Self:
+        values = {
+            name: parse_usd(text, decimals=9, most=2**63) if name.endswith("_usd") else text
+            for name, text in receipt.detail.items()
+        }
+        return msgspec.convert(values, cls, strict=False)
+
+    def stored(self) -> dict[str, str]:
+        values = ((name, getattr(self, name)) for name in self.__struct_fields__)
+        return {name: _text(name, value) for name, value in values if value is not None}
+
+
+class Opened(Detail, frozen=True):
+    """declared_usd is there if the budget is less; the receipt's code says why."""
+
+    declared_usd: int | None = None
+    parent_id: str | None = None
+
+
+class BudgetChanged(Detail, frozen=True):
+    from_usd: int
+
+
+class Warned(Detail, frozen=True):
+    warn_at: float
+
+
+class Looping(Detail, frozen=True):
+    """The run's last `steps` steps brought nothing new, in a cycle of `period`. Unless armed, the run goes on."""
+
+    period: int
+    steps: int
+    armed: bool
+
+
+class AtLimit(Detail, frozen=True):
+    """Of a trip or a pause. With the code no_room, needed_usd is the least hold that the next call could have had."""
+
+    needed_usd: int | None = None
+
+
+class Expired(Detail, frozen=True):
+    """armed is false where the expiry is only observed."""
+
+    armed: bool | None = None
+
+
+class Charged(Detail, frozen=True):
+    """waited_for is the limit that last kept the call waiting: run, parent, pause, key, tag or org."""
+
+    waited_for: str | None = None
+
+
+class CapFigures(Detail, frozen=True):
+    scope: str
+    window: str
+    spent_usd: int
+    limit_usd: int
+    armed: bool
+    warn_at: float | None = None
+    tag: str | None = None
+    value: str | None = None
+
+
+class Refused(Detail, frozen=True):
+    """reason is a Reason, or the field or tag at fault. ancestor is the run above that refused."""
+
+    reason: str | None = None
+    scope: str | None = None
+    window: str | None = None
+    ancestor: str | None = None
+    spent_usd: int | None = None
+    limit_usd: int | None = None
+    armed: bool | None = None
+    tag: str | None = None
+    value: str | None = None
+    needed_usd: int | None = None
+    waited_for: str | None = None
+
+
+class Approved(Detail, frozen=True):
+    budget_usd: int
+    effect: str | None = None
+    reason: str | None = None
+
+
+class EdgeLost(Detail, frozen=True):
+    """What one dead edge left to the organization. Each of those calls has a receipt of its own."""
+
+    calls: int
+    spent_usd: int
+
+
+class Rejected(Detail, frozen=True):
+    offset: int
+    reason: str
+
+
+DETAILS: Final[dict[Kind, type[Detail]]] = {
+    "opened": Opened,
+    "budget_changed": BudgetChanged,
+    "warned": Warned,
+    "looping": Looping,
+    "paused": AtLimit,
+    "tripped": AtLimit,
+    "expired": Expired,
+    "served": Charged,
+    "charged": Charged,
+    "refused": Refused,
+    "would_refuse": CapFigures,
+    "cap_warned": CapFigures,
+    "cap_reached": CapFigures,
+    "approved": Approved,
+    "approval_withdrawn": Approved,
+    "edge_lost": EdgeLost,
+    "rejected": Rejected,
+}
+
+
+def _text(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return format_usd(value) if isinstance(value, int) and name.endswith("_usd") else str(value)
