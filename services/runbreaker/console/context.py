@@ -23,7 +23,7 @@ from runbreaker.schemas.fields import DEFAULT_ORG, Role
 
 R = TypeVar("R")
 
-_RANKS: Final[dict[Role, int]] = {"viewer": 0, "admin": 1, "owner": 2}
+_RANKS: Final[dict[Role, int]] = {"developer": -1, "viewer": 0, "admin": 1, "owner": 2}
 _STATUSES: Final = {"not_found": 404, "conflict": 409, "forbidden": 403, "invalid": 400}
 
 
@@ -90,11 +90,23 @@ class Session:
         """The member has not been removed since signing in."""
         return not self.org.members[self.member.id].removed_at
 
-    def may(self, role: Role) -> bool:
-        return _RANKS[self.member.role] >= _RANKS[role]
+    @property
+    def own_keys(self) -> frozenset[str] | None:
+        """The only keys whose runs a Developer may see, revoked ones too. None for the roles that see all."""
+        if self.may("viewer"):
+            return None
+        return frozenset(key.id for key in self.org.keys.values() if key.member_id == self.member.id)
 
-    def require(self, role: Role) -> None:
-        if not self.may(role):
+    def sees_key(self, key_id: str) -> bool:
+        key = self.org.keys.get(key_id)
+        return self.may("viewer") or (key is not None and key.member_id == self.member.id)
+
+    def may(self, role: Role, developer: bool = False) -> bool:
+        """A Developer ranks below a Viewer, and may do only what is opened to them by name."""
+        return _RANKS[self.member.role] >= _RANKS[role] or (developer and self.member.role == "developer")
+
+    def require(self, role: Role, developer: bool = False) -> None:
+        if not self.may(role, developer):
             raise ConsoleError(403, "forbidden", f"This needs the role {role}; yours is {self.member.role}.")
 
     async def find(self, what: str, rows: Mapping[str, R], row_id: str) -> R:

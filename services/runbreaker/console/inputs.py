@@ -1,5 +1,6 @@
 """Turns a JSON body, a query string or a form into a validated model, or into an error that names the field."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Final, TypeVar
 
@@ -11,6 +12,7 @@ from runbreaker.schemas.money import MAX_AMOUNT, MAX_LIMIT, parse_usd
 
 Data = Mapping[str, Any]
 _MAX_QUOTED: Final = 80
+_BETWEEN_TAGS: Final = re.compile(r"[,;]| (?=[^ =,;]+ ?=)")
 
 
 class Form(dict[str, Any]):
@@ -50,6 +52,17 @@ def parse(model: type[M], data: Data) -> M:
 
 def field_names(model: type[Input]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def tag_pairs(text: str, param: str) -> dict[str, str]:
+    """Tags as people type them: `team = a, env=b` or `team=a env=b`."""
+    tags: dict[str, str] = {}
+    for pair in filter(str.strip, _BETWEEN_TAGS.split(" ".join(text.split()))):
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not name or not equals or name in tags:
+            raise invalid(param, "must be name=value pairs with commas between, each name once")
+        tags[name] = value
+    return tags
 
 
 def _dollars(decimals: int, most: int) -> PlainValidator:

@@ -76,10 +76,61 @@ async def latest_events(
     return await _newest_first(database, org_id, marks, limit)
 
 
-async def changes(database: Database, org_id: str, *, cursor: str | None = None, limit: int = 50) -> Page[Receipt]:
-    """Who changed what: the receipts that have an actor, newest first."""
-    marks = await _marks(database, org_id, "change", 0, seq_of(cursor, MAX_SEQ), "DESC", limit + 1)
-    return await _newest_first(database, org_id, marks, limit)
+async def events_at(database: Database, org_id: str, seqs: Sequence[int]) -> list[Receipt]:
+    """The public events that have these seqs, in order."""
+    marks = await database.tuples(
+        tuple[int, str],
+        f"SELECT seq, run_id {_MARKS} AND mark = 'event' AND place IN {{seqs:Array(UInt64)}}",
+        {"org_id": org_id, "seqs": list(seqs)},
+    )
+    return await _marked(database, org_id, marks)
+
+
+async def events_beyond(
+    database: Database, org_id: str, seq: int, *, types: Sequence[str], limit: int
+) -> tuple[int, list[Receipt]]:
+    """How many public events follow this seq, and the first of them; only these types if any are given."""
+    count = await database.value(
+        int,
+        f"SELECT uniqExact(seq) {_MARKS} AND mark = 'event' AND place > {{seq:UInt64}}"
+        f"{' AND event IN {types:Array(String)}' if types else ''}",
+        {"org_id": org_id, "seq": seq, "types": list(types)},
+    )
+    marks = await _marks(database, org_id, "event", seq, MAX_SEQ, "ASC", limit, types)
+    return count, await _marked(database, org_id, marks)
+
+
+async def changes(
+    database: Database,
+    org_id: str,
+    *,
+    cursor: str | None = None,
+    limit: int = 50,
+    actor: str = "",
+    key_id: str = "",
+    kinds: Sequence[str] = (),
+) -> Page[Receipt]:
+    """Who changed what: the receipts that have an actor, newest first; only this actor's, key's or kinds, if given."""
+    before = seq_of(cursor, MAX_SEQ)
+    if not (actor or key_id or kinds):
+        marks = await _marks(database, org_id, "change", 0, before, "DESC", limit + 1)
+        return await _newest_first(database, org_id, marks, limit)
+    rows = await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND (intDiv(seq, {STRETCH}), run_id, seq) IN"
+        f" (SELECT intDiv(seq, {STRETCH}), run_id, seq {_MARKS} AND mark = 'change' AND place < {{before:UInt64}})"
+        f"{' AND actor = {actor:String}' if actor else ''}{' AND key_id = {key_id:String}' if key_id else ''}"
+        f"{' AND kind IN {kinds:Array(String)}' if kinds else ''} ORDER BY seq DESC LIMIT {{limit:UInt32}}",
+        {
+            "org_id": org_id,
+            "before": before,
+            "actor": actor,
+            "key_id": key_id,
+            "kinds": list(kinds),
+            "limit": limit + 1,
+        },
+    )
+    return page_of(rows, limit, lambda receipt: (receipt.seq,))
 
 
 async def _newest_first(database: Database, org_id: str, marks: list[tuple[int, str]], limit: int) -> Page[Receipt]:

@@ -23,12 +23,13 @@ logger = logging.getLogger(__name__)
 
 
 class Action(Generic[P, V]):
-    def __init__(self, role: Role, function: Callable[Concatenate[Session, P], Awaitable[V]]) -> None:
+    def __init__(self, role: Role, developer: bool, function: Callable[Concatenate[Session, P], Awaitable[V]]) -> None:
         self.role = role
+        self.developer = developer
         self.function = function
 
     async def __call__(self, session: Session, /, *args: P.args, **kwargs: P.kwargs) -> V:
-        session.require(self.role)
+        session.require(self.role, self.developer)
         try:
             return await self.function(session, *args, **kwargs)
         except BadCursorError:
@@ -38,9 +39,14 @@ class Action(Generic[P, V]):
             raise history_away() from None
 
 
-def action(role: Role) -> Callable[[Callable[Concatenate[Session, P], Awaitable[V]]], Action[P, V]]:
-    """Declare an action and the least role that may take it."""
-    return lambda function: Action(role, function)
+def action(
+    role: Role, *, developer: bool = False
+) -> Callable[[Callable[Concatenate[Session, P], Awaitable[V]]], Action[P, V]]:
+    """Declare an action and the least role that may take it.
+
+    With `developer`, a Developer may take it too, and the action must keep them to what is their own.
+    """
+    return lambda function: Action(role, developer, function)
 
 
 class Endpoint(NamedTuple):

@@ -61,7 +61,8 @@ def describe() -> dict[str, Any]:
         "info": {
             "title": "runbreaker console API",
             "version": "1",
-            "description": "Dollars are decimal strings. `x-role` is the least role that an operation needs.",
+            "description": "Dollars are decimal strings. `x-role` is the least role that an operation needs. "
+            "With `x-developer`, a Developer may use it too, on what is their own.",
         },
         "security": [{"token": []}],
         "paths": paths,
@@ -98,6 +99,7 @@ def _operation(route: Endpoint) -> dict[str, Any]:
         "summary": inspect.getdoc(function),
         "tags": [function.__module__.rpartition(".")[2]],
         "x-role": route.action.role,
+        "x-developer": route.action.developer,
         "parameters": parameters,
         **({"requestBody": {"required": True, "content": _json(route.body)}} if route.body else {}),
         "responses": {

@@ -3,7 +3,8 @@
 from aiohttp import web
 
 from runbreaker.console.actions import caps, keys
-from runbreaker.console.errors import ConsoleError, invalid
+from runbreaker.console.errors import ConsoleError
+from runbreaker.console.inputs import tag_pairs
 from runbreaker.console.pages.visit import PageRoute, Visit
 
 
@@ -12,7 +13,7 @@ async def keys_page(visit: Visit) -> web.Response:
     if visit.posted:
         with visit.form:
             body = visit.form.given("name", "require_run")
-            body["tags"] = _tags(visit.form.items("tags"))
+            body["tags"] = tag_pairs(visit.form["tags"], "tags")
             created = await keys.create_key(visit.session, body)
     # A new secret must be shown even if the ledger goes away now, so the caps' figures are optional.
     by_key: dict[str, list[caps.Cap]] = {}
@@ -69,16 +70,6 @@ async def remove_cap_page(visit: Visit) -> web.Response:
 
 async def _owner(visit: Visit, key_id: str) -> str:
     return f"the key {(await keys.get_key(visit.session, key_id)).name}" if key_id else "the organization"
-
-
-def _tags(pairs: list[str]) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for pair in pairs:
-        name, equals, value = (part.strip() for part in pair.partition("="))
-        if not equals or name in tags:
-            raise invalid("tags", "must be name=value pairs with commas between, each name once")
-        tags[name] = value
-    return tags
 
 
 ROUTES = [

@@ -47,7 +47,9 @@ class PageServer:
             if visit is None:
                 return redirect(url("/sign-in", next=request.raw_path))
             if route.action and (visit.posted or route.form_only):
-                visit.session.require(route.action.role)
+                visit.session.require(route.action.role, route.action.developer)
+            else:
+                visit.session.require("viewer", route.developer)
             return await route.handler(visit)
 
         return answering(handle)

@@ -1,20 +1,24 @@
 """One signed-in request for a page, and what a page can answer with."""
 
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
 from runbreaker.console.actions import Action
+from runbreaker.console.bootstrap import OPERATOR
 from runbreaker.console.context import Session
 from runbreaker.console.pages.forms import Typed
 from runbreaker.console.pages.rendering import redirect, render, url
 from runbreaker.schemas.zones import zone
 
 _NOTICE: Final = "runbreaker_notice"
+_OPERATOR: Final = "The operator"
 
 
 class Visit:
@@ -41,15 +45,22 @@ class Visit:
         return url(self.request.path, **{**self.request.query, **changes})
 
     def may(self, action: Action[..., Any]) -> bool:
-        return self.session.may(action.role)
+        return self.session.may(action.role, action.developer)
 
     def key_name(self, key_id: str) -> str:
-        return key.name if (key := self.org.keys.get(key_id)) else key_id
+        return self._key_names.get(key_id, key_id)
 
     def actor_name(self, actor: str) -> str:
-        if member := self.org.members.get(actor):
-            return member.name
-        return "The operator" if actor == "operator" else actor
+        return self._actor_names.get(actor, actor)
+
+    @cached_property
+    def _key_names(self) -> dict[str, str]:
+        return _told_apart({key.id: key.name for key in self.org.keys.values()})
+
+    @cached_property
+    def _actor_names(self) -> dict[str, str]:
+        names = {member.id: member.name for member in self.org.members.values()}
+        return _told_apart(names | {OPERATOR: _OPERATOR}) | {OPERATOR: _OPERATOR}
 
     def render(self, template: str, /, **values: object) -> web.Response:
         status = self.form.error.status if self.form.error else 200
@@ -76,11 +87,22 @@ class Visit:
         return self.render("confirm.html", question=question, consequence=consequence, verb=verb, back=back)
 
 
+def _told_apart(names: dict[str, str]) -> dict[str, str]:
+    """Names by id. Those that look alike are followed by the end of their id."""
+    looks = {row_id: "".join(name.split()).casefold() for row_id, name in names.items()}
+    counts = Counter(looks.values())
+    return {row_id: f"{name} (…{row_id[-6:]})" if counts[looks[row_id]] > 1 else name for row_id, name in names.items()}
+
+
 @dataclass(frozen=True)
 class PageRoute:
-    """A page. Its form posts to its own address and takes `action`; with `form_only`, so does seeing it at all."""
+    """A page. Its form posts to its own address and takes `action`; with `form_only`, so does seeing it at all.
+
+    Otherwise a Viewer may see it, and with `developer` so may a Developer.
+    """
 
     path: str
     handler: Callable[[Visit], Awaitable[web.Response]]
     action: Action[..., Any] | None = None
     form_only: bool = False
+    developer: bool = False
