@@ -4,7 +4,7 @@ import inspect
 import textwrap
 from typing import NamedTuple
 
-from runbreaker.ledger import admission, caps, holds, leases, limits, machine, runs, waiting, windows
+from runbreaker.ledger import admission, calls, caps, leases, limits, machine, runs, waiting, windows
 
 
 class Bug(NamedTuple):
@@ -38,7 +38,7 @@ BUGS = {
     ),
     "a repeated command counts twice": Bug(leases.claim, "lease.seen.add(counter)", "pass", "repeat had an effect"),
     "a dead edge's waiting calls are charged": Bug(
-        holds.lapse, '("waiting", "offered")', '("waiting",)', "charged twice, or never admitted"
+        calls.may_have_gone, '"detached"', '"detached", "offered"', "charged twice, or never admitted"
     ),
     "only the first waiter is woken": Bug(waiting.Waiting.park, "self.wake(left)", "pass", "waiter starved"),
     "an outage lapses leases": Bug(
@@ -51,6 +51,6 @@ BUGS = {
         windows.window_end, "zone(timezone)", 'zone("UTC")', "receipts do not sum to the cap"
     ),
     "a checkpoint misses a hold": Bug(
-        holds.keep, "state.calls.put(call.id, call)", "state.calls.rows[call.id] = call", "replay differs"
+        calls.Calls._lease, "self.table.put(call.id, call)", "self.rows[call.id] = call", "replay differs"
     ),
 }

@@ -2,21 +2,22 @@
 
 from typing import Any, Final
 
-from runbreaker.ledger import caps, holds, runs
+from runbreaker.ledger import calls, caps, holds, runs
 from runbreaker.ledger.limits import Grant, Refuse, Wait, barred, decide, headroom
+from runbreaker.ledger.names import named
 from runbreaker.ledger.rows import Call, Key, Org, Reference, in_order
 from runbreaker.ledger.state import Path, State
-from runbreaker.ledger.waiting import cap_scope
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit, Bill, Charge, Check, Hold, Quote
 from runbreaker.schemas.fields import call_id_of
+from runbreaker.schemas.receipts import Detail, Refused
 
 _NOTHING: Final = Quote(0)
 _LAST_TICKET: Final = 2**63
 
 
 def request(state: State, org: Org, key: Key, command: Admit | Check | Hold | Charge) -> None:
-    call, path = _call_of(state, command), Path(org, key, [])
+    call, path = _call_of(state, command), Path(org, key, [], (key, org))
     if call.id in state.calls.rows:  # a repeat so late that its sender is forgotten, though its hold is not
         return
     call.tags = in_order(command.tags | key.entry.tags)
@@ -34,7 +35,7 @@ def request(state: State, org: Org, key: Key, command: Admit | Check | Hold | Ch
         except runs.BadParentError as error:
             _refuse(state, path, call, Refuse("invalid_run_parent", str(error)))
             return
-        path = Path(org, key, state.lineage(run))
+        path = path._replace(runs=state.lineage(run))
         call.run_id, call.clamp_reason = run.id, runs.clamp_reason(run, command.run.budget)
         call.tags = in_order(run.tags | call.tags)
     if isinstance(command, Charge):
@@ -47,12 +48,12 @@ def request(state: State, org: Org, key: Key, command: Admit | Check | Hold | Ch
 
 
 def confirm(state: State, org_id: str, counter: int) -> None:
-    call = state.calls.rows.get(call_id_of(state.sender, counter))
-    if call is None or call.org_id != org_id:
+    call = state.calls.find(org_id, call_id_of(state.sender, counter))
+    if call is None:
         detail = "The call's turn lapsed before the gateway could take it."
         state.answer(state.sender, Verdict(counter, "refused", code="budget_unverifiable", detail=detail))
-    elif call.phase == "offered":
-        path = state.path(call.org_id, call.key_id, call.run_id)
+    elif calls.is_offered(call):
+        path = state.path(call)
         _expire(state, path)
         if call.idempotency_key and _answer_repeat(state, path, call):
             return
@@ -66,7 +67,7 @@ def serve_waiting(state: State) -> None:
     """Examine the heads that something has woken, oldest first."""
     while (call_id := state.waiting.woken.pop(_LAST_TICKET)) is not None:
         call = state.calls.rows[call_id]
-        path = state.path(call.org_id, call.key_id, call.run_id)
+        path = state.path(call)
         if call.deadline <= state.head.now:
             _time_out(state, path, call)
         elif not (call.idempotency_key and _answer_repeat(state, path, call)):
@@ -76,7 +77,7 @@ def serve_waiting(state: State) -> None:
 def wait_ended(state: State, call: Call) -> None:
     """Its time is up, or the window of the cap that it waits for has rolled over."""
     if call.deadline <= state.head.now:
-        _time_out(state, state.path(call.org_id, call.key_id, call.run_id), call)
+        _time_out(state, state.path(call), call)
     else:
         state.waiting.woken.set(call.id, call.ticket)
 
@@ -98,7 +99,7 @@ def _call_of(state: State, command: Admit | Check | Hold | Charge) -> Call:
 
 
 def _existing_path(state: State, path: Path, run_id: str) -> Path:
-    run = state.runs.get(f"{path.org.entry.org_id}/{run_id}")
+    run = state.runs.get(named(path.org.entry.org_id, run_id))
     return path._replace(runs=state.lineage(run)) if run else path
 
 
@@ -122,8 +123,7 @@ def _start(state: State, path: Path, call: Call) -> None:
     """The call has gone already, under no armed limit. It is held so that it lapses if its edge dies."""
     _record_shadows(state, path, call)
     holds.place(state, path, call, min(call.quote.estimate, headroom(path)))
-    call.phase = "admitted"
-    holds.keep(state, call)
+    state.calls.admit(call)
 
 
 def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
@@ -134,46 +134,33 @@ def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
         return
     call.output_limit, call.loose = grant.output_limit, grant.loose
     holds.place(state, path, call, grant.hold)
-    if call.phase == "new":
+    if calls.is_new(call):
         _admit(state, path, call)
         return
     # Its edge may have died while it waited. Until it confirms, it lapses free.
-    state.waiting.leave(call)
-    state.waits_ending.discard(call.id)
-    call.phase = "offered"
-    holds.keep(state, call)
+    state.calls.offer(call)
     _answer(state, path, call, "offered")
 
 
 def _admit(state: State, path: Path, call: Call) -> None:
     if call.kind == "hold":
-        holds.detach(state, call, call.ttl)
+        state.calls.detach(call, state.head.aged + call.ttl * 1000)
         _remember(state, call)
         state.record_call(path, call, "held", hold=call.hold)
     else:
-        call.phase = "admitted"
-        holds.keep(state, call)
+        state.calls.admit(call)
     _answer(state, path, call, "admitted")
 
 
 def _queue(state: State, path: Path, call: Call, scope: str) -> None:
-    if call.phase == "new":
+    if calls.is_new(call):
         seconds = path.org.entry.policy.max_wait_seconds
         if not seconds:
             _refuse(state, path, call, Refuse("budget_busy"))
             return
-        call.phase, call.deadline = "waiting", state.head.now + seconds * 1000
-        state.waiting.join(call, path.runs[0].ancestors if path.runs else ())
+        state.calls.queue(call, path.runs[0].ancestors if path.runs else (), state.head.now + seconds * 1000)
         _answer(state, path, call, "queued", wait_seconds=seconds)
-    call.due = call.deadline
-    if state.waiting.is_head(call):
-        state.waiting.park(call, scope)
-        if scope == cap_scope(call.org_id):
-            call.due = min(call.due, path.org.account.rolls_at)
-        elif scope == cap_scope(call.org_id, call.key_id):
-            call.due = min(call.due, path.key.account.rolls_at)
-    state.waits_ending.set(call.id, call.due)
-    holds.keep(state, call)
+    state.calls.wait(call, scope, next((each.account.rolls_at for each in path.accounts if each.scope == scope), None))
 
 
 def _time_out(state: State, path: Path, call: Call) -> None:
@@ -185,15 +172,14 @@ def _refuse(state: State, path: Path, call: Call, refusal: Refuse) -> None:
     holds.release(state, path, call)
     call.hold, call.output_limit = 0, None
     event = scope = window = ""
-    detail = {"reason": refusal.detail} if refusal.detail else {}
+    detail: Detail = Refused(refusal.detail or None)
     if refusal.run is not None:
         own = path.runs[0]
         if refusal.run.state == "open":
             runs.close(state, path.org, refusal.run, "tripped", code="no_room")
         if refusal.code == "budget_exceeded":
-            scope = window = detail["scope"] = detail["window"] = "run"
-        if refusal.run is not own:
-            detail["ancestor"] = refusal.run.id
+            scope = window = "run"
+        detail = Refused(None, scope or None, window or None, None if refusal.run is own else refusal.run.id)
         if not own.refused:
             own.refused, event = True, "run.refused"
     elif refusal.status is not None:
@@ -204,8 +190,8 @@ def _refuse(state: State, path: Path, call: Call, refusal: Refuse) -> None:
 
 
 def _record_shadows(state: State, path: Path, call: Call) -> None:
-    for holder in path.key, path.org:
-        if call.quote.free or not holder.entry.caps:
+    for holder in path.accounts:
+        if call.quote.free or not holder.caps:
             continue
         for status in caps.statuses(state, path.org, holder):
             if not status.cap.armed and status.certain >= status.cap.limit:
@@ -230,7 +216,7 @@ def _answer_repeat(state: State, path: Path, call: Call) -> bool:
     holds.release(state, path, call)
     if held := state.calls.rows.get(first.call_id):
         held.repeated = True
-        state.calls.put(held.id, held)
+        state.calls.changed(held)
     elif booking := state.bookings.get(first.call_id):
         booking.call.repeated = True
     call.id, call.hold = first.call_id, first.hold

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from runbreaker.ledger.names import cap_scope, named
 from runbreaker.ledger.rows import Account, Key, Org, Period
 from runbreaker.ledger.state import State
-from runbreaker.ledger.waiting import cap_scope
 from runbreaker.ledger.windows import CALENDAR, window_end
 from runbreaker.schemas.answers import CapRow
 from runbreaker.schemas.directory import Cap
 from runbreaker.schemas.fields import WHOLE
-from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.receipts import CapFigures, Kind
 
 
 class CapStatus(NamedTuple):
@@ -28,14 +30,8 @@ class CapStatus(NamedTuple):
         return "key" if self.key_id else "org"
 
     @property
-    def detail(self) -> dict[str, str]:
-        return {
-            "scope": self.scope,
-            "window": self.cap.window,
-            "spent_usd": format_usd(self.spent),
-            "limit_usd": format_usd(self.cap.limit),
-            "armed": "true" if self.cap.armed else "false",
-        }
+    def detail(self) -> CapFigures:
+        return CapFigures(self.scope, self.cap.window, self.spent, self.cap.limit, self.cap.armed)
 
 
 def statuses(state: State, org: Org, holder: Key | Org) -> Iterator[CapStatus]:
@@ -94,7 +90,7 @@ def review(state: State, org: Org, holder: Key | Org) -> None:
         for fraction in org.entry.policy.warn_at:
             if fraction > period.warned and status.certain * WHOLE >= limit * fraction:
                 period.warned = fraction
-                detail = status.detail | {"warn_at": str(fraction / WHOLE)}
+                detail = replace(status.detail, warn_at=fraction / WHOLE)
                 _record(state, org, status, "cap_warned", "cap.warned", detail)
 
 
@@ -113,7 +109,7 @@ def rows_of(state: State, org: Org, holder: Key | Org) -> list[CapRow]:
     ]
 
 
-def _record(state: State, org: Org, status: CapStatus, kind: str, event: str, detail: dict[str, str]) -> None:
+def _record(state: State, org: Org, status: CapStatus, kind: Kind, event: str, detail: CapFigures) -> None:
     key_id = status.key_id
-    tags = state.keys[f"{org.entry.org_id}/{key_id}"].entry.tags if key_id else {}
+    tags = state.keys[named(org.entry.org_id, key_id)].entry.tags if key_id else {}
     state.record(org, kind, [], key_id=key_id, tags=tags, event=event, detail=detail)

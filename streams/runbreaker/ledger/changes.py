@@ -10,15 +10,17 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from runbreaker.ledger import caps
+from runbreaker.ledger.names import cap_scope, named
 from runbreaker.ledger.rows import Key, Org, ZoneChange, in_order
 from runbreaker.ledger.state import DirectoryChange, State
-from runbreaker.ledger.waiting import cap_scope
 from runbreaker.ledger.windows import LONGEST_FIRST
 from runbreaker.schemas import commands
 from runbreaker.schemas.answers import Done
 from runbreaker.schemas.directory import Entry, MemberEntry, OrgEntry, Policy, Price, PriceEntry
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.policy import SETTINGS, Setting, public_name
+from runbreaker.schemas.receipts import ChangeKind
 from runbreaker.schemas.zones import zone_names
 
 _ZONES_KEPT: Final = 64
@@ -36,7 +38,7 @@ def create_org(state: State, command: commands.CreateOrg) -> Done:
 def create_key(state: State, org: Org, command: commands.CreateKey) -> Done:
     entry = replace(command.key, org_id=command.org_id, created_at=state.head.now, revoked_at=0, caps=[])
     entry.tags = in_order(entry.tags)
-    name = f"{command.org_id}/{entry.id}"
+    name = named(command.org_id, entry.id)
     if state.keys.peek(name):
         return Done(command.counter, "conflict", "A key with that id exists already.")
     state.keys.put(name, Key(entry))
@@ -46,7 +48,7 @@ def create_key(state: State, org: Org, command: commands.CreateKey) -> Done:
 
 
 def revoke_key(state: State, org: Org, command: commands.RevokeKey) -> Done:
-    key = state.keys.get(f"{command.org_id}/{command.key_id}")
+    key = state.keys.get(named(command.org_id, command.key_id))
     if key is None:
         return Done(command.counter, "not_found", "No key has that id.")
     if key.entry.revoked_at:
@@ -58,7 +60,7 @@ def revoke_key(state: State, org: Org, command: commands.RevokeKey) -> Done:
 
 
 def set_cap(state: State, org: Org, command: commands.SetCap) -> Done:
-    holder = state.keys.get(f"{command.org_id}/{command.key_id}") if command.key_id else org
+    holder = state.keys.get(named(command.org_id, command.key_id)) if command.key_id else org
     if holder is None:
         return Done(command.counter, "not_found", "No key has that id.")
     by_window: dict[str, Any] = {cap.window: cap for cap in holder.entry.caps}
@@ -99,20 +101,25 @@ def set_policy(state: State, org: Org, command: commands.SetPolicy) -> Done:
         org.zones = [*org.zones, ZoneChange(org.zone_seq, state.head.now, policy.timezone)][-_ZONES_KEPT:]
         state.waiting.wake_all(cap_scope(command.org_id))
     org.entry = replace(org.entry, policy=policy)
-    described = _describe_policy(policy)
-    detail = {name: text for name, text in described.items() if name.removesuffix("_usd") in command.fields}
+    detail = _describe_policy(policy, command.fields)
     _record(state, org, command, "policy_set", detail)
     return _publish(state, org, command)
 
 
 def set_price(state: State, org: Org, command: commands.SetPrice) -> Done:
-    name, price = f"{command.org_id}/{command.model}", command.price
+    name, price = named(command.org_id, command.model), command.price
     if price is None and state.prices.peek(name) is None:
         return Done(command.counter, "not_found", "The organization has no price of its own for that model.")
     entry = PriceEntry(command.org_id, command.model, price) if price else None
     state.prices.put(name, entry)
-    kind, detail = ("price_set", _describe_price(price)) if price else ("price_removed", {})
-    _record(state, org, command, kind, detail, model=command.model)
+    _record(
+        state,
+        org,
+        command,
+        "price_set" if price else "price_removed",
+        _describe_price(price) if price else {},
+        model=command.model,
+    )
     return _publish(state, org, command, f"price/{command.model}", entry)
 
 
@@ -121,7 +128,7 @@ def add_member(state: State, org: Org, command: commands.AddMember) -> Done:
 
 
 def remove_member(state: State, org: Org, command: commands.RemoveMember) -> Done:
-    name = f"{command.org_id}/{command.member_id}"
+    name = named(command.org_id, command.member_id)
     member = state.members.peek(name)
     if member is None or member.removed_at:
         return Done(command.counter, "not_found", "No member has that id.")
@@ -134,7 +141,7 @@ def remove_member(state: State, org: Org, command: commands.RemoveMember) -> Don
 
 def add_webhook(state: State, org: Org, command: commands.AddWebhook) -> Done:
     entry = replace(command.webhook, org_id=command.org_id, created_at=state.head.now, after_seq=org.chain.seq)
-    name = f"{command.org_id}/{entry.id}"
+    name = named(command.org_id, entry.id)
     if state.webhooks.peek(name):
         return Done(command.counter, "conflict", "A webhook with that id exists already.")
     state.webhooks.put(name, entry)
@@ -144,7 +151,7 @@ def add_webhook(state: State, org: Org, command: commands.AddWebhook) -> Done:
 
 
 def remove_webhook(state: State, org: Org, command: commands.RemoveWebhook) -> Done:
-    name = f"{command.org_id}/{command.webhook_id}"
+    name = named(command.org_id, command.webhook_id)
     if state.webhooks.peek(name) is None:
         return Done(command.counter, "not_found", "No webhook has that id.")
     state.webhooks.put(name, None)
@@ -166,27 +173,29 @@ def directory(state: State) -> Iterator[DirectoryChange]:
 
 
 def _add_member(state: State, org: Org, command: commands.Change, member: MemberEntry) -> Done:
-    if state.members.peek(f"{command.org_id}/{member.id}"):
+    if state.members.peek(named(command.org_id, member.id)):
         return Done(command.counter, "conflict", "A member with that id exists already.")
     org.owners += member.role == "owner"
     member = replace(member, org_id=command.org_id, created_at=state.head.now, removed_at=0)
     return _put_member(state, org, command, "member_added", member)
 
 
-def _put_member(state: State, org: Org, command: commands.Change, kind: str, member: MemberEntry) -> Done:
-    state.members.put(f"{command.org_id}/{member.id}", member)
+def _put_member(state: State, org: Org, command: commands.Change, kind: ChangeKind, member: MemberEntry) -> Done:
+    state.members.put(named(command.org_id, member.id), member)
     _record(state, org, command, kind, {"member_id": member.id, "name": member.name, "role": member.role})
     return _publish(state, org, command, f"member/{member.id}", member)
 
 
-def _record(state: State, org: Org, command: commands.Change, kind: str, detail: dict[str, str], **fields: Any) -> None:
+def _record(
+    state: State, org: Org, command: commands.Change, kind: ChangeKind, detail: dict[str, str], **fields: Any
+) -> None:
     state.record(org, kind, [], actor=command.actor, detail=detail, **fields)
 
 
 def _publish(state: State, org: Org, command: commands.Change, name: str = "", entry: Entry | None = None) -> Done:
     org.entry = replace(org.entry, seq=org.chain.seq)
     if name:
-        state.output.directory.append((f"{command.org_id}/{name}", entry))
+        state.output.directory.append((named(command.org_id, name), entry))
     state.output.directory.append((f"{command.org_id}/org/{command.org_id}", org.entry))
     return Done(command.counter, directory_seq=org.entry.seq)
 
@@ -199,15 +208,16 @@ def _describe_price(price: Price) -> dict[str, str]:
     return {f"{name}_per_mtok": format_usd(rate) for name, rate in asdict(price).items() if rate is not None}
 
 
-def _describe_policy(policy: Policy) -> dict[str, str]:
-    return {
-        "self_declare_threshold_usd": format_usd(policy.self_declare_threshold),
-        "default_budget_usd": format_usd(policy.default_budget),
-        "default_mode": policy.default_mode,
-        "on_expiry": policy.on_expiry,
-        "max_wait_seconds": str(policy.max_wait_seconds),
-        "assumed_output_tokens": str(policy.assumed_output_tokens),
-        "fallback_price": _text(policy.fallback_price and _describe_price(policy.fallback_price)),
-        "warn_at": _text([fraction / WHOLE for fraction in policy.warn_at]),
-        "timezone": policy.timezone,
-    }
+def _describe_policy(policy: Policy, fields: list[str]) -> dict[str, str]:
+    return {public_name(name): _describe(SETTINGS[name], getattr(policy, name)) for name in SETTINGS if name in fields}
+
+
+def _describe(setting: Setting, value: Any) -> str:
+    match setting.kind:
+        case "usd":
+            return format_usd(value)
+        case "price":
+            return _text(value and _describe_price(value))
+        case "shares":
+            return _text([fraction / WHOLE for fraction in value])
+    return str(value)

@@ -19,7 +19,6 @@ def renew(state: State, reply_to: int) -> None:
             lease = Lease(0)
         else:
             state.old_leases.delete(state.sender)
-        state.leased[state.sender] = {}
     lease.reply_to, lease.renewed = reply_to, state.head.aged
     state.leases.put(state.sender, lease)
 
@@ -47,7 +46,7 @@ def heartbeat(state: State, command: Heartbeat) -> None:
     lease.missing = (lease.missing & still_open) | unseen
     lease.seen = {counter for counter in lease.seen if counter > issued}
     lease.beat, lease.floor = command.beat, issued
-    calls = state.leased[state.sender]
+    calls = state.calls.leased_to(state.sender)
     for counter in sorted(calls.keys() - still_open):
         if counter <= issued:
             holds.lapse(state, calls[counter])
@@ -59,9 +58,8 @@ def lapse_silent(state: State) -> None:
         return
     for sender, lease in sorted(state.leases.rows.items()):
         if lease.renewed + LEASE <= aged:
-            for _, call in sorted(state.leased[sender].items()):
+            for _, call in sorted(state.calls.leased_to(sender).items()):
                 holds.lapse(state, call)
-            del state.leased[sender]
             state.leases.delete(sender)
             state.old_leases.put(sender, lease)
     state.leases_due = min((lease.renewed for lease in state.leases.rows.values()), default=aged) + LEASE

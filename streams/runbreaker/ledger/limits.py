@@ -7,9 +7,9 @@ run comes first, then its ancestors, the key and the organization.
 from typing import Final, NamedTuple
 
 from runbreaker.ledger.caps import CapStatus, statuses
+from runbreaker.ledger.names import run_scope
 from runbreaker.ledger.rows import Call, Run
 from runbreaker.ledger.state import CEILING, Path, State
-from runbreaker.ledger.waiting import cap_scope, run_scope
 from runbreaker.schemas.answers import RefusalCode
 from runbreaker.schemas.commands import Quote
 from runbreaker.schemas.money import price_of
@@ -91,8 +91,8 @@ def decide(state: State, path: Path, call: Call) -> Grant | Wait | Refuse:
             ):
                 full.append(run_scope(run.org_id, run.id))
 
-    for holder in path.key, path.org:
-        if quote.free or not holder.entry.caps:
+    for holder in path.accounts:
+        if quote.free or not holder.caps:
             continue
         for status in statuses(state, path.org, holder):
             cap = status.cap
@@ -104,10 +104,8 @@ def decide(state: State, path: Path, call: Call) -> Grant | Wait | Refuse:
                 unverifiable = unverifiable or Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
             elif cap.mode == "loose":
                 loose = True
-            elif status.spent + status.held >= cap.limit or (
-                queues and _has_older(state, cap_scope(call.org_id, status.key_id), call)
-            ):
-                full.append(cap_scope(call.org_id, status.key_id))
+            elif status.spent + status.held >= cap.limit or (queues and _has_older(state, holder.scope, call)):
+                full.append(holder.scope)
 
     if unverifiable:
         return unverifiable

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 from runbreaker.ledger import admission, changes, holds, leases, operations, runs, settlement
+from runbreaker.ledger.names import named
 from runbreaker.ledger.rows import RULES, Org
 from runbreaker.ledger.state import DirectoryChange, Output, State
 from runbreaker.ledger.store import Store, StoredRow
@@ -14,6 +15,7 @@ from runbreaker.schemas.commands import Command, Commands
 from runbreaker.schemas.directory import Entry
 from runbreaker.schemas.events import Receipt, chain_hash
 from runbreaker.schemas.fields import partition_of
+from runbreaker.schemas.receipts import Rejected
 
 __all__ = ["Checkpoint", "Ledger", "Output"]
 
@@ -74,7 +76,7 @@ class Ledger:
 
     @property
     def waiting_calls(self) -> int:
-        return len(self._state.waits_ending)
+        return len(self._state.calls.waits_ending)
 
     def apply(self, record: Commands, time: int) -> Output:
         state = self._state
@@ -100,7 +102,7 @@ class Ledger:
     def next_due(self) -> int | None:
         """The time at which the partition's owner should append a Tick, unless another record has come by then."""
         state = self._state
-        times = [first[0] for queue in (state.expiring, state.waits_ending) if (first := queue.first())]
+        times = [first[0] for queue in (state.expiring, state.calls.waits_ending) if (first := queue.first())]
         if state.calls.rows:
             times.append(state.head.now + TICK)
         return min(times, default=None)
@@ -130,9 +132,9 @@ class Ledger:
             if (name := state.expiring.pop(head.now)) is not None:
                 run = state.runs[name]
                 runs.expire_if_due(state, state.orgs[run.org_id], run)
-            elif (name := state.holds_ending.pop(head.aged)) is not None:
+            elif (name := state.calls.holds_ending.pop(head.aged)) is not None:
                 holds.lapse(state, state.calls.rows[name])
-            elif (name := state.waits_ending.pop(head.now)) is not None:
+            elif (name := state.calls.waits_ending.pop(head.now)) is not None:
                 admission.wait_ended(state, state.calls.rows[name])
             else:
                 break
@@ -173,7 +175,7 @@ class Ledger:
 
     def _request(self, command: commands.Admit | commands.Check | commands.Hold | commands.Charge) -> None:
         state = self._state
-        if key := state.keys.get(f"{command.org_id}/{command.key_id}"):
+        if key := state.keys.get(named(command.org_id, command.key_id)):
             admission.request(state, state.orgs[command.org_id], key, command)
             return
         self._reject(f"{type(command).__name__} for a key that this partition does not have", state.head.now)
@@ -194,7 +196,7 @@ class Ledger:
         """These receipts belong to no organization, so each partition chains its own."""
         chain = self._state.head.rejections
         chain.seq += 1
-        detail = {"offset": str(self.next), "reason": reason[:512]}
+        detail = Rejected(self.next, reason[:512]).stored()
         receipt = Receipt(f"partition:{self._partition}", chain.seq, "rejected", time, detail=detail)
         chain.hash = receipt.hash = chain_hash(chain.hash, receipt)
         self._state.output.receipts.append(receipt)

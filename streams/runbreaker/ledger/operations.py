@@ -1,19 +1,21 @@
 """What members and keys ask of single runs and calls: approve, stop, finish, correct and inspect."""
 
 from runbreaker.ledger import caps, holds, runs, settlement
+from runbreaker.ledger.names import named
 from runbreaker.ledger.rows import Org
 from runbreaker.ledger.state import State
 from runbreaker.schemas.answers import Done, Report
 from runbreaker.schemas.commands import Approve, Bill, Correct, Finish, Inspect, Stop
 from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.receipts import Approved
 
 
 def approve(state: State, org: Org, command: Approve) -> Done:
     if not command.run_id:
         return Done(command.counter, "invalid", "An approval needs a run id.")
-    name = f"{command.org_id}/{command.run_id}"
+    name = named(command.org_id, command.run_id)
     run = state.runs.get(name)
-    detail = {"budget_usd": format_usd(command.budget)}
+    detail = Approved(command.budget)
     state.record(org, "approved", [run] if run else [], run_id=command.run_id, actor=command.actor, detail=detail)
     if run is None:
         state.approvals.put(name, command.budget)
@@ -24,7 +26,7 @@ def approve(state: State, org: Org, command: Approve) -> Done:
 
 def stop(state: State, org: Org, command: Stop) -> Done:
     """A run that is closed already stays as it is."""
-    run = state.runs.get(f"{command.org_id}/{command.run_id}")
+    run = state.runs.get(named(command.org_id, command.run_id))
     if run is None:
         return Done(command.counter, "not_found", "No run has that id.")
     runs.expire_if_due(state, org, run)
@@ -34,7 +36,7 @@ def stop(state: State, org: Org, command: Stop) -> Done:
 
 
 def finish(state: State, org: Org, command: Finish) -> Done | Report:
-    run = state.runs.get(f"{command.org_id}/{command.run_id}")
+    run = state.runs.get(named(command.org_id, command.run_id))
     if run is None:
         return Done(command.counter, "not_found", "No run has that id.")
     if run.key_id != command.key_id:
@@ -59,9 +61,9 @@ def correct(state: State, org: Org, command: Correct) -> Done:
 def inspect(state: State, org: Org, command: Inspect) -> Report:
     report = Report(command.counter, org.chain.seq, org.chain.hash, [], caps.rows_of(state, org, org))
     for run_id in command.run_ids:
-        if run := state.runs.peek(f"{command.org_id}/{run_id}"):
+        if run := state.runs.peek(named(command.org_id, run_id)):
             report.runs.append(runs.row_of(run, org.chain.seq))
     for key_id in command.key_ids:
-        if key := state.keys.get(f"{command.org_id}/{key_id}"):
+        if key := state.keys.get(named(command.org_id, key_id)):
             report.caps += caps.rows_of(state, org, key)
     return report

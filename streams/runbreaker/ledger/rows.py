@@ -7,8 +7,9 @@ from typing import Final, Literal
 
 from msgspec import Struct, field
 
+from runbreaker.ledger.names import cap_scope
 from runbreaker.schemas.commands import Quote
-from runbreaker.schemas.directory import KeyEntry, OrgEntry
+from runbreaker.schemas.directory import Cap, KeyEntry, OrgEntry
 from runbreaker.schemas.fields import Mode, RunState
 
 FORMAT: Final = 1
@@ -118,18 +119,33 @@ class Org(Row):
     zone_seq: int = 0
     zones: list[ZoneChange] = []
 
+    @property
+    def caps(self) -> list[Cap]:
+        return self.entry.caps
+
+    @property
+    def scope(self) -> str:
+        return cap_scope(self.entry.org_id)
+
 
 class Key(Row):
     entry: KeyEntry
     account: Account = field(default_factory=Account)
 
+    @property
+    def caps(self) -> list[Cap]:
+        return self.entry.caps
+
+    @property
+    def scope(self) -> str:
+        return cap_scope(self.entry.org_id, self.entry.id)
+
+
+Holder = Key | Org  # what has an account, and may have caps
+
 
 class Call(Row):
-    """A request that waits or holds money.
-
-    waiting -> offered -> admitted, or admitted at once. A tool's hold and a deferred call then become detached: they
-    leave their sender's lease and lapse at `due`, on the aged clock. While it waits, `due` is when to look at it again.
-    """
+    """A request that waits or holds money. calls.py has its phases."""
 
     id: str
     sender: str

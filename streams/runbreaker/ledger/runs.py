@@ -8,15 +8,15 @@
 Late settlements and charges still count against a closed run. Its children stay open, and are refused as it is.
 """
 
-from typing import Any, Final
+from typing import Any, Final, Literal
 
+from runbreaker.ledger.names import named, run_scope
 from runbreaker.ledger.rows import Key, Org, Run, in_order
 from runbreaker.ledger.state import State
-from runbreaker.ledger.waiting import run_scope
 from runbreaker.schemas.commands import Request
 from runbreaker.schemas.events import RunRow
-from runbreaker.schemas.fields import WHOLE, RunState
-from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.fields import WHOLE
+from runbreaker.schemas.receipts import BudgetChanged, Expired, Opened, RunKind, Warned
 
 MAX_LEVELS: Final = 8
 
@@ -28,7 +28,7 @@ class BadParentError(Exception):
 def enter(state: State, org: Org, key: Key, request: Request) -> Run:
     """The request's run, opened or tightened as its headers say."""
     terms = request.run
-    run = state.runs.get(f"{request.org_id}/{terms.id}")
+    run = state.runs.get(named(request.org_id, terms.id))
     if run is None:
         return _open(state, org, key, request)
     if terms.budget is not None and terms.budget < run.declared and run.key_id == request.key_id:
@@ -49,7 +49,7 @@ def approve(state: State, org: Org, run: Run, approved: int) -> None:
     expire_if_due(state, org, run)
     if run.state == "open" and run.clamp_reason == "policy_max":
         parent = state.lineage(run)[1] if run.ancestors else None
-        budget, reason = _clamp(org, state.keys[f"{run.org_id}/{run.key_id}"], parent, run.declared, approved)
+        budget, reason = _clamp(org, state.keys[named(run.org_id, run.key_id)], parent, run.declared, approved)
         if budget > run.budget:
             _set_budget(state, org, run, budget, reason)
 
@@ -65,10 +65,12 @@ def review(state: State, org: Org, run: Run) -> None:
     for fraction in org.entry.policy.warn_at:
         if fraction > run.warned and certain * WHOLE >= run.budget * fraction:
             run.warned = fraction
-            _record(state, org, run, "warned", event="run.warned", detail={"warn_at": str(fraction / WHOLE)})
+            _record(state, org, run, "warned", event="run.warned", detail=Warned(fraction / WHOLE))
 
 
-def close(state: State, org: Org, run: Run, ending: RunState, **fields: Any) -> None:
+def close(
+    state: State, org: Org, run: Run, ending: Literal["tripped", "expired", "stopped", "finished"], **fields: Any
+) -> None:
     run.state, run.closed_at = ending, state.head.now
     _unschedule(state, run)
     state.waiting.wake_all(run_scope(run.org_id, run.id))
@@ -77,13 +79,13 @@ def close(state: State, org: Org, run: Run, ending: RunState, **fields: Any) -> 
 
 def expire_if_due(state: State, org: Org, run: Run) -> None:
     """Also called wherever a run is used, since one record fires only so many timers."""
-    if run.expires_at > state.head.now or f"{run.org_id}/{run.id}" not in state.expiries.rows:
+    if run.expires_at > state.head.now or named(run.org_id, run.id) not in state.expiries.rows:
         return
     if org.entry.policy.on_expiry == "refuse":
         close(state, org, run, "expired")
     else:
         _unschedule(state, run)
-        _record(state, org, run, "expired", event="run.expired", detail={"armed": "false"})
+        _record(state, org, run, "expired", event="run.expired", detail=Expired(armed=False))
 
 
 def row_of(run: Run, seq: int) -> RunRow:
@@ -112,12 +114,12 @@ def _open(state: State, org: Org, key: Key, request: Request) -> Run:
     terms, policy, now = request.run, org.entry.policy, state.head.now
     parent = None
     if terms.parent_id:
-        parent = state.runs.get(f"{request.org_id}/{terms.parent_id}")
+        parent = state.runs.get(named(request.org_id, terms.parent_id))
         if parent is None:
             raise BadParentError("names no run of this organization")
         if len(parent.ancestors) + 1 >= MAX_LEVELS:
             raise BadParentError(f"would nest runs more than {MAX_LEVELS} levels deep")
-    name = f"{request.org_id}/{terms.id}"
+    name = named(request.org_id, terms.id)
     approved = state.approvals.peek(name)
     if approved is not None:
         state.approvals.put(name, None)
@@ -139,9 +141,7 @@ def _open(state: State, org: Org, key: Key, request: Request) -> Run:
     state.runs.put(name, run)
     state.expiries.put(name, run.expires_at)
     state.expiring.set(name, run.expires_at)
-    detail = {"declared_usd": format_usd(declared)} if reason else {}
-    if parent is not None:
-        detail["parent_id"] = parent.id
+    detail = Opened(declared if reason else None, parent.id if parent else None)
     _record(state, org, run, "opened", code=reason, detail=detail)
     review(state, org, run)
     return run
@@ -163,18 +163,18 @@ def _set_budget(state: State, org: Org, run: Run, budget: int, reason: str) -> N
     if budget > before:  # it will near its new line again
         certain = run.spent - run.doubtful
         run.warned = min(run.warned, certain * WHOLE // budget)
-    _record(state, org, run, "budget_changed", code=reason, detail={"from_usd": format_usd(before)})
+    _record(state, org, run, "budget_changed", code=reason, detail=BudgetChanged(before))
     state.waiting.wake_all(run_scope(run.org_id, run.id))
     review(state, org, run)
 
 
 def _unschedule(state: State, run: Run) -> None:
-    name = f"{run.org_id}/{run.id}"
+    name = named(run.org_id, run.id)
     if name in state.expiries.rows:
         state.expiries.delete(name)
         state.expiring.discard(name)
 
 
-def _record(state: State, org: Org, run: Run, kind: str, **fields: Any) -> None:
-    tags = run.tags | state.keys[f"{run.org_id}/{run.key_id}"].entry.tags
+def _record(state: State, org: Org, run: Run, kind: RunKind, **fields: Any) -> None:
+    tags = run.tags | state.keys[named(run.org_id, run.key_id)].entry.tags
     state.record(org, kind, [run], key_id=run.key_id, tags=tags, **fields)

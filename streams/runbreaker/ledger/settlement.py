@@ -1,6 +1,7 @@
 """The commands that end a call. Each may come twice, after the call has lapsed, or before the call itself."""
 
-from runbreaker.ledger import holds, leases
+from runbreaker.ledger import calls, holds, leases
+from runbreaker.ledger.names import named
 from runbreaker.ledger.rows import Booking, Call, Reference, in_order
 from runbreaker.ledger.state import State
 from runbreaker.schemas.answers import Done
@@ -11,11 +12,11 @@ from runbreaker.schemas.money import format_usd
 
 def settle(state: State, command: Settle) -> None:
     call_id = call_id_of(state.sender, command.counter)
-    if call := _live(state, command.org_id, call_id):
+    if call := state.calls.find(command.org_id, call_id):
         if call.kind == "call":
             holds.settle(state, call, command.bill)
     elif leases.claim(state, command.counter):  # it overtook the Admit of a call that had not waited for one
-        if key := state.keys.get(f"{command.org_id}/{command.key_id}"):
+        if key := state.keys.get(named(command.org_id, command.key_id)):
             org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
             call = Call(call_id, state.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
             holds.settle(state, call, command.bill)
@@ -25,7 +26,7 @@ def settle(state: State, command: Settle) -> None:
 
 def cancel(state: State, command: Cancel) -> None:
     call_id = call_id_of(state.sender, command.counter)
-    call = _live(state, command.org_id, call_id)
+    call = state.calls.find(command.org_id, call_id)
     if call is None:
         booking = None if leases.claim(state, command.counter) else booked(state, command.org_id, call_id)
         if booking and booking.awaited and _take_back(state, booking.call):
@@ -35,12 +36,12 @@ def cancel(state: State, command: Cancel) -> None:
 
 
 def defer(state: State, command: Defer) -> None:
-    call_id, name = call_id_of(state.sender, command.counter), f"{command.org_id}/{command.response_id}"
+    call_id, name = call_id_of(state.sender, command.counter), named(command.org_id, command.response_id)
     if state.responses.get(name) is None:
         state.responses.put(name, Reference(0, call_id))
-    call = _live(state, command.org_id, call_id)
-    if call and call.phase == "admitted":
-        holds.detach(state, call, command.ttl)
+    call = state.calls.find(command.org_id, call_id)
+    if call and calls.is_admitted(call):
+        state.calls.detach(call, state.head.aged + command.ttl * 1000)
 
 
 def settle_hold(state: State, command: SettleHold) -> Done:
@@ -54,7 +55,7 @@ def booked(state: State, org_id: str, call_id: str) -> Booking | None:
 
 def _take_back(state: State, call: Call) -> bool:
     """Whether a Cancel undoes this call. If so, its idempotency key is free again."""
-    if call.phase != "detached":
+    if not calls.is_detached(call):
         return True
     if call.kind != "hold" or call.repeated:  # a repeat was told the hold's id, and its tool may be running
         return False
@@ -63,15 +64,10 @@ def _take_back(state: State, call: Call) -> bool:
     return True
 
 
-def _live(state: State, org_id: str, call_id: str) -> Call | None:
-    call = state.calls.rows.get(call_id)
-    return call if call and call.org_id == org_id else None
-
-
 def _settle_tool(state: State, command: SettleHold) -> Done:
-    live, booking = _live(state, command.org_id, command.hold_id), booked(state, command.org_id, command.hold_id)
+    live, booking = state.calls.find(command.org_id, command.hold_id), booked(state, command.org_id, command.hold_id)
     call = booking.call if booking else live
-    if call is None or (call.kind, call.phase, call.key_id) != ("hold", "detached", command.key_id):
+    if call is None or not calls.is_detached(call) or (call.kind, call.key_id) != ("hold", command.key_id):
         return Done(command.counter, "not_found", "This key has no hold with that id.")
     if booking is None:
         holds.settle(state, call, command.bill)
@@ -84,10 +80,10 @@ def _settle_tool(state: State, command: SettleHold) -> Done:
 
 def _settle_response(state: State, command: SettleHold) -> Done:
     """A finished response may be fetched many times. Only the first fetch finds anything left to settle."""
-    reference = state.responses.get(f"{command.org_id}/{command.response_id}")
+    reference = state.responses.get(named(command.org_id, command.response_id))
     if reference is None:
         return Done(command.counter, "not_found", "No background response has that id.")
-    if call := _live(state, command.org_id, reference.call_id):
+    if call := state.calls.find(command.org_id, reference.call_id):
         if call.kind == "call":
             holds.settle(state, call, command.bill)
     elif (booking := booked(state, command.org_id, reference.call_id)) and booking.call.kind == "call":

@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
+from runbreaker.ledger.calls import Calls
 from runbreaker.ledger.due_queue import DueQueue
 from runbreaker.ledger.expiring import DAY, ExpiringTable
-from runbreaker.ledger.rows import FORMAT, RULES, Booking, Call, Head, Key, Lease, Org, Reference, Run
+from runbreaker.ledger.names import named
+from runbreaker.ledger.rows import FORMAT, RULES, Booking, Call, Head, Holder, Key, Lease, Org, Reference, Run
 from runbreaker.ledger.store import LiveTable, Store, Table
-from runbreaker.ledger.waiting import Waiting
 from runbreaker.schemas.answers import Answer
 from runbreaker.schemas.codec import NewerSchemaError
 from runbreaker.schemas.directory import Entry, MemberEntry, PriceEntry, WebhookEntry
 from runbreaker.schemas.events import Receipt, RunRow, chain_hash
+from runbreaker.schemas.receipts import CallKind, Detail, Kind
 
 DirectoryChange = tuple[str, Entry | None]
 
@@ -31,11 +33,15 @@ class Output:
 
 
 class Path(NamedTuple):
-    """All that a call counts against. `runs` is its run and then that run's ancestors, or empty."""
+    """All that a call counts against.
+
+    `runs` is its run and then that run's ancestors, or empty. `accounts` are what may be capped, the narrowest first.
+    """
 
     org: Org
     key: Key
     runs: list[Run]
+    accounts: tuple[Holder, ...]
 
 
 class State:
@@ -43,10 +49,10 @@ class State:
 
     def __init__(self, store: Store) -> None:
         self._heads = LiveTable("h", Head)
-        self.calls = LiveTable("c", Call)
+        self.calls = Calls()
         self.leases = LiveTable("l", Lease)
         self.expiries = LiveTable("e", int)
-        self.live: tuple[LiveTable[Any], ...] = (self._heads, self.calls, self.leases, self.expiries)
+        self.live: tuple[LiveTable[Any], ...] = (self._heads, self.calls.table, self.leases, self.expiries)
         self.head = head = self._load(store)
 
         self.runs = Table(store, "runs", "", Run)
@@ -73,26 +79,23 @@ class State:
 
         # Indexes over the live rows.
         self.expiring = DueQueue(dict(self.expiries.rows))
-        self.waits_ending = DueQueue()
-        self.holds_ending = DueQueue()
-        self.waiting = Waiting()
-        self.leased: dict[str, dict[int, Call]] = {sender: {} for sender in self.leases.rows}
+        self.waiting = self.calls.waiting
         self.leases_due = 0
-        for call in sorted(self.calls.rows.values(), key=lambda call: call.ticket):
-            self._index(call)
+        self.calls.index_loaded(self._ancestors_of)
 
         self.sender = ""
         self.output = Output()
         self.changed_runs: dict[tuple[str, str], Run] = {}
 
-    def path(self, org_id: str, key_id: str, run_id: str) -> Path:
-        runs = self.lineage(self.runs[f"{org_id}/{run_id}"]) if run_id else []
-        return Path(self.orgs[org_id], self.keys[f"{org_id}/{key_id}"], runs)
+    def path(self, call: Call) -> Path:
+        org, key = self.orgs[call.org_id], self.keys[named(call.org_id, call.key_id)]
+        runs = self.lineage(self.runs[named(call.org_id, call.run_id)]) if call.run_id else []
+        return Path(org, key, runs, (key, org))
 
     def lineage(self, run: Run) -> list[Run]:
         if not run.ancestors:
             return [run]
-        return [run, *(self.runs[f"{run.org_id}/{ancestor}"] for ancestor in run.ancestors)]
+        return [run, *(self.runs[named(run.org_id, ancestor)] for ancestor in run.ancestors)]
 
     def answer(self, sender: str, answer: Answer) -> None:
         if sender == self.sender:
@@ -100,11 +103,15 @@ class State:
         else:
             self.output.others.setdefault((sender, self.leases.rows[sender].reply_to), []).append(answer)
 
-    def record(self, org: Org, kind: str, runs: list[Run], **fields: Any) -> None:
+    def record(
+        self, org: Org, kind: Kind, runs: list[Run], detail: Detail | dict[str, str] | None = None, **fields: Any
+    ) -> None:
         """Add a receipt to the organization's chain, with the figures of `runs[0]`. All of `runs` go to history."""
         chain = org.chain
         chain.seq += 1
         receipt = Receipt(org.entry.org_id, chain.seq, kind, self.head.now, **fields)
+        if detail is not None:
+            receipt.detail = detail if isinstance(detail, dict) else detail.stored()
         if runs:
             run = runs[0]
             receipt.run_id = run.id
@@ -114,7 +121,7 @@ class State:
         chain.hash = receipt.hash = chain_hash(chain.hash, receipt)
         self.output.receipts.append(receipt)
 
-    def record_call(self, path: Path, call: Call, kind: str, **fields: Any) -> None:
+    def record_call(self, path: Path, call: Call, kind: CallKind, **fields: Any) -> None:
         fields.setdefault("model", call.model)
         self.record(
             path.org, kind, path.runs, key_id=call.key_id, call_id=call.id, tags=call.tags, label=call.label, **fields
@@ -122,6 +129,10 @@ class State:
 
     def touch_head(self) -> None:
         self._heads.put("", self.head)
+
+    def _ancestors_of(self, call: Call) -> list[str]:
+        run = self.runs.peek(named(call.org_id, call.run_id))
+        return run.ancestors if run else []
 
     def _load(self, store: Store) -> Head:
         tables = {table.prefix: table for table in self.live}
@@ -135,14 +146,3 @@ class State:
         for key, value in store.scan("live"):
             tables[key[:1]].load(key, value)
         return self._heads.rows[""]
-
-    def _index(self, call: Call) -> None:
-        if call.phase == "detached":
-            self.holds_ending.set(call.id, call.due)
-            return
-        self.leased[call.sender][call.counter] = call
-        if call.phase == "waiting":
-            run = self.runs.peek(f"{call.org_id}/{call.run_id}")
-            self.waiting.join(call, run.ancestors if run else ())
-            self.waiting.park(call, call.blocked_by)
-            self.waits_ending.set(call.id, call.due)

@@ -9,18 +9,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 from runbreaker.ledger.due_queue import DueQueue
+from runbreaker.ledger.names import cap_scope, run_scope
 from runbreaker.ledger.rows import Call
 
 _LaneName = tuple[str, str, str, bool]
-
-
-def run_scope(org_id: str, run_id: str) -> str:
-    return f"run/{org_id}/{run_id}"
-
-
-def cap_scope(org_id: str, key_id: str = "") -> str:
-    """A key's scope, or with no key the organization's."""
-    return f"cap/{org_id}/{key_id}"
 
 
 class _Lane:
