@@ -50,6 +50,25 @@ def test_a_malformed_setting_stops_the_start_by_name_and_shows_no_secret(command
     assert "secret-words" not in result.output
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("RUNBREAKER_OPENAI_API_KEY", '"secret-words"'),
+        ("RUNBREAKER_ANTHROPIC_API_KEY", "'secret-words' "),
+        ("RUNBREAKER_GEMINI_API_KEY", 'secret-words"'),
+        ("RUNBREAKER_OPENAI_BASE_URL", '"https://example.com/v1"'),
+        ("RUNBREAKER_EDGE_PORT", '"8400"'),
+        ("RUNBREAKER_UPSTREAMS", """'{"a": {"base_url": "http://a"}}'"""),
+        ("RUNBREAKER_UPSTREAMS", json.dumps({"a": {"base_url": "http://a", "api_key": "'secret-words'"}})),
+    ],
+)
+def test_quotes_that_an_env_file_left_on_a_value_are_named(name, value):
+    message = str(edge_settings(**{name: value}))
+    assert name in message
+    assert "quotes" in message
+    assert "secret-words" not in message
+
+
 @pytest.mark.parametrize("saved", [b"sk-1", b"sk-1\n", b"sk-1\r\n\r\n", b"\xef\xbb\xbfsk-1\r\n"])
 def test_a_secret_is_read_from_a_file_however_it_was_saved(tmp_path, saved):
     (tmp_path / "key").write_bytes(saved)

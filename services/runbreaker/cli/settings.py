@@ -121,7 +121,7 @@ def _take(arguments: dict[str, Any], name: str, field: FieldInfo) -> Any:
     try:
         return json.loads(value)
     except (ValueError, RecursionError) as error:
-        raise click.UsageError(f"{_both_names(name)} is not valid JSON: {error}.") from None
+        raise click.UsageError(f"{_both_names(name)} is not valid JSON: {error}.{_quotes_hint(value)}") from None
 
 
 def _validate(model: type[BaseModel], given: dict[str, Any]) -> BaseModel:
@@ -133,5 +133,12 @@ def _validate(model: type[BaseModel], given: dict[str, Any]) -> BaseModel:
             message = problem["msg"].removeprefix("Value error, ")
             where = [str(part) for part in problem["loc"]]
             inner = f" at {'.'.join(where[1:])}" if where[1:] else ""
-            lines.append(f"{_both_names(where[0])}{inner}: {message}" if where else message)
+            hint = _quotes_hint(given.get(where[0])) if where else ""
+            lines.append(f"{_both_names(where[0])}{inner}: {message}{hint}" if where else message)
         raise click.UsageError("\n".join(lines)) from None
+
+
+def _quotes_hint(value: object) -> str:
+    if isinstance(value, str) and value.startswith(('"', "'")) and value.rstrip().endswith(value[0]):
+        return " (The value is in quotes. `docker run --env-file` keeps them, so write it without.)"
+    return ""

@@ -26,6 +26,8 @@ def _api_key(secret: SecretStr) -> SecretStr:
     text = secret.get_secret_value().strip()
     if not all("!" <= character <= "~" for character in text):
         raise ValueError("must be one line of visible ASCII characters")
+    if text.strip("\"'") != text:
+        raise ValueError("must have no quotes around it, as the provider would take them for part of the key")
     return SecretStr(text)
 
 

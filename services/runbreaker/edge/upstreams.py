@@ -1,5 +1,6 @@
 """Where calls go, and the one place that holds the providers' keys."""
 
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
@@ -22,6 +23,12 @@ from runbreaker.schemas.errors import SetupError
 SLICE_BYTES: Final = 512 * 1024
 
 _READ_AHEAD_BYTES: Final = 64 * 1024
+# A request that meets a closing connection cannot be sent again, since nothing shows that it was not billed. So the
+# edge lets go first. Common servers drop an idle connection after 2 or 5 seconds; the providers' own wait for minutes.
+_IDLE_SECONDS: Final = 1.0
+_PROVIDER_IDLE_SECONDS: Final = 15.0
+# A NAT forgets a connection that is silent for minutes, as a long plain call's is. macOS names the first otherwise.
+_KEEP_ALIVE: Final = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +82,12 @@ class Upstreams:
         self._proxy = _proxy_url(settings.provider_proxy) if settings.provider_proxy else None
 
     def start(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+        self._session = self._new_session(_IDLE_SECONDS)
+        self._provider_session = self._new_session(_IDLE_SECONDS if self._proxy else _PROVIDER_IDLE_SECONDS)
+
+    def _new_session(self, idle_seconds: float) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, socket_factory=_kept_alive),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._settings.connect_timeout),
             proxy=self._proxy,
@@ -86,6 +97,7 @@ class Upstreams:
 
     async def stop(self) -> None:
         await self._session.close()
+        await self._provider_session.close()
 
     def find(self, route: Route) -> Upstream:
         if route.upstream:
@@ -109,10 +121,20 @@ class Upstreams:
             headers["Content-Type"] = "application/json"  # the provider must read the body as it was priced
         url = f"{upstream.base_url}{route.path}?{caller.query}" if caller.query else upstream.base_url + route.path
         exchange.allow(self._settings.provider_timeout)
-        exchange.reply = await self._session.request(
+        session = self._provider_session if upstream.base_url == route.provider.address else self._session
+        exchange.reply = await session.request(
             exchange.request.method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
         )
         return exchange.reply
+
+
+def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def _key_of(name: str, named: NamedUpstream) -> SecretStr | None:
@@ -123,7 +145,9 @@ def _key_of(name: str, named: NamedUpstream) -> SecretStr | None:
     except OSError as error:
         raise SetupError(f"The api_key_file of the upstream {name} cannot be read: {error}") from None
     except (ValidationError, UnicodeError):
-        raise SetupError(f"The api_key_file of the upstream {name} must hold one line of ASCII text.") from None
+        raise SetupError(
+            f"The api_key_file of the upstream {name} must hold one line of ASCII text, without quotes."
+        ) from None
     return key
 
 
