@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 
 from aiohttp import web
@@ -45,6 +46,7 @@ class Behaviour:
     text: str | None = None
     pad: int = 0  # bytes of unbilled text, in one event
     tool_turns: int | None = None  # call the first tool until the conversation holds so many results
+    script: Callable | None = None  # given the API and the request, it returns fields of the Turn; only in `defaults`
     usage: bool = True
     tokens_per_chunk: int = 10
     gate: str | None = None  # wait for release(gate): before answering, or with "stall", at the break
@@ -273,4 +275,5 @@ def _turn(api, seen, body, how):
     shared["model"] = how.model or seen.model
     shared["output_tokens"] = how.output_tokens if limit is None else min(how.output_tokens, limit)
     shared["reasoning_tokens"] = min(how.reasoning_tokens, shared["output_tokens"])
-    return replies.Turn(id=uuid.uuid4().hex, tool=next_tool_call(body, how.tool_turns), **shared)
+    shared |= how.script(api, body) if how.script else {"tool": next_tool_call(body, how.tool_turns)}
+    return replies.Turn(id=uuid.uuid4().hex, **shared)
