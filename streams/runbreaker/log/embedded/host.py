@@ -12,7 +12,7 @@ from typing import Final
 from runbreaker.ledger.machine import Checkpoint, Ledger, Output
 from runbreaker.log.directory import Directory
 from runbreaker.log.embedded.file import LedgerFile
-from runbreaker.log.embedded.gate import Gate
+from runbreaker.log.embedded.service import LedgerService
 from runbreaker.log.interface import Log, LogUnavailableError, OnAnswers
 from runbreaker.schemas.commands import Commands, Tick
 from runbreaker.schemas.errors import SetupError
@@ -54,8 +54,8 @@ class Host:
                 self._collect(self._ledger.apply(record, moment))
             for row in self._ledger.directory():
                 self.directory.apply(*row)
-            self._gate = Gate(self._data, self.append, self._listeners, self._ledger.directory)
-            await self._gate.open()
+            self._service = LedgerService(self._data, self.append, self._listeners, self._ledger.directory)
+            await self._service.start()
         except BaseException:
             self._file.close()
             raise
@@ -63,7 +63,7 @@ class Host:
 
     async def stop(self) -> None:
         self._stopping.set()
-        await self._gate.close()
+        await self._service.stop()
         await asyncio.gather(*self._tasks)
         self.checkpoint()
         self._file.close()
@@ -90,7 +90,7 @@ class Host:
         self._collect(output)
         for row in output.directory:  # nothing is ever replayed to a reader here, so rows need not wait
             self.directory.apply(*row)
-            self._gate.publish(*row)
+            self._service.publish(*row)
         if output.answers and (listener := self._listeners.get(record.sender)):
             listener(0, output.answers)
         for (sender, _), answers in output.others.items():

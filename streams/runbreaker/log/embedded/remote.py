@@ -7,8 +7,11 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
+from runbreaker.log import rpc
 from runbreaker.log.directory import Directory
-from runbreaker.log.embedded.frames import Kind, read_frame, socket_link, write_frame
+from runbreaker.log.embedded.service import Answered, Append, Follow, Row, Sync, Synced, Update, socket_link
 from runbreaker.log.interface import LogUnavailableError, OnAnswers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, DIRECTORY
 from runbreaker.schemas.commands import Commands
@@ -32,61 +35,69 @@ class RemoteLog:
     def __init__(self, data: Path) -> None:
         self.directory = Directory()
         self._data = data
-        self._unanswered: deque[asyncio.Future[None]] = deque()
+        self._syncs: deque[asyncio.Event] = deque()
         self._lost_at = 0.0
 
     async def start(self, sender: str, reply_to: int, on_answers: OnAnswers) -> None:
+        self._sender = sender
         try:
-            reader, self._writer = await asyncio.open_unix_connection(str(socket_link(self._data).readlink()))
-        except OSError as error:
+            path = socket_link(self._data).readlink()
+            self._updates, self._calls = await rpc.Client.connect(path), await rpc.Client.connect(path)
+            self._syncs.append(synced := asyncio.Event())
+            self._following = asyncio.create_task(self._follow(on_answers))
+            await synced.wait()
+            if self._lost_at:
+                await self._following
+        except (OSError, rpc.NoAnswerError) as error:
             raise SetupError(
-                f"The ledger in {self._data} does not answer: {error.strerror}. "
+                f"The ledger in {self._data} does not answer: {getattr(error, 'strerror', error)}. "
                 "Run this as the same user as `runbreaker up`, on its machine, once it has started."
             ) from None
-        self._reading = asyncio.create_task(self._read(reader, on_answers))
-        await self.refresh_directory()
 
-    def append(self, partition: int, record: Commands) -> asyncio.Future[None]:
-        return self._send("append", COMMANDS.encode(record))
+    async def append(self, partition: int, record: Commands) -> None:
+        await self._call(Append(COMMANDS.encode(record)))
 
     async def refresh_directory(self) -> None:
-        await self._send("sync")
+        self._syncs.append(synced := asyncio.Event())
+        await self._call(Sync(self._sender))
+        await synced.wait()
+        if self._lost_at:
+            raise LogUnavailableError("the ledger has stopped")
 
     def silent_for(self) -> float:
         return self._lost_at and time.monotonic() - self._lost_at
 
     async def stop(self) -> None:
-        self._writer.close()
-        await self._reading
+        self._calls.close()
+        self._updates.close()
+        with suppress(rpc.NoAnswerError):
+            await self._following
 
-    def _send(self, kind: Kind, payload: bytes = b"") -> asyncio.Future[None]:
-        logged = asyncio.get_running_loop().create_future()
-        self._unanswered.append(logged)
-        if self._lost_at:
-            self._resolve("the ledger has stopped")
-        else:
-            write_frame(self._writer, kind, payload=payload)
-        return logged
+    async def _call(self, request: Struct) -> None:
+        # A caller that gives up must not take the connection with it.
+        call = asyncio.ensure_future(self._calls.call(request))
+        call.add_done_callback(lambda done: done.cancelled() or done.exception())
+        try:
+            await asyncio.shield(call)
+        except rpc.NoAnswerError:
+            raise LogUnavailableError("the ledger has stopped") from None
+        except rpc.CallError as error:
+            raise LogUnavailableError(str(error)) from None
 
-    def _resolve(self, problem: str) -> None:
-        logged = self._unanswered.popleft()
-        if logged.cancelled():
-            return
-        if problem:
-            logged.set_exception(LogUnavailableError(problem))
-        else:
-            logged.set_result(None)
-
-    async def _read(self, reader: asyncio.StreamReader, on_answers: OnAnswers) -> None:
-        with suppress(asyncio.IncompleteReadError, ConnectionError):
-            while True:
-                kind, text, payload = await read_frame(reader)
-                if kind == "logged":
-                    self._resolve(text)
-                elif kind == "answers":
-                    on_answers(0, ANSWERS.decode(payload).answers)
-                else:
-                    self.directory.apply(text, DIRECTORY.decode(payload).entry if payload else None)
-        self._lost_at = time.monotonic()
-        while self._unanswered:
-            self._resolve("the ledger has stopped")
+    async def _follow(self, on_answers: OnAnswers) -> None:
+        try:
+            async for update in self._updates.stream(Follow(self._sender), Update):
+                match update:
+                    case Answered():
+                        on_answers(0, ANSWERS.decode(update.answers).answers)
+                    case Row():
+                        self.directory.apply(
+                            update.name, DIRECTORY.decode(update.entry).entry if update.entry else None
+                        )
+                    case Synced():
+                        self._syncs.popleft().set()
+        finally:
+            self._lost_at = time.monotonic()
+            self._calls.close()
+            while self._syncs:
+                self._syncs.popleft().set()
