@@ -122,9 +122,9 @@ class Agents:
         return self._world.below(self._world.pick([50, 500, 1000, 3000, 3000, 20_000]))
 
     def _request(self, edge, command, then):
-        edge.request(command, partial(self._decided, command, then))
+        hang_up = edge.request(command, partial(self._decided, command, then))
         if self._world.chance(0.03):
-            edge.after(self._duration(), edge.hang_up, command.counter)
+            edge.after(self._duration(), hang_up)
 
     def _decided(self, command, then, verdict):
         if verdict is None:

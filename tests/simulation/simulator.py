@@ -6,7 +6,7 @@ from runbreaker.schemas.commands import Inspect
 from tests.simulation.agents import Agents, Tenant
 from tests.simulation.broker import Broker
 from tests.simulation.members import Members
-from tests.simulation.sender import Sender
+from tests.simulation.process import Process
 from tests.simulation.worker import Worker
 from tests.simulation.world import SECOND, World
 
@@ -19,7 +19,7 @@ class Simulation:
         self._names = count()
         self._edges = [self._new_edge() for _ in range(world.weather.edges)]
         self._tenants = [Tenant(f"org{number}", world.weather.pool) for number in range(world.weather.orgs)]
-        self._console = Sender(world, self.broker, "console")
+        self._console = Process(world, self.broker, "console")
 
     def run(self, commands):
         """Raises Violation if the auditor finds fault."""
@@ -42,7 +42,7 @@ class Simulation:
         return self
 
     def _new_edge(self):
-        return Sender(self.world, self.broker, f"edge{next(self._names)}")
+        return Process(self.world, self.broker, f"edge{next(self._names)}")
 
     def _kill_edge(self):
         index = self.world.below(len(self._edges))

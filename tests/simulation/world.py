@@ -44,6 +44,7 @@ class Weather:
     gaps: float
     crashes: float
     overruns: float
+    max_waiting: int
 
     @classmethod
     def draw(cls, rng):
@@ -65,6 +66,7 @@ class Weather:
             gaps=rng.choice([0, 0.01, 0.1]),
             crashes=rng.choice([0.02, 0.1, 0.3]),
             overruns=rng.choice([0, 0, 0.1]),
+            max_waiting=rng.choice([10, 10_000, 10_000]),
         )
 
 

@@ -1,80 +1,54 @@
 """The commands on their way to one partition. They keep their order, and are kept until the log has them."""
 
-import asyncio
-import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
-from itertools import islice
+from collections.abc import Callable
 from typing import Final
 
-from runbreaker.log.interface import LogUnavailableError
 from runbreaker.schemas.commands import Command
 
 # Keeps a record near Kafka's default limit of 1 MB even when each command carries all the text it may.
 MAX_RECORD_COMMANDS: Final = 64
-_RETRY_SECONDS: Final = 0.2
 
-logger = logging.getLogger(__name__)
+Outgoing = list[tuple[Command, Callable[[], None] | None]]
+"""One record's commands, each with what to do once the log has it."""
 
 
 class Outbox:
-    """Commands that wait at the same moment travel in one record, and one record is under way at a time."""
+    """Has no I/O. `on_put(urgent)` tells whoever writes to the log that there is something to `take`."""
 
-    def __init__(self, append: Callable[[list[Command]], Awaitable[object]]) -> None:
-        self._append = append
-        self._loop = asyncio.get_running_loop()
+    __slots__ = ("_queue", "_taken", "on_put")
+
+    def __init__(self) -> None:
+        self.on_put: Callable[[bool], None] = lambda urgent: None
         self._queue: deque[tuple[Command, Callable[[], None] | None]] = deque()
-        self._sending = 0
-        self._scheduled = False
-        self._lingering: asyncio.TimerHandle | None = None
-        self._failing = False
-        self._closed = False
+        self._taken = 0
 
     def __len__(self) -> int:
-        return len(self._queue)
+        return len(self._queue) + self._taken
 
-    def put(self, command: Command, on_logged: Callable[[], None] | None = None, linger: float = 0) -> None:
+    def put(self, command: Command, on_logged: Callable[[], None] | None = None, urgent: bool = True) -> None:
+        """A command that is not urgent may wait a moment, to share a record with the next."""
         self._queue.append((command, on_logged))
-        if self._scheduled or self._sending:
-            return
-        if not linger:
-            self._scheduled = True
-            self._loop.call_soon(self._send)
-        elif self._lingering is None:
-            self._lingering = self._loop.call_later(linger, self._send)
+        self.on_put(urgent)
 
-    def close(self) -> None:
-        self._closed = True
-
-    def _send(self) -> None:
-        self._scheduled = False
-        if self._lingering is not None:
-            self._lingering.cancel()
-            self._lingering = None
-        if self._sending or self._closed or not self._queue:
-            return
-        commands = [command for command, _ in islice(self._queue, MAX_RECORD_COMMANDS)]
-        self._sending = len(commands)
-        sent = asyncio.ensure_future(self._append(commands), loop=self._loop)
-        if sent.done():
-            self._sent(sent)
+    def take(self) -> Outgoing:
+        """The next record's commands, if any. Hand them to `logged` or to `put_back`."""
+        queue = self._queue
+        if len(queue) <= MAX_RECORD_COMMANDS:
+            outgoing = list(queue)
+            queue.clear()
         else:
-            sent.add_done_callback(self._sent)
+            outgoing = [queue.popleft() for _ in range(MAX_RECORD_COMMANDS)]
+        self._taken += len(outgoing)
+        return outgoing
 
-    def _sent(self, sent: asyncio.Future[object]) -> None:
-        count, self._sending = self._sending, 0
-        error = LogUnavailableError("the send was cancelled") if sent.cancelled() else sent.exception()
-        if error is not None:
-            if not self._failing and not self._closed:
-                logger.warning("The log takes no commands; keeping them and trying again: %s", error)
-            self._failing = self._scheduled = True
-            self._loop.call_later(_RETRY_SECONDS, self._send)
-            return
-        self._failing = False
-        for _ in range(count):
-            on_logged = self._queue.popleft()[1]
+    def logged(self, outgoing: Outgoing) -> None:
+        self._taken -= len(outgoing)
+        for _, on_logged in outgoing:
             if on_logged is not None:
                 on_logged()
-        if self._queue:
-            self._scheduled = True
-            self._loop.call_soon(self._send)
+
+    def put_back(self, outgoing: Outgoing) -> None:
+        """The log may or may not have them. The ledger ignores repeats, so they go again."""
+        self._taken -= len(outgoing)
+        self._queue.extendleft(reversed(outgoing))

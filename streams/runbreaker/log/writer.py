@@ -1,0 +1,71 @@
+"""Writes one outbox to the log, one record at a time. Commands that wait at the same moment share a record."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from runbreaker.log.interface import LogUnavailableError
+from runbreaker.log.outbox import Outbox, Outgoing
+from runbreaker.schemas.commands import Command
+
+_RETRY_SECONDS: Final = 0.2
+
+logger = logging.getLogger(__name__)
+
+
+class Writer:
+    """`linger` is the seconds for which a command that is not urgent waits for company."""
+
+    def __init__(self, outbox: Outbox, append: Callable[[list[Command]], Awaitable[object]], linger: float) -> None:
+        self._outbox = outbox
+        self._append = append
+        self._linger = linger
+        self._loop = asyncio.get_running_loop()
+        self._sending: Outgoing = []
+        self._scheduled = False
+        self._lingering: asyncio.TimerHandle | None = None
+        self._failing = False
+        self._closed = False
+        outbox.on_put = self._schedule
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _schedule(self, urgent: bool) -> None:
+        if self._scheduled or self._sending:
+            return
+        if urgent or not self._linger:
+            self._scheduled = True
+            self._loop.call_soon(self._send)
+        elif self._lingering is None:
+            self._lingering = self._loop.call_later(self._linger, self._send)
+
+    def _send(self) -> None:
+        self._scheduled = False
+        if self._lingering is not None:
+            self._lingering.cancel()
+            self._lingering = None
+        if self._sending or self._closed or not (outgoing := self._outbox.take()):
+            return
+        self._sending = outgoing
+        sent = asyncio.ensure_future(self._append([command for command, _ in outgoing]), loop=self._loop)
+        if sent.done():
+            self._sent(sent)
+        else:
+            sent.add_done_callback(self._sent)
+
+    def _sent(self, sent: asyncio.Future[object]) -> None:
+        outgoing, self._sending = self._sending, []
+        error = LogUnavailableError("the send was cancelled") if sent.cancelled() else sent.exception()
+        if error is not None:
+            if not self._failing and not self._closed:
+                logger.warning("The log takes no commands; keeping them and trying again: %s", error)
+            self._outbox.put_back(outgoing)
+            self._failing = self._scheduled = True
+            self._loop.call_later(_RETRY_SECONDS, self._send)
+            return
+        self._failing = False
+        self._outbox.logged(outgoing)
+        if self._outbox:
+            self._schedule(True)

@@ -1,0 +1,110 @@
+"""A simulated edge or console: the real sender, driven in simulated time as `Link` drives it in real time."""
+
+from runbreaker.log.sender import HEARTBEAT_SECONDS, LEDGER_TIMEOUT, Sender
+from runbreaker.schemas.commands import Commands
+from tests.simulation.world import SECOND
+
+BEAT = int(HEARTBEAT_SECONDS * SECOND)
+
+
+class Callback:
+    """Calls `then` with the answer, or with None if that was given up."""
+
+    def __init__(self, then):
+        self._then = then
+        self._done = False
+
+    def done(self):
+        return self._done
+
+    def set_result(self, answer):
+        self._done = True
+        if self._then:
+            self._then(answer)
+
+    def set_exception(self, error):
+        self.set_result(None)
+
+
+class Process:
+    def __init__(self, world, broker, name):
+        self.id = name
+        self.alive = True
+        self._world = world
+        self._broker = broker
+        self._sender = Sender(1, lambda: world.now / SECOND, world.weather.max_waiting)
+        self._outbox = self._sender.channels[0].outbox
+        self._outbox.on_put = self._send
+        self._sending = self._paused_until = 0
+        self._awake = False
+        broker.senders[name] = self
+
+    def after(self, delay, action, *arguments):
+        """Like the world's, but a dead process does nothing and a paused one does it late."""
+        self._world.after(delay, self._wake, action, arguments)
+
+    def _wake(self, action, arguments):
+        if not self.alive:
+            return
+        if self._world.now < self._paused_until:
+            self._world.after(self._paused_until - self._world.now, self._wake, action, arguments)
+        else:
+            action(*arguments)
+
+    @property
+    def paused(self):
+        return self._world.now < self._paused_until
+
+    def pause(self, duration):
+        self._paused_until = self._world.now + duration
+
+    def die(self):
+        self.alive = False
+        del self._broker.senders[self.id]
+
+    def request(self, command, then):
+        """`then(verdict)` with the final verdict, or with None. Returns what a caller who leaves first does."""
+        result = Callback(then)
+        self._sender.request(command, result)
+
+        def hang_up():
+            if not result.done():
+                result.set_result(None)
+                self._sender.withdraw(command)
+
+        return hang_up
+
+    def begin(self, command):
+        self._sender.begin(command)
+
+    def end(self, command):
+        self._sender.end(command)
+
+    def ask(self, command, then=None):
+        self._sender.ask(command, Callback(then), LEDGER_TIMEOUT)
+
+    def hear(self, answers):
+        self._sender.hear(0, answers)
+
+    def _beat(self):
+        """An idle process sleeps, so that the simulation can end."""
+        self._sender.expire()
+        self._sender.beat()
+        self._awake = not self._sender.idle
+        if self._awake:
+            self.after(BEAT, self._beat)
+
+    def _send(self, urgent=True):
+        """A link has one record under way at a time. The ledger may not count on that, so some seeds allow more."""
+        if not self._awake and not self._sender.idle:
+            self._awake = True
+            self.after(self._world.below(BEAT), self._beat)
+        if self._sending < (4 if self._world.weather.reorder else 1) and (outgoing := self._outbox.take()):
+            self._sending += 1
+            record = Commands(self.id, 0, [command for command, _ in outgoing])
+            self._broker.append(self, record, self._sent, outgoing)
+
+    def _sent(self, outgoing, logged):
+        self._sending -= 1
+        (self._outbox.logged if logged else self._outbox.put_back)(outgoing)
+        self._send()
