@@ -6,16 +6,17 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Final, overload
 
 from runbreaker.log.interface import Log, LogUnavailableError
-from runbreaker.log.sender import HEARTBEAT_SECONDS, Sender
+from runbreaker.log.sender import HEARTBEAT_SECONDS, URGENT_SECONDS, Sender
 from runbreaker.log.sender import LEDGER_TIMEOUT as LEDGER_TIMEOUT
 from runbreaker.log.sender import TooManyWaitingError as TooManyWaitingError
 from runbreaker.log.writer import Writer
-from runbreaker.schemas.answers import Answer, Done, Report, Verdict
+from runbreaker.schemas.answers import Answer, Done, Holds, Report, Stored, Verdict
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import (
+    Addressed,
     Admit,
     Cancel,
     Change,
@@ -24,12 +25,17 @@ from runbreaker.schemas.commands import (
     Defer,
     Finish,
     Inspect,
+    ListHolds,
+    LookUp,
+    Own,
+    Progress,
     Request,
     Settle,
     SettleHold,
 )
 from runbreaker.schemas.directory import KeyEntry, MemberEntry
-from runbreaker.schemas.fields import call_id_of
+from runbreaker.schemas.fields import call_id_of, partition_of
+from runbreaker.schemas.levels import require_level
 
 CHANGE_TIMEOUT: Final = 10.0  # long enough to outlast a worker's failover
 MAX_SILENCE: Final = 300.0
@@ -37,7 +43,8 @@ _EXPIRE_SECONDS: Final = 0.05
 
 
 class Link:
-    """Every method that takes a command raises MalformedError, and sends nothing, if a value is out of bounds."""
+    """Every method that takes a command sends nothing, and raises MalformedError if a value is out of bounds, or
+    UpgradeNotAdoptedError if the organization's partition is at too low a level for it."""
 
     def __init__(self, log: Log, *, max_waiting: int = 10_000) -> None:
         self.id = secrets.token_hex(8)
@@ -47,6 +54,8 @@ class Link:
         self._reply_to = secrets.randbits(16)
         self._sender = Sender(0, time.monotonic, max_waiting)  # until the log says how many partitions it has
         self._ready = False
+        self._early_beat: asyncio.TimerHandle | None = None
+        self._epoch = time.time() - time.monotonic()
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -68,6 +77,8 @@ class Link:
             await asyncio.sleep(0.01)
         for task in self._tasks:
             task.cancel()
+        if self._early_beat is not None:
+            self._early_beat.cancel()
         for writer in self._writers:
             writer.close()
         await self._log.stop()
@@ -88,6 +99,10 @@ class Link:
     def waiting(self) -> int:
         """Requests that the ledger has queued."""
         return self._sender.waiting
+
+    def level(self, org_id: str) -> int:
+        """The level that the organization's partition has adopted, as far as this process has heard."""
+        return self.directory.level(partition_of(org_id, self._log.partitions))
 
     def call_id(self, counter: int) -> str:
         return call_id_of(self.id, counter)
@@ -113,7 +128,7 @@ class Link:
 
         If this raises or is cancelled, the request is withdrawn. A Charge is not: the money is spent already.
         """
-        check(command)
+        self._check(command)
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
         self._sender.request(command, verdict)
         try:
@@ -126,29 +141,50 @@ class Link:
         """Announce a `started` call without waiting; end it with `end`. Raises if it might never be receipted."""
         if self._log.silent_for() > MAX_SILENCE:
             raise LogUnavailableError(f"the log has been out of reach for over {MAX_SILENCE:.0f} seconds")
-        check(command)
+        self._check(command)
         self._sender.begin(command)
+
+    def progress(self, org_id: str, progress: Progress, urgent: bool = False) -> None:
+        """Tell the ledger, with the next heartbeat, what an open call has cost so far. Level 1 is told nothing.
+
+        `urgent` brings that heartbeat forward, for a cost above the call's hold.
+        """
+        if self.level(org_id) < 2:
+            return
+        check(progress)
+        self._sender.progress(org_id, progress, urgent)
+        if urgent and self._early_beat is None:
+            self._early_beat = self._loop.call_later(URGENT_SECONDS, self._beat_early)
 
     def end(self, command: Settle | Defer | Cancel) -> None:
         """End the call that has `command.counter`. The command is kept until the log has it."""
-        check(command)
+        self._check(command)
         self._sender.end(command)
 
     async def end_and_wait(self, command: Settle | Defer) -> None:
         """`end`, giving the log up to LEDGER_TIMEOUT to take the command. Raises nothing if it takes longer."""
-        check(command)
+        self._check(command)
         logged = asyncio.Event()
         self._sender.end(command, logged.set)
         with suppress(TimeoutError):
             async with asyncio.timeout(LEDGER_TIMEOUT):
                 await logged.wait()
 
+    @overload
+    async def ask(self, command: ListHolds, timeout: float = ...) -> Done | Holds: ...
+
+    @overload
+    async def ask(self, command: LookUp, timeout: float = ...) -> Done | Stored: ...
+
+    @overload
     async def ask(
-        self, command: SettleHold | Finish | Inspect | Change, timeout: float = LEDGER_TIMEOUT
-    ) -> Done | Report:
+        self, command: SettleHold | Finish | Inspect | Own | Change, timeout: float = ...
+    ) -> Done | Report: ...
+
+    async def ask(self, command: Addressed, timeout: float = LEDGER_TIMEOUT) -> Answer:
         """The ledger's answer. After LogUnavailableError the command is still sent, and may yet take effect."""
-        check(command)
-        answer: asyncio.Future[Done | Report] = self._loop.create_future()
+        self._check(command)
+        answer: asyncio.Future[Answer] = self._loop.create_future()
         self._sender.ask(command, answer, timeout)
         return await answer
 
@@ -163,8 +199,18 @@ class Link:
             await asyncio.sleep(0.005)
         return done
 
+    def _check(self, command: Addressed) -> None:
+        check(command)
+        require_level(command, self.level(command.org_id))
+
+    def _beat_early(self) -> None:
+        self._sender.beat(early=True)
+        # A channel whose last heartbeat is still under way has yet to send it.
+        self._early_beat = self._loop.call_later(URGENT_SECONDS, self._beat_early) if self._sender.urgent else None
+
     def _append(self, partition: int, commands: list[Command]) -> Awaitable[object]:
-        return self._log.append(partition, Commands(self.id, self._reply_to, commands))
+        clock = int((self._epoch + time.monotonic()) * 1000)  # no step of the system's clock moves it
+        return self._log.append(partition, Commands(self.id, self._reply_to, commands, clock))
 
     def _on_answers(self, partition: int, answers: Sequence[Answer]) -> None:
         self._sender.hear(partition, answers)

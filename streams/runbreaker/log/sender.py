@@ -25,6 +25,7 @@ from runbreaker.schemas.commands import (
     Confirm,
     Defer,
     Heartbeat,
+    Progress,
     Request,
     Settle,
 )
@@ -32,7 +33,9 @@ from runbreaker.schemas.fields import partition_of
 
 LEDGER_TIMEOUT: Final = 2.0
 HEARTBEAT_SECONDS: Final = 0.5
+URGENT_SECONDS: Final = 0.02
 MAX_BACKLOG: Final = 100_000
+_MAX_PROGRESS_BYTES: Final = 200_000  # in one heartbeat, so that its record fits the log; the rest go in the next
 
 
 class TooManyWaitingError(Exception):
@@ -52,11 +55,13 @@ class Result(Protocol):
 class Channel:
     """This sender's dealings with one partition."""
 
-    __slots__ = ("beating", "heard_at", "open", "outbox", "unreported")
+    __slots__ = ("beating", "heard_at", "open", "outbox", "progress", "unreported", "urgent")
 
     def __init__(self) -> None:
         self.outbox = Outbox()
         self.open: set[int] = set()
+        self.progress: dict[int, Progress] = {}  # what no heartbeat has carried yet, oldest first
+        self.urgent = False
         self.heard_at = 0.0
         self.unreported = False
         self.beating = False
@@ -64,6 +69,20 @@ class Channel:
     def close(self, counter: int) -> None:
         self.open.discard(counter)
         self.unreported = True
+        if self.progress:
+            self.progress.pop(counter, None)
+
+    def take_progress(self) -> list[Progress]:
+        taken, room = [], _MAX_PROGRESS_BYTES
+        for progress in self.progress.values():
+            room -= 20 + len(progress.provider_request_id.encode())
+            if room < 0:
+                break
+            taken.append(progress)
+        for progress in taken:
+            del self.progress[progress.counter]
+        self.urgent = self.urgent and bool(self.progress)
+        return taken
 
     @property
     def has_news(self) -> bool:
@@ -104,6 +123,11 @@ class Sender:
         """Neither `beat` nor `expire` has anything to do before the next command."""
         return not self._pending and not any(channel.has_news for channel in self.channels)
 
+    @property
+    def urgent(self) -> bool:
+        """Some progress should not wait for the next `beat`: call `beat(early=True)` in URGENT_SECONDS."""
+        return any(channel.urgent for channel in self.channels)
+
     def request(self, command: Request, result: Result) -> None:
         """`result` gets the final verdict. An admitted Admit stays open until `end`."""
         if type(command) is Charge:  # the money is spent already, so it is never withdrawn
@@ -143,6 +167,13 @@ class Sender:
 
         channel.outbox.put(command, logged)
 
+    def progress(self, org_id: str, progress: Progress, urgent: bool) -> None:
+        """The next heartbeat carries an open call's latest progress, once."""
+        channel = self._channel(org_id)
+        if progress.counter in channel.open:
+            channel.progress[progress.counter] = progress
+            channel.urgent |= urgent
+
     def hear(self, partition: int, answers: Sequence[Answer]) -> None:
         """Answers may be lost, or repeated by a worker that replays the log."""
         now = self.channels[partition].heard_at = self._clock()
@@ -170,12 +201,12 @@ class Sender:
         ]:
             self._give_up(pending, LogUnavailableError("the ledger did not answer in time"))
 
-    def beat(self) -> None:
+    def beat(self, *, early: bool = False) -> None:
         for channel in self.channels:
-            if channel.has_news and not channel.beating:
+            if (channel.urgent if early else channel.has_news) and not channel.beating:
                 self._beats += 1
                 channel.beating, channel.unreported = True, False
-                heartbeat = Heartbeat(self._beats, self._issued, list(channel.open))
+                heartbeat = Heartbeat(self._beats, self._issued, list(channel.open), channel.take_progress())
                 channel.outbox.put(heartbeat, partial(setattr, channel, "beating", False))
 
     def _channel(self, org_id: str) -> Channel:

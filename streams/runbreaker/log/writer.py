@@ -46,10 +46,11 @@ class Writer:
         if self._lingering is not None:
             self._lingering.cancel()
             self._lingering = None
-        if self._sending or self._closed or not (outgoing := self._outbox.take()):
+        if self._sending or self._closed or not self._outbox:
             return
-        self._sending = outgoing
-        sent = asyncio.ensure_future(self._append([command for command, _ in outgoing]), loop=self._loop)
+        self._sending = self._outbox.take()
+        commands = [command for command, _ in self._sending]
+        sent = asyncio.ensure_future(self._append(commands), loop=self._loop)
         if sent.done():
             self._sent(sent)
         else:
