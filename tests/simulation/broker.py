@@ -1,5 +1,6 @@
 """The simulated log and the network around it, which loses, repeats, delays and reorders what it carries."""
 
+from runbreaker.schemas.codec import COMMANDS
 from runbreaker.schemas.commands import Commands, Tick
 from tests.simulation.world import HOUR, SECOND
 
@@ -10,6 +11,7 @@ class Broker:
     def __init__(self, world, worker):
         self.senders = {}
         self.commands = 0
+        self.records = []  # each a time, and a record or None for bytes that are no command
         self._world = world
         self._worker = worker
         self._skew = 0  # log time less the world's: a gap passes for the log alone, as if all else was frozen
@@ -20,6 +22,9 @@ class Broker:
     @property
     def time(self):
         return self._world.now + self._skew
+
+    def encoded(self):
+        return [(time, COMMANDS.encode(record, 1) if record else b"poison") for time, record in self.records]
 
     def outage(self):
         self._down_until = self._world.now + self._world.pick([1, 3, 20, 130]) * SECOND
@@ -65,6 +70,7 @@ class Broker:
             return
         self.commands += len(record.commands) if record else 1
         stamp = self.time - (world.below(50) if world.chance(0.02) else 0)  # brokers' clocks differ
+        self.records.append((stamp, record))
         self._deliver(record, self._worker.apply(record, stamp))
         self._plan_tick()
 

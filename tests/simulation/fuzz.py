@@ -1,12 +1,15 @@
 """Commands drawn from the schema alone: any value that decoding lets through, with a liking for the extremes."""
 
 import random
+from contextlib import suppress
+from functools import cache
 from typing import get_args
 
 from msgspec import inspect
 
-from runbreaker.ledger.rows import RULES
 from runbreaker.schemas import commands as c
+from runbreaker.schemas.errors import UpgradeNotAdoptedError
+from runbreaker.schemas.levels import LEVEL, fields_at, require_level
 from runbreaker.schemas.money import MAX_AMOUNT
 
 # Few names, so that commands meet each other's runs, keys and calls.
@@ -16,18 +19,28 @@ TEXTS = ["", "", "a", "a", "b", "a/a", "#0", "\0", "é\n😀"]
 NUMBERS = [0, 1, 2, 3, 256, 10**6, 10**7, 10**9]
 BY_FIELD = {
     "timezone": ["UTC", "Pacific/Kiritimati", "Atlantic/Azores", "Factory", "../UTC", ""],
-    "fields": [[name] for name in c.Policy.__struct_fields__] + [list(c.Policy.__struct_fields__), ["__class__"], []],
-    "version": [0, RULES],  # a later one stops the worker, as it should
+    "fields": [*([name] for name in fields_at("Policy", LEVEL)), fields_at("Policy", 1), ["__class__"], []],
     "unbounded": ["", "", "", "tools"],
     "key_id": ["a", "a", "a", "b", "a-1"],
 }
 OFTEN = [c.Admit, c.Admit, c.Admit, c.Settle, c.Hold, c.Charge, c.SettleHold, c.Confirm, c.Correct]
-KINDS = [inspect.type_info(kind) for kind in (*get_args(c.Command), *OFTEN * 3)]
+type_info = cache(inspect.type_info)
 GAPS = [0] * 20 + [1, 50, 500, 2000] * 40 + [-5000, 61_000, 86_400_000, 32 * 86_400_000]
 
 
+@cache
+def exists_at(kind, level):
+    try:
+        return fields_at(kind.__name__, level) is not None
+    except KeyError:
+        return False
+
+
 class Fuzzer:
-    def __init__(self, seed):
+    """Draws only what `level` can say."""
+
+    def __init__(self, seed, level=LEVEL):
+        self.level = level
         self._rng = random.Random(seed)
         self._time = self._rng.choice([0, 1_790_000_000_000])
         self._issued = 0
@@ -35,7 +48,7 @@ class Fuzzer:
 
     def opening(self, spent):
         """A record that makes an organization and a key, and charges `spent` times the largest amount."""
-        org, key = self._draw(inspect.type_info(c.CreateOrg)), self._draw(inspect.type_info(c.CreateKey))
+        org, key = self._command([c.CreateOrg]), self._command([c.CreateKey])
         charges = [c.Charge(org_id="a", key_id="a", amount=MAX_AMOUNT) for _ in range(spent)]
         org.org_id = key.org_id = key.key.id = "a"
         for counter, command in enumerate([org, key, *charges], 1):
@@ -48,8 +61,17 @@ class Fuzzer:
         self._time = max(self._time + rng.choice(GAPS), 0)
         if rng.random() < 0.05:
             self._sender = rng.choice(IDS) if rng.random() < 0.3 else f"edge{self._issued}"
-        commands = [self._draw(rng.choice(KINDS)) for _ in range(rng.choice([0, 1, 1, 5]))]
+        commands = [self._command([*get_args(c.Command), *OFTEN * 3]) for _ in range(rng.choice([0, 1, 1, 5]))]
         return c.Commands(self._sender, rng.choice([0, 2**32]), commands), self._time
+
+    def _command(self, kinds):
+        while True:
+            kind = self._rng.choice(kinds)
+            if exists_at(kind, self.level):
+                command = self._draw(type_info(kind))
+                with suppress(UpgradeNotAdoptedError):
+                    require_level(command, self.level)
+                    return command
 
     def _counter(self):
         roll = self._rng.random()
@@ -62,6 +84,8 @@ class Fuzzer:
             return "b"
         if name in ("key_id", "parent_id") and kind in (c.SetCap, c.RunTerms) and rng.random() < 0.5:
             return ""
+        if name == "version":
+            return rng.choice([0, self.level])  # a later one stops the worker, as it should
         if name in BY_FIELD:
             return rng.choice(BY_FIELD[name])
         if name in ("counter", "issued", "beat") and rng.random() < 0.98:
@@ -76,7 +100,10 @@ class Fuzzer:
         rng = self._rng
         match kind:
             case inspect.StructType():
-                return kind.cls(**{field.name: self._field(kind.cls, field) for field in kind.fields})
+                known = fields_at(kind.cls.__name__, self.level)
+                return kind.cls(
+                    **{each.name: self._field(kind.cls, each) for each in kind.fields if each.name in known}
+                )
             case inspect.UnionType():
                 return self._draw(rng.choice(kind.types))
             case inspect.LiteralType():

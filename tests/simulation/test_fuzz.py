@@ -24,7 +24,7 @@ def messages_of(output):
 
 def fuzz(seed, records, spent=0):
     """Returns the kinds of receipt that were made."""
-    fuzzer, store, kinds = Fuzzer(seed), MemoryStore(), set()
+    fuzzer, store, kinds = Fuzzer(seed, 1), MemoryStore(), set()
     steady, restored = Ledger(MemoryStore()), Ledger(store)
     for number in range(records):
         record, time = fuzzer.record() if number else fuzzer.opening(spent)
