@@ -1,5 +1,7 @@
 """`rebuild` from a log that no longer reaches back to the start."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
 from runbreaker.history.batches import write
@@ -52,4 +54,28 @@ async def test_an_empty_log_changes_nothing(database, story, rebuild_from):
     await story.store(database)
     with pytest.raises(SetupError, match="holds no events"):
         await rebuild_from([])
+    assert (await run_receipts(database, story.org_id, "r")).data == story.receipts
+
+
+async def test_tables_that_drop_repeated_inserts_stay_whole(database, story, rebuild_from):
+    """As replicated tables and ClickHouse Cloud's do."""
+    tables = ("receipt_log", "run_states", "run_tree", "receipt_marks")
+    for table in tables:
+        await database.command(
+            f"ALTER TABLE runbreaker.{table} MODIFY SETTING non_replicated_deduplication_window = 99"
+        )
+    story.open("r")
+    story.add("served", "r", cost=1)
+    for _ in range(2):
+        assert await rebuild_from(story.records, story.org_id) == [Rebuilt(story.org_id, 1, 2, 0)]
+        assert (await run_receipts(database, story.org_id, "r")).data == story.receipts
+        assert await get_run(database, story.org_id, "r") == story.runs["r"]
+
+
+async def test_nothing_is_removed_if_the_inserts_do_not_show(database, story, rebuild_from, monkeypatch):
+    story.open("r")
+    await story.store(database)
+    monkeypatch.setattr(database.engine, "insert", AsyncMock())
+    with pytest.raises(SetupError, match="nothing was removed"):
+        await rebuild_from(story.records, story.org_id)
     assert (await run_receipts(database, story.org_id, "r")).data == story.receipts

@@ -1,7 +1,9 @@
 """http(s) DSNs: the settings, TLS, the account, and an outage."""
 
+import asyncio
 import socket
 import ssl
+from unittest.mock import AsyncMock
 
 import pytest
 import trustme
@@ -10,6 +12,7 @@ from pydantic import ValidationError
 from runbreaker.history import access
 from runbreaker.history.clients import connect
 from runbreaker.history.database import Database, HistoryUnavailableError, QueryError
+from runbreaker.history.migrations import migrate
 from runbreaker.history.receipts import events_after
 from runbreaker.history.runs import get_run
 from runbreaker.history.settings import HistorySettings
@@ -110,3 +113,28 @@ async def test_the_sink_waits_for_a_server_that_is_away(directory, story, caplog
         await database.close()
     assert f"http://127.0.0.1:{port} is out of reach" in caplog.text
     assert "word" not in caplog.text
+
+
+async def test_a_query_that_its_caller_leaves_is_killed_by_its_id(directory):
+    """All that ClickHouse allows to an account that may only SELECT."""
+    seen = []
+
+    async def sent(words):
+        while not (found := [(sql, options) for sql, options in seen if words in sql]):
+            await asyncio.sleep(0.02)
+        return found[0]
+
+    async with http_front(directory, ACCOUNT, seen=seen) as port, asyncio.timeout(100):
+        settings = HistorySettings(clickhouse=f"http://console@127.0.0.1:{port}", clickhouse_password=ACCOUNT[1])
+        asking = asyncio.create_task(anext(access.query(settings, "SELECT sleep(3)", 60)))
+        _, options = await sent("sleep(3)")
+        asking.cancel()
+        await asyncio.wait([asking])
+        assert (await sent("KILL"))[0] == f"KILL QUERY WHERE query_id = '{options['query_id']}'"
+        assert options["cancel_http_readonly_queries_on_client_close"] == "1"
+
+
+async def test_migrate_names_the_least_version_of_clickhouse(database, monkeypatch):
+    monkeypatch.setattr(database.engine, "read", AsyncMock(return_value=b'["23.12.6.19"]'))
+    with pytest.raises(SetupError, match=r"is version 23\.12\.6\.19, and runbreaker needs 24\.2 or later"):
+        await migrate(database)

@@ -21,8 +21,8 @@ _TRANSPORT = {
 
 
 @asynccontextmanager
-async def http_front(directory, account, *, tls=None, port=0):
-    """Gives the port."""
+async def http_front(directory, account, *, tls=None, port=0, seen=None):
+    """Gives the port. Each statement is added to the list `seen`, with its options."""
 
     def run(sql, options):
         connection = chdb.connect(str(directory))
@@ -47,6 +47,8 @@ async def http_front(directory, account, *, tls=None, port=0):
             sql = options["query"]
         else:
             sql = f"{options.get('query', '')}\n{await request.text()}".strip()
+        if seen is not None:
+            seen.append((sql, options))
         try:
             return web.Response(body=await asyncio.to_thread(run, sql, options))
         except RuntimeError as error:

@@ -20,6 +20,7 @@ from runbreaker.history.statements import check_read_only
 MAX_STATEMENT: Final = 100_000  # bytes
 MAX_MEMORY: Final = 2 * 2**30  # of one query inside chDB, which may be a running console's
 _BLOCK_ROWS: Final = 8192
+_END_WITH_CLIENT: Final = {"cancel_http_readonly_queries_on_client_close": 1}
 
 
 class Rows(Struct):
@@ -37,7 +38,7 @@ def check_size(sql: str) -> None:
 
 async def run_query(settings: HistorySettings, sql: str, seconds: int) -> AsyncGenerator[Rows, None]:
     """A client and a thread of its own keep the query's settings, and its slowness, away from the console's."""
-    name = f"runbreaker sql {secrets.token_hex(8)}"
+    name = f"runbreaker-sql-{secrets.token_hex(8)}"
     blocks = _blocks(settings, sql, seconds, name)
     thread = ThreadPoolExecutor(1, "history-sql")
     loop = asyncio.get_running_loop()
@@ -55,11 +56,12 @@ def _blocks(settings: HistorySettings, sql: str, seconds: int, name: str) -> Gen
     with plain_errors(settings), connect(settings, timeout=seconds + 10) as client:
         client.database = "runbreaker"
         limits = {"max_execution_time": seconds, "max_block_size": _BLOCK_ROWS, "log_comment": name}
-        _restrict(client, limits | ({"max_memory_usage": MAX_MEMORY} if settings.directory else {}))
+        _restrict(client, limits | ({"max_memory_usage": MAX_MEMORY} if settings.directory else _END_WITH_CLIENT))
         [(formatted, table_functions)] = client.query(
             "SELECT formatQuery({sql:String}), (SELECT groupArray(name) FROM system.table_functions)", {"sql": sql}
         ).result_rows
         check_read_only(formatted, table_functions)
+        client.set_client_setting("query_id", name)
         try:
             if formatted.startswith(("SELECT", "WITH", "(")):
                 with client.query_row_block_stream(formatted, tz_mode="aware") as stream:
@@ -81,7 +83,9 @@ def _restrict(client: Client, limits: dict[str, Any]) -> None:
 
 def _kill(settings: HistorySettings, name: str) -> None:
     with suppress(HistoryUnavailableError), plain_errors(settings), connect(settings) as client:
-        client.command("KILL QUERY WHERE Settings['log_comment'] = {name:String}", {"name": name})
+        # An account without the grant for it may kill its own query only by a literal id. chDB makes up its own ids.
+        column = "Settings['log_comment']" if settings.directory else "query_id"
+        client.command(f"KILL QUERY WHERE {column} = '{name}'")
 
 
 def _rows(result: Any, rows: Any) -> Rows:

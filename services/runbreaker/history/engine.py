@@ -1,6 +1,7 @@
 """The three things that the history asks of ClickHouse, done on a few threads of this process."""
 
 import asyncio
+import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -16,8 +17,6 @@ T = TypeVar("T")
 
 _READERS: Final = 4
 MAX_WAITING_READS: Final = 1000
-# Whatever a server's profile says, an insert that has returned is stored, and a repeated one is stored again.
-_INSERTS: Final = {"async_insert": 0, "insert_deduplicate": 0}
 
 
 class Engine(Protocol):
@@ -56,8 +55,11 @@ class LocalEngine:
             self._reads -= 1
 
     async def insert(self, table: str, lines: bytes) -> None:
+        # Whatever a server's profile says, an insert that has returned is stored, and a repeated one is stored again.
+        # The switch for the latter differs between ClickHouse's versions, but all of them heed a token.
+        how = {"async_insert": 0, "insert_deduplication_token": secrets.token_hex(16)}
         await self._run(
-            self._writer, lambda client: client.raw_insert(f"runbreaker.{table}", None, lines, _INSERTS, "JSONEachRow")
+            self._writer, lambda client: client.raw_insert(f"runbreaker.{table}", None, lines, how, "JSONEachRow")
         )
 
     async def command(self, sql: str, parameters: Mapping[str, Any]) -> None:

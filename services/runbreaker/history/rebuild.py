@@ -49,6 +49,7 @@ async def rebuild(
     spans = await _replay(database, feeds(), progress)
     if not spans:
         raise SetupError("The log holds no events, so the history was left as it is. Check that this is its log.")
+    await _require_rewritten(database, spans, started)
     stray: dict[str, Any] = {
         "started": started,
         "org_ids": list(spans),
@@ -86,6 +87,23 @@ async def _replay(database: Database, feed: EventFeed, progress: Progress) -> di
     ends = {org_id: chain.ahead[-1] if chain.ahead else (1, chain.seq, chain.hash) for org_id, chain in chains.items()}
     await write(database, [], [], {org_id: Chain(last, hash) for org_id, (_, last, hash) in ends.items()})
     return {org_id: (first, last) for org_id, (first, last, _) in ends.items()}
+
+
+async def _require_rewritten(database: Database, spans: dict[str, tuple[int, int]], started: int) -> None:
+    """An insert that ClickHouse dropped without a word would make true receipts look stray."""
+    rewritten = await database.tuples(
+        tuple[str, int],
+        "SELECT toValidUTF8(org_id), count() FROM runbreaker.receipt_log FINAL"
+        " WHERE stored_at >= fromUnixTimestamp64Micro({started:Int64}) GROUP BY 1",
+        {"started": started},
+    )
+    counts = dict(rewritten)
+    for org_id, (first, last) in spans.items():
+        if counts.get(org_id, 0) <= last - first:
+            raise SetupError(
+                f"ClickHouse does not show all the receipts of {org_id} that were just written, so nothing was "
+                "removed. Check that the DSN reaches one replica, and that its clock is steady, and run this again."
+            )
 
 
 async def _sweep(database: Database, table: str, stray: dict[str, Any]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from runbreaker.schemas.errors import SetupError
 
 _SCRIPTS: Final = {int(file.name[:4]): file for file in files(__name__).iterdir() if file.name.endswith(".sql")}
 LATEST: Final = max(_SCRIPTS)
+LEAST_CLICKHOUSE: Final = (24, 2)  # the first whose views take SQL SECURITY
 
 
 async def version(database: Database) -> int:
@@ -21,6 +22,7 @@ async def version(database: Database) -> int:
 
 async def migrate(database: Database) -> list[str]:
     """Create or upgrade the tables. Returns the names of the migrations that this applied."""
+    await _require_recent_server(database)
     await database.command("CREATE DATABASE IF NOT EXISTS runbreaker")
     await database.command(
         "CREATE TABLE IF NOT EXISTS runbreaker.migrations (version UInt32, name String, applied_at DateTime('UTC') "
@@ -38,5 +40,17 @@ async def migrate(database: Database) -> list[str]:
 
 async def require_migrated(database: Database) -> None:
     """Raise SetupError unless the tables are at least as new as this release. Migrations only ever add."""
-    if await version(database) < LATEST:
+    found = await version(database)
+    if 0 < found < LATEST and database.directory is not None:
+        await migrate(database)  # nobody runs `migrate` for `up`, and the earlier release can still use the tables
+    elif found < LATEST:
         raise SetupError(f"The tables at {database.address} are missing or out of date. Run `runbreaker migrate`.")
+
+
+async def _require_recent_server(database: Database) -> None:
+    found = await database.value(str, "SELECT version()")
+    if tuple(map(int, found.split(".")[:2])) < LEAST_CLICKHOUSE:
+        raise SetupError(
+            f"ClickHouse at {database.address} is version {found}, and runbreaker needs "
+            f"{'.'.join(map(str, LEAST_CLICKHOUSE))} or later. Nothing was changed there."
+        )
