@@ -15,3 +15,9 @@ def zone(name: str) -> ZoneInfo:
     """The zone of a name in `zone_names()`."""
     with files("tzdata.zoneinfo").joinpath(name).open("rb") as file:
         return ZoneInfo.from_file(file, key=name)
+
+
+def load_zones() -> None:
+    """For a process that runs the ledger, which must not fail in mid-command for want of an open file."""
+    for name in zone_names():
+        zone(name)

@@ -21,6 +21,7 @@ from runbreaker.edge.settings import EdgeSettings
 from runbreaker.log.embedded.host import Host
 from runbreaker.schemas.errors import NewerSchemaError, SetupError
 from runbreaker.schemas.fields import DEFAULT_ORG
+from runbreaker.schemas.zones import load_zones
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Running:
 async def running(
     data: Path, address: str, edge: EdgeSettings, console: ConsoleSettings, logs: LogSettings, *, full_sync: bool
 ) -> AsyncIterator[Running]:
+    load_zones()
     async with AsyncExitStack() as stack:
         host = Host(data, full_sync=full_sync)
         try:

@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import os
-import resource
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import monotonic
 from typing import Final, cast
 
@@ -21,6 +20,7 @@ from runbreaker.edge.traffic import Interruption, Traffic
 from runbreaker.edge.upstreams import Upstreams
 from runbreaker.log.interface import Log
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.log.open_files import claim_open_files
 from runbreaker.providers.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
 
@@ -63,7 +63,6 @@ class Edge:
             self._traffic.starting = False
 
     async def start(self, host: str, reuse_port: bool = False) -> None:
-        _allow_more_sockets()
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
@@ -126,7 +125,8 @@ class _Server(web.Server):
         super().__init__(router.handle)
         self._settings = settings
         self._metrics = metrics
-        self._max_connections = 2 * settings.max_calls + 100  # with room for probes
+        # With room for probes. Each call takes a second socket, to its provider.
+        self._max_connections = min(2 * settings.max_calls + 100, claim_open_files() // 2)
 
     def __call__(self) -> Connection:
         return Connection(self, self._settings, self._metrics)
@@ -151,10 +151,3 @@ class _Server(web.Server):
             await asyncio.sleep(_POLL_SECONDS)
         for transport in list(transports(self).values()):
             transport.abort()
-
-
-def _allow_more_sockets() -> None:
-    """Each call takes two, and the usual soft limit is 1,024."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if hard == resource.RLIM_INFINITY else hard, hard))

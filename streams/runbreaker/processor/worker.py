@@ -13,6 +13,7 @@ from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, OffsetOutOfR
 
 from runbreaker.log.kafka.layout import require_layout
 from runbreaker.log.kafka.settings import KafkaSettings
+from runbreaker.log.open_files import claim_open_files
 from runbreaker.processor.app import Processor
 from runbreaker.processor.partition import LOST_COMMANDS
 from runbreaker.processor.probes import serve_probes
@@ -20,6 +21,7 @@ from runbreaker.processor.settings import LedgerSettings
 from runbreaker.processor.watchdog import Watchdog, exit_now
 from runbreaker.schemas.codec import NewerSchemaError
 from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.zones import load_zones
 
 _STOP_SECONDS: Final = 5
 
@@ -29,6 +31,8 @@ logger = logging.getLogger(__name__)
 def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -> None:
     """Serve until SIGTERM or SIGINT. Raises SetupError if it cannot start; a later fault exits with status 1."""
     gc.set_threshold(20_000)  # the default has a replay or a restore spend much of its time collecting
+    claim_open_files()
+    load_zones()
     folder = data.resolve() / "ledger"
     with _lock(folder):
         # Not uvloop.run, which would end by waiting for Kafka clients that retry for as long as Kafka is away.
