@@ -1,6 +1,6 @@
 """A simulated edge or console: the real sender, driven in simulated time as `Link` drives it in real time."""
 
-from runbreaker.log.sender import HEARTBEAT_SECONDS, LEDGER_TIMEOUT, Sender
+from runbreaker.log.sender import HEARTBEAT_SECONDS, Sender
 from runbreaker.schemas.commands import Commands
 from tests.simulation.world import SECOND
 
@@ -32,7 +32,7 @@ class Process:
         self.alive = True
         self._world = world
         self._broker = broker
-        self._sender = Sender(1, lambda: world.now / SECOND, world.weather.max_waiting)
+        self._sender = Sender(1, lambda: world.now / SECOND, world.weather.limits)
         self._outbox = self._sender.channels[0].outbox
         self._outbox.on_put = self._send
         self._sending = self._paused_until = 0
@@ -65,12 +65,12 @@ class Process:
     def request(self, command, then):
         """`then(verdict)` with the final verdict, or with None. Returns what a caller who leaves first does."""
         result = Callback(then)
-        self._sender.request(command, result)
+        pending = self._sender.request(command, result)
 
         def hang_up():
             if not result.done():
                 result.set_result(None)
-                self._sender.withdraw(command)
+                self._sender.withdraw(pending)
 
         return hang_up
 
@@ -81,7 +81,7 @@ class Process:
         self._sender.end(command)
 
     def ask(self, command, then=None):
-        self._sender.ask(command, Callback(then), LEDGER_TIMEOUT)
+        self._sender.ask(command, Callback(then))
 
     def hear(self, answers):
         self._sender.hear(0, answers)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 
+from runbreaker.log.sender import Limits
+
 SECOND = 1000
 HOUR = 3600 * SECOND
 
@@ -44,7 +46,7 @@ class Weather:
     gaps: float
     crashes: float
     overruns: float
-    max_waiting: int
+    limits: Limits
 
     @classmethod
     def draw(cls, rng):
@@ -66,7 +68,7 @@ class Weather:
             gaps=rng.choice([0, 0.01, 0.1]),
             crashes=rng.choice([0.02, 0.1, 0.3]),
             overruns=rng.choice([0, 0, 0.1]),
-            max_waiting=rng.choice([10, 10_000, 10_000]),
+            limits=Limits(rng.choice([2, 2, 15]), rng.choice([10, 10_000, 10_000]), rng.choice([4, 128, 128])),
         )
 
 

@@ -9,8 +9,7 @@ from functools import partial
 from typing import Final, overload
 
 from runbreaker.log.interface import Log, LogUnavailableError
-from runbreaker.log.sender import HEARTBEAT_SECONDS, URGENT_SECONDS, Sender
-from runbreaker.log.sender import LEDGER_TIMEOUT as LEDGER_TIMEOUT
+from runbreaker.log.sender import HEARTBEAT_SECONDS, URGENT_SECONDS, Limits, Sender
 from runbreaker.log.sender import TooManyWaitingError as TooManyWaitingError
 from runbreaker.log.writer import Writer
 from runbreaker.schemas.answers import Answer, Done, Holds, Report, Stored, Verdict
@@ -37,6 +36,7 @@ from runbreaker.schemas.directory import KeyEntry, MemberEntry
 from runbreaker.schemas.fields import call_id_of, partition_of
 from runbreaker.schemas.levels import require_level
 
+LEDGER_TIMEOUT: Final = 2.0  # for all but answers: a read of the directory, a last write, a stop
 CHANGE_TIMEOUT: Final = 10.0  # long enough to outlast a worker's failover
 MAX_SILENCE: Final = 300.0
 _EXPIRE_SECONDS: Final = 0.05
@@ -46,21 +46,20 @@ class Link:
     """Every method that takes a command sends nothing, and raises MalformedError if a value is out of bounds, or
     UpgradeNotAdoptedError if the organization's partition is at too low a level for it."""
 
-    def __init__(self, log: Log, *, max_waiting: int = 10_000) -> None:
+    def __init__(self, log: Log, *, max_waiting: int = 10_000, ledger_wait: float = LEDGER_TIMEOUT) -> None:
         self.id = secrets.token_hex(8)
         self.directory = log.directory
         self._log = log
-        self._max_waiting = max_waiting
+        self._limits = Limits(ledger_wait, max_waiting)
         self._reply_to = secrets.randbits(16)
-        self._sender = Sender(0, time.monotonic, max_waiting)  # until the log says how many partitions it has
+        self._sender = Sender(0, time.monotonic, self._limits)  # until the log says how many partitions it has
         self._ready = False
         self._early_beat: asyncio.TimerHandle | None = None
-        self._epoch = time.time() - time.monotonic()
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         await self._log.start(self.id, self._reply_to, self._on_answers)
-        self._sender = sender = Sender(self._log.partitions, time.monotonic, self._max_waiting)
+        self._sender = sender = Sender(self._log.partitions, time.monotonic, self._limits)
         self._writers = [
             Writer(channel.outbox, partial(self._append, number), self._log.settle_linger)
             for number, channel in enumerate(sender.channels)
@@ -130,11 +129,11 @@ class Link:
         """
         self._check(command)
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
-        self._sender.request(command, verdict)
+        pending = self._sender.request(command, verdict)
         try:
             return await verdict
         except asyncio.CancelledError:
-            self._sender.withdraw(command)
+            self._sender.withdraw(pending)
             raise
 
     def begin(self, command: Admit) -> None:
@@ -171,17 +170,17 @@ class Link:
                 await logged.wait()
 
     @overload
-    async def ask(self, command: ListHolds, timeout: float = ...) -> Done | Holds: ...
+    async def ask(self, command: ListHolds, timeout: float | None = ...) -> Done | Holds: ...
 
     @overload
-    async def ask(self, command: LookUp, timeout: float = ...) -> Done | Stored: ...
+    async def ask(self, command: LookUp, timeout: float | None = ...) -> Done | Stored: ...
 
     @overload
     async def ask(
-        self, command: SettleHold | Finish | Inspect | Own | Change, timeout: float = ...
+        self, command: SettleHold | Finish | Inspect | Own | Change, timeout: float | None = ...
     ) -> Done | Report: ...
 
-    async def ask(self, command: Addressed, timeout: float = LEDGER_TIMEOUT) -> Answer:
+    async def ask(self, command: Addressed, timeout: float | None = None) -> Answer:
         """The ledger's answer. After LogUnavailableError the command is still sent, and may yet take effect."""
         self._check(command)
         answer: asyncio.Future[Answer] = self._loop.create_future()
@@ -209,8 +208,7 @@ class Link:
         self._early_beat = self._loop.call_later(URGENT_SECONDS, self._beat_early) if self._sender.urgent else None
 
     def _append(self, partition: int, commands: list[Command]) -> Awaitable[object]:
-        clock = int((self._epoch + time.monotonic()) * 1000)  # no step of the system's clock moves it
-        return self._log.append(partition, Commands(self.id, self._reply_to, commands, clock))
+        return self._log.append(partition, Commands(self.id, self._reply_to, commands))
 
     def _on_answers(self, partition: int, answers: Sequence[Answer]) -> None:
         self._sender.hear(partition, answers)

@@ -3,19 +3,22 @@
 Each command gets the next counter. A counter stays open until the log has the command that ends it, and heartbeats
 list the open ones: that renews the lease on their holds, and lets the ledger forget the rest.
 
-    request ──► admitted or refused
-       └──► queued ──► refused
-               └──► offered ──► Confirm ──► admitted or refused
+    unsent ──► sent ──► queued ──► confirming ──► admitted
+                 └──────────────────────────────────┘
 
-A request that is given up at any point, by its caller or for want of an answer, is followed by a Cancel.
+A request may be refused or given up at any stage, and is then over. One that was sent and is given up, by its caller or
+for want of an answer, is followed by a Cancel. That costs the ledger nearly as much as a call, so only a few requests
+are unanswered at a time. The rest stay unsent, where organizations, their keys and their runs take turns.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Final, Protocol
+from itertools import chain
+from typing import Any, Final, Literal, NamedTuple, Protocol
 
+from runbreaker.log.fair_queue import FairQueue
 from runbreaker.log.interface import LogUnavailableError
-from runbreaker.log.outbox import Outbox
+from runbreaker.log.outbox import MAX_RECORD_COMMANDS, Outbox
 from runbreaker.schemas.answers import Answer, Verdict
 from runbreaker.schemas.commands import (
     Addressed,
@@ -31,15 +34,28 @@ from runbreaker.schemas.commands import (
 )
 from runbreaker.schemas.fields import partition_of
 
-LEDGER_TIMEOUT: Final = 2.0
 HEARTBEAT_SECONDS: Final = 0.5
 URGENT_SECONDS: Final = 0.02
 MAX_BACKLOG: Final = 100_000
 _MAX_PROGRESS_BYTES: Final = 200_000  # in one heartbeat, so that its record fits the log; the rest go in the next
+_MOST_TIME_NEEDED: Final = 1.0  # an answer that took longer met an outage, and says nothing of the next
+_BEHIND: Final = "the ledger is behind, and this call's turn did not come in time"
+
+_Stage = Literal["asked", "unsent", "sent", "queued", "confirming", "admitted", "over"]
+_FINAL: Final = ("admitted", "over")
+
+
+class Limits(NamedTuple):
+    ledger_wait: float
+    """Seconds for which an answer is awaited."""
+    max_waiting: int
+    """Requests that the ledger has queued. Beyond that, the key with the most loses its newest."""
+    max_unanswered: int = 2 * MAX_RECORD_COMMANDS
+    """Requests to one partition that await their first answer: one record with the ledger, and one on its way."""
 
 
 class TooManyWaitingError(Exception):
-    """The request was queued, but this process already has as many waiting as it may."""
+    """The request was queued, but this process has as many waiting as it may, and its key has more than its share."""
 
 
 class Result(Protocol):
@@ -55,13 +71,27 @@ class Result(Protocol):
 class Channel:
     """This sender's dealings with one partition."""
 
-    __slots__ = ("beating", "heard_at", "open", "outbox", "progress", "unreported", "urgent")
+    __slots__ = (
+        "answer_time",
+        "beating",
+        "heard_at",
+        "open",
+        "outbox",
+        "progress",
+        "unanswered",
+        "unreported",
+        "unsent",
+        "urgent",
+    )
 
     def __init__(self) -> None:
         self.outbox = Outbox()
         self.open: set[int] = set()
         self.progress: dict[int, Progress] = {}  # what no heartbeat has carried yet, oldest first
         self.urgent = False
+        self.unsent: FairQueue[Pending] = FairQueue()
+        self.unanswered = 0
+        self.answer_time = 0.0  # of the latest request
         self.heard_at = 0.0
         self.unreported = False
         self.beating = False
@@ -90,33 +120,41 @@ class Channel:
         return bool(self.open) or self.unreported or not self.heard_at
 
 
-class _Pending:
+class Pending:
     """A command whose answer is awaited. A queued one also gives up when its partition falls silent."""
 
-    __slots__ = ("channel", "command", "confirming", "deadline", "queued", "result", "withdraws")
+    __slots__ = ("channel", "command", "deadline", "result", "sent_at", "stage")
 
-    def __init__(self, channel: Channel, command: Addressed, result: Result, deadline: float, withdraws: bool) -> None:
+    def __init__(self, channel: Channel, command: Any, result: Result, deadline: float, stage: _Stage) -> None:
         self.channel = channel
         self.command = command
         self.result = result
         self.deadline = deadline
-        self.withdraws = withdraws
-        self.queued = False
-        self.confirming = False
+        self.stage = stage
+        self.sent_at = 0.0
+
+    @property
+    def groups(self) -> tuple[str, str, str]:
+        return self.command.org_id, self.command.key_id, self.command.run.id
 
 
 class Sender:
     """Its driver writes each channel's outbox to the log, passes answers to `hear`, calls `beat` every
     HEARTBEAT_SECONDS, and calls `expire` at least as often. `clock` gives seconds, and never steps back."""
 
-    def __init__(self, partitions: int, clock: Callable[[], float], max_waiting: int) -> None:
+    def __init__(self, partitions: int, clock: Callable[[], float], limits: Limits) -> None:
         self.channels = [Channel() for _ in range(partitions)]
-        self.waiting = 0
         self._clock = clock
-        self._max_waiting = max_waiting
-        self._pending: dict[int, _Pending] = {}
+        self._limits = limits
+        self._pending: dict[int, Pending] = {}
+        self._unsent: dict[Pending, None] = {}  # these have no counter yet
+        self._queued: FairQueue[Pending] = FairQueue()
         self._issued = 0
         self._beats = 0
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queued)
 
     @property
     def idle(self) -> bool:
@@ -128,31 +166,39 @@ class Sender:
         """Some progress should not wait for the next `beat`: call `beat(early=True)` in URGENT_SECONDS."""
         return any(channel.urgent for channel in self.channels)
 
-    def request(self, command: Request, result: Result) -> None:
+    def request(self, command: Request, result: Result) -> Pending:
         """`result` gets the final verdict. An admitted Admit stays open until `end`."""
-        if type(command) is Charge:  # the money is spent already, so it is never withdrawn
-            self.ask(command, result, LEDGER_TIMEOUT)
-            return
-        channel = self._open(command)
-        self._pending[command.counter] = _Pending(channel, command, result, self._clock() + LEDGER_TIMEOUT, True)
-        channel.outbox.put(command)  # type: ignore[arg-type]  # every concrete Request is a Command
+        if type(command) is Charge:  # the money is spent already, so it is never held back or withdrawn
+            return self.ask(command, result)
+        channel, now = self._accepting(command.org_id), self._clock()
+        pending = Pending(channel, command, result, now + self._limits.ledger_wait, "unsent")
+        if channel.unanswered < self._limits.max_unanswered and not channel.unsent:
+            self._send(pending, now)
+        else:
+            self._unsent[pending] = None
+            channel.unsent.add(pending, pending.groups)
+        return pending
 
-    def ask(self, command: Addressed, result: Result, timeout: float) -> None:
+    def ask(self, command: Addressed, result: Result, timeout: float | None = None) -> Pending:
         """`result` gets the answer. The command is sent even if that is given up."""
-        channel = self._open(command)
-        self._pending[command.counter] = _Pending(channel, command, result, self._clock() + timeout, False)
-        channel.outbox.put(command, partial(channel.close, command.counter))  # type: ignore[arg-type]
+        channel = self._accepting(command.org_id)
+        pending = Pending(channel, command, result, self._clock() + (timeout or self._limits.ledger_wait), "asked")
+        self._pending[self._open(channel, command)] = pending
+        channel.outbox.put(pending.command, partial(channel.close, command.counter))
+        return pending
 
-    def withdraw(self, command: Request) -> None:
-        """The caller has left, perhaps just as the verdict came."""
-        if pending := self._pending.get(command.counter):
-            self._forget(pending)
-        if type(command) is not Charge:
-            self._cancel(command)
+    def withdraw(self, pending: Pending) -> None:
+        """The caller of a request has left, perhaps just as the verdict came."""
+        if pending.stage not in ("asked", "unsent", "over"):
+            self._cancel(pending)
+        self._enter(pending, "over")
+        self._send_next(pending.channel)
 
     def begin(self, command: Admit) -> None:
         """Announce a `started` call, which gets no answer."""
-        self._open(command).outbox.put(command, urgent=False)
+        channel = self._accepting(command.org_id)
+        self._open(channel, command)
+        channel.outbox.put(command, urgent=False)
 
     def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
         """End the call that has `command.counter`. It is sent at once if someone waits for `on_logged`."""
@@ -176,30 +222,40 @@ class Sender:
 
     def hear(self, partition: int, answers: Sequence[Answer]) -> None:
         """Answers may be lost, or repeated by a worker that replays the log."""
-        now = self.channels[partition].heard_at = self._clock()
+        channel = self.channels[partition]
+        now = channel.heard_at = self._clock()
         for answer in answers:
             pending = self._pending.get(answer.counter)
             if pending is None or pending.result.done():
                 continue
-            if type(answer) is Verdict and answer.outcome in ("queued", "offered"):
-                if not pending.confirming:
-                    self._wait(pending, answer, now)
+            if pending.stage == "sent":
+                channel.answer_time = now - pending.sent_at
+            if type(answer) is not Verdict or pending.stage == "asked":
+                self._enter(pending, "over")
+            elif answer.outcome in ("queued", "offered"):
+                self._wait(pending, answer, now)
                 continue
-            self._forget(pending)
-            if pending.withdraws and not _goes_upstream(pending.command, answer):
-                pending.channel.close(answer.counter)
+            else:
+                self._enter(pending, "over" if answer.outcome == "refused" else "admitted")
+                if answer.outcome == "refused" or type(pending.command) is not Admit:
+                    channel.close(answer.counter)
             pending.result.set_result(answer)
+        if channel.unsent:
+            self._send_next(channel)
 
     def expire(self) -> None:
         """Give up on overdue answers. One sweep costs less than a timer for each call."""
         now = self._clock()
-        silent_since = now - LEDGER_TIMEOUT - HEARTBEAT_SECONDS
+        silent_since = now - self._limits.ledger_wait - HEARTBEAT_SECONDS
         for pending in [
             each
-            for each in self._pending.values()
-            if now > each.deadline or (each.queued and each.channel.heard_at < silent_since)
+            for each in chain(self._pending.values(), self._unsent)
+            if now > each.deadline or (each.stage == "queued" and each.channel.heard_at < silent_since)
         ]:
-            self._give_up(pending, LogUnavailableError("the ledger did not answer in time"))
+            behind = pending.stage == "unsent" and pending.channel.heard_at > now - 2 * HEARTBEAT_SECONDS
+            self._give_up(pending, LogUnavailableError(_BEHIND if behind else "the ledger did not answer in time"))
+        for channel in self.channels:
+            self._send_next(channel)
 
     def beat(self, *, early: bool = False) -> None:
         for channel in self.channels:
@@ -212,42 +268,70 @@ class Sender:
     def _channel(self, org_id: str) -> Channel:
         return self.channels[partition_of(org_id, len(self.channels))]
 
-    def _open(self, command: Addressed) -> Channel:
-        channel = self._channel(command.org_id)
+    def _accepting(self, org_id: str) -> Channel:
+        channel = self._channel(org_id)
         if len(channel.outbox) >= MAX_BACKLOG:
             raise LogUnavailableError(f"{MAX_BACKLOG:,} commands are already waiting for the log")
-        command.counter = self._issued = self._issued + 1
-        channel.open.add(command.counter)
         return channel
 
-    def _wait(self, pending: _Pending, verdict: Verdict, now: float) -> None:
-        if verdict.outcome == "offered":
-            self.waiting -= pending.queued
-            pending.queued, pending.confirming, pending.deadline = False, True, now + LEDGER_TIMEOUT
+    def _open(self, channel: Channel, command: Addressed) -> int:
+        command.counter = self._issued = self._issued + 1
+        channel.open.add(command.counter)
+        return command.counter
+
+    def _send(self, pending: Pending, now: float) -> None:
+        channel = pending.channel
+        pending.stage, pending.sent_at = "sent", now
+        channel.unanswered += 1
+        self._pending[self._open(channel, pending.command)] = pending
+        channel.outbox.put(pending.command)
+
+    def _send_next(self, channel: Channel) -> None:
+        """A request whose answer would come too late is shed here, where it has cost the ledger nothing."""
+        now = self._clock()
+        needed = min(2 * channel.answer_time, self._limits.ledger_wait / 2, _MOST_TIME_NEEDED)
+        while channel.unsent and channel.unanswered < self._limits.max_unanswered:
+            pending = channel.unsent.next_turn()
+            if pending.deadline - now < needed:
+                self._give_up(pending, LogUnavailableError(_BEHIND))
+            else:
+                self._enter(pending, "sent")
+                self._send(pending, now)
+
+    def _wait(self, pending: Pending, verdict: Verdict, now: float) -> None:
+        limits = self._limits
+        if verdict.outcome == "offered" and pending.stage != "confirming":
+            self._enter(pending, "confirming")
+            pending.deadline = now + limits.ledger_wait
             pending.channel.outbox.put(Confirm(counter=verdict.counter, org_id=pending.command.org_id))
-        elif pending.queued:
-            return
-        elif self.waiting >= self._max_waiting:
-            self._give_up(pending, TooManyWaitingError(f"{self._max_waiting:,} calls are already waiting"))
-        else:
-            pending.queued, pending.deadline = True, now + verdict.wait_seconds + 2 * LEDGER_TIMEOUT
-            self.waiting += 1
+        elif pending.stage == "sent":
+            self._enter(pending, "queued")
+            pending.deadline = now + verdict.wait_seconds + 2 * limits.ledger_wait
+            self._queued.add(pending, pending.groups[:2])
+            if len(self._queued) > limits.max_waiting:
+                error = TooManyWaitingError(f"{limits.max_waiting:,} calls are already waiting")
+                self._give_up(self._queued.most_dispensable(), error)
 
-    def _forget(self, pending: _Pending) -> None:
-        del self._pending[pending.command.counter]
-        self.waiting -= pending.queued
+    def _enter(self, pending: Pending, stage: _Stage) -> None:
+        """Take it out of all that counts it at its present stage."""
+        left, pending.stage = pending.stage, stage
+        if left == "sent":
+            pending.channel.unanswered -= 1
+        elif left == "queued":
+            self._queued.remove(pending, pending.groups[:2])
+        elif left == "unsent":
+            del self._unsent[pending]
+            pending.channel.unsent.remove(pending, pending.groups)
+        if stage in _FINAL and left != "unsent" and left not in _FINAL:
+            del self._pending[pending.command.counter]
 
-    def _give_up(self, pending: _Pending, error: Exception) -> None:
-        self._forget(pending)
-        if pending.withdraws:
-            self._cancel(pending.command)
+    def _give_up(self, pending: Pending, error: Exception) -> None:
+        if pending.stage not in ("asked", "unsent"):
+            self._cancel(pending)
+        self._enter(pending, "over")
         if not pending.result.done():
             pending.result.set_exception(error)
 
-    def _cancel(self, command: Addressed) -> None:
-        channel, counter = self._channel(command.org_id), command.counter
-        channel.outbox.put(Cancel(counter=counter, org_id=command.org_id), partial(channel.close, counter))
-
-
-def _goes_upstream(command: Addressed, answer: Answer) -> bool:
-    return type(command) is Admit and type(answer) is Verdict and answer.outcome == "admitted"
+    def _cancel(self, pending: Pending) -> None:
+        channel, counter = pending.channel, pending.command.counter
+        channel.outbox.put(Cancel(counter=counter, org_id=pending.command.org_id), partial(channel.close, counter))
