@@ -30,12 +30,13 @@ RefusalCode = Literal[
 
 
 class Latest(Struct, frozen=True, gc=False):
-    """The token counts of a run's latest exactly charged call on a model, as its bill gave them."""
+    """The token counts of a run's latest call on a model that had true ones, as its bill gave them."""
 
     input_tokens: int
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
+    request_size: int
 
 
 class Verdict(Struct, gc=False):
@@ -129,11 +130,12 @@ class Holds(Struct):
 
 
 class Stored(Struct):
-    """Those of the names that the organization owns, and the model that the background response asked for."""
+    """Those of the names that the organization owns, and what the background response asked for."""
 
     counter: int
     names: list[str]
     model: str = ""
+    tier: str = ""
 
 
 Answer = Verdict | Done | Report | Holds | Stored

@@ -16,7 +16,7 @@ from runbreaker.schemas.directory import DirectoryRow, Entry
 from runbreaker.schemas.errors import NewerSchemaError as NewerSchemaError
 from runbreaker.schemas.events import Events
 from runbreaker.schemas.fields import Id, ReplyTo, Time
-from runbreaker.schemas.levels import LEVEL
+from runbreaker.schemas.levels import LEVEL, unknown_literal
 from runbreaker.schemas.trips import Trip
 
 M = TypeVar("M", bound=Struct)
@@ -100,6 +100,16 @@ class _CommandsCodec(Codec[Commands]):
         sender: Id
         reply_to: ReplyTo
         clock: Time = 0
+
+    def decode(self, data: bytes) -> Commands:
+        record = super().decode(data)
+        if not data.startswith(self._headers[LEVEL]):
+            # To Avro a literal is any string. A worker that applied what an older one rejects would fork the ledger.
+            level = next(level for level, header in self._headers.items() if data.startswith(header))
+            for command in record.commands:
+                if problem := unknown_literal(command, level):
+                    raise MalformedError(problem)
+        return record
 
     def _flatten(self, message: Commands) -> Any:
         return msgspec.structs.asdict(message) | {"commands": [_to_branch(each) for each in message.commands]}

@@ -108,7 +108,8 @@ class Quote(Struct, frozen=True):
 class Bill(Struct, frozen=True):
     """What a call cost. code says why it did not end normally; pricing is JSON with the counts and rates used.
 
-    reply is the half step that the reply began, where the provider keeps the conversation.
+    reply is the half step that the reply began, where the provider keeps the conversation. request_size is the edge's
+    own measure of the request, given only with true token counts.
     """
 
     cost: Amount
@@ -123,6 +124,7 @@ class Bill(Struct, frozen=True):
     provider_request_id: Name = ""
     duration_ms: Time = 0
     reply: Step | None = None
+    request_size: Tokens = 0
 
 
 class Addressed(Struct, kw_only=True):
@@ -215,6 +217,7 @@ class Defer(Addressed, kw_only=True):
     response_id: Name
     ttl: Seconds
     model: Name = ""
+    tier: Name = ""
     owns: Names = []
     batch: Text | None = None
 
@@ -443,11 +446,12 @@ class Correct(Change, kw_only=True):
 
 
 class Progress(Struct, frozen=True):
-    """What an open call would be charged if its edge died now."""
+    """What an open call would be charged if its edge died now. Its hold grows to `hold`, if that is more."""
 
     counter: Counter
     cost: Amount
     provider_request_id: Name = ""
+    hold: Amount = 0
 
 
 class Heartbeat(Struct):

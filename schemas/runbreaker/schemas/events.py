@@ -58,7 +58,8 @@ class RunRow(Struct, gc=False):
     """A run as of its organization's receipt seq. spent includes sub-runs; ancestors begins with the parent.
 
     expires_at and max_calls are 0 where there is none. calls counts model calls, and refusals the requests refused
-    because a run was closed; both include sub-runs. code says why the run tripped or paused, if not at its line.
+    because this run or one above it was closed; both include sub-runs. code says why it tripped or paused, if not at
+    its line.
     """
 
     org_id: str

@@ -20,9 +20,9 @@ LEVEL: Final = 2
 # A lower level may drop these, since no caller asked for them and no limit rests on them.
 _ONLY_INFORMING: Final = {
     "Admit": {"provider", "agent_id", "trace_id", "step"},
-    "Bill": {"provider_request_id", "duration_ms", "reply"},
+    "Bill": {"provider_request_id", "duration_ms", "reply", "request_size"},
     "Settle": {"owns"},
-    "Defer": {"model", "owns"},
+    "Defer": {"model", "tier", "owns"},
     "Heartbeat": {"progress"},
 }
 
@@ -36,8 +36,24 @@ def require_level(command: Struct, level: int) -> None:
     if level >= LEVEL:
         return
     names_new_field = isinstance(command, SetPolicy) and not set(command.fields) <= {*fields_at("Policy", level)}
-    if names_new_field or not _fits(command, level):
+    if names_new_field or not fits(command, level):
         raise UpgradeNotAdoptedError
+
+
+def fits(command: Struct, level: int) -> bool:
+    return _has_only_known_fields(command, level) and not unknown_literal(command, level)
+
+
+def unknown_literal(message: Struct, level: int, path: str = "$") -> str:
+    """If the message has a literal that the level lacks, the words in which that level's release rejects it."""
+    for name, field in _description(level)[type(message).__name__].get("properties", {}).items():
+        value, allowed = getattr(message, name), field.get("items", field).get("enum")
+        if isinstance(value, Struct) and (problem := unknown_literal(value, level, f"{path}.{name}")):
+            return problem
+        for index, each in enumerate(value if isinstance(value, list) else (value,)) if allowed else ():
+            if each not in allowed:
+                return f"Invalid enum value {each!r} - at `{path}.{name}{f'[{index}]' if each is not value else ''}`"
+    return ""
 
 
 def fields_at(kind: str, level: int) -> list[str]:
@@ -78,16 +94,14 @@ def _added(kind: type[Struct], level: int) -> dict[str, Any]:
     }
 
 
-def _fits(message: Struct, level: int) -> bool:
-    shape = _description(level).get(type(message).__name__)
-    if shape is None or any(getattr(message, name) != usual for name, usual in _added(type(message), level).items()):
+def _has_only_known_fields(message: Struct, level: int) -> bool:
+    kind = type(message)
+    if kind.__name__ not in _description(level):
         return False
-    for name, field in shape.get("properties", {}).items():
-        value, allowed = getattr(message, name), field.get("items", field).get("enum")
-        for each in value if isinstance(value, list) else (value,):
-            if (allowed and each not in allowed) or (isinstance(each, Struct) and not _fits(each, level)):
-                return False
-    return True
+    inner = (getattr(message, name) for name in fields_at(kind.__name__, level))
+    return all(getattr(message, name) == usual for name, usual in _added(kind, level).items()) and all(
+        _has_only_known_fields(each, level) for each in inner if isinstance(each, Struct)
+    )
 
 
 # Read now: a process that is out of file descriptors must still be able to write.

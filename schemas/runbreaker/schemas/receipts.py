@@ -13,7 +13,17 @@ from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.money import format_usd, parse_usd
 
 RunKind = Literal[
-    "opened", "budget_changed", "warned", "looping", "paused", "resumed", "tripped", "expired", "stopped", "finished"
+    "opened",
+    "budget_changed",
+    "tightened",
+    "warned",
+    "looping",
+    "paused",
+    "resumed",
+    "tripped",
+    "expired",
+    "stopped",
+    "finished",
 ]
 CallKind = Literal["served", "charged", "held", "corrected", "cancelled", "refused", "would_refuse"]
 # The detail of these is the settings that they made, by their names in the API, and after WAS what each replaced.
@@ -91,6 +101,13 @@ class Opened(Detail, frozen=True):
 
 class BudgetChanged(Detail, frozen=True):
     from_usd: int
+
+
+class Tightened(Detail, frozen=True):
+    """What a later call's headers made stricter."""
+
+    on_loop: str | None = None
+    max_calls: int | None = None
 
 
 class Warned(Detail, frozen=True):
@@ -171,6 +188,7 @@ class Rejected(Detail, frozen=True):
 DETAILS: Final[dict[Kind, type[Detail]]] = {
     "opened": Opened,
     "budget_changed": BudgetChanged,
+    "tightened": Tightened,
     "warned": Warned,
     "looping": Looping,
     "paused": AtLimit,
