@@ -27,6 +27,7 @@ class Message(Struct, gc=False):
     text: list[bytes] = []
     calls: list[ToolCall] = []
     results: list[bytes] = []
+    answered: list[bytes] = []  # the ids of the calls that the results are for, where the message has them
     unread: bool = False
 
 

@@ -61,6 +61,7 @@ def _read_item(item: Part, kind: str) -> Message:
     message = Message(not kind.endswith(("_output", "_response", "_trigger")))
     if not message.by_agent:
         message.results.append(_content(item.output, message))
+        message.answered.append(text_of(item.call_id))
         message.unread |= item.output is None
     elif item.call_id:  # a tool that the provider runs has none
         name = text_of(item.name) or kind.removesuffix("_call").encode()
