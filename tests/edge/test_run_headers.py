@@ -5,13 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.edge.run_headers import NO_RUN, read_run_headers
+from runbreaker.edge.run_headers import NO_RUN, read_run_headers, terms_of
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import Check, RunTerms
 from runbreaker.schemas.money import DOLLAR, MAX_LIMIT
 
 ID, BUDGET, TTL = "x-recovea-run-id", "x-recovea-run-budget", "x-recovea-run-ttl"
 MODE, PARENT, TAGS = "x-runbreaker-run-mode", "x-runbreaker-run-parent", "x-runbreaker-tags"
+HOLDS, ON_LOOP, MAX_CALLS, AT_LINE = (f"x-runbreaker-run-{n}" for n in ("holds", "on-loop", "max-calls", "at-line"))
 CODES = {
     ID: "invalid_run_id",
     BUDGET: "invalid_run_budget",
@@ -19,6 +20,10 @@ CODES = {
     MODE: "invalid_run_mode",
     PARENT: "invalid_run_parent",
     TAGS: "invalid_tags",
+    HOLDS: "invalid_run_holds",
+    ON_LOOP: "invalid_run_on_loop",
+    MAX_CALLS: "invalid_run_max_calls",
+    AT_LINE: "invalid_run_at_line",
 }
 BAD = {
     ID: ["", "a b", "é", "x" * 129, "a\x7f", "a\n"],
@@ -26,6 +31,10 @@ BAD = {
     TTL: ["", "59", "86401", "60.0", "-60", "1e3", "1h", "9" * 5000, "\u0666\u0660"],
     MODE: ["", "Strict", "hard"],
     PARENT: ["", "a b", "x" * 129],
+    HOLDS: ["", "Learned", "true"],
+    ON_LOOP: ["", "on", "trip"],
+    MAX_CALLS: ["", "0", "-1", "1.0", "1e3", "1000000001", "9" * 5000, "\u0666"],
+    AT_LINE: ["", "wait"],
     TAGS: [
         *("", "team", "=a", "a=", "a=1,", "a=1,a=2", "a=\udcff", "a=b\tc", "n" * 65 + "=1", "a=" + "v" * 257),
         ",".join(f"t{n}=1" for n in range(17)),
@@ -33,30 +42,36 @@ BAD = {
 }
 
 
+def read(headers):
+    asked, tags = read_run_headers(headers)
+    return terms_of(asked), tags
+
+
 def refusal_of(*headers):
     with pytest.raises(RefusedError) as caught:
-        read_run_headers(headers)
+        read(headers)
     assert (caught.value.refusal.status, caught.value.refusal.type) == (400, "invalid_request_error")
     return caught.value
 
 
-def test_all_six_headers_are_read():
+def test_every_header_is_read():
     headers = {ID: "a/b", BUDGET: "0.50", TTL: "60", MODE: "strict", PARENT: "p", TAGS: "team=search, who = Zoë,f==1+1"}
-    assert read_run_headers(headers.items()) == (
-        RunTerms("a/b", DOLLAR // 2, 60, "strict", "p"),
+    headers |= {HOLDS: "learned", ON_LOOP: "stop", MAX_CALLS: "007", AT_LINE: "pause"}
+    assert read(headers.items()) == (
+        RunTerms("a/b", DOLLAR // 2, 60, "strict", "p", holds="learned", on_loop="stop", max_calls=7, at_line="pause"),
         {"team": "search", "who": "Zoë", "f": "=1+1"},
     )
 
 
 def test_tags_need_no_run():
-    assert read_run_headers([(TAGS, "a=1")]) == (NO_RUN, {"a": "1"})
+    assert read([(TAGS, "a=1")]) == (NO_RUN, {"a": "1"})
 
 
 @pytest.mark.parametrize(
     ("text", "nanos"), [("0", 0), ("007", 7 * DOLLAR), ("0.000001", 1000), ("9" * 9000, MAX_LIMIT)]
 )
 def test_any_well_formed_budget_is_taken(text, nanos):
-    assert read_run_headers([(ID, "r"), (BUDGET, text)])[0].budget == nanos
+    assert read([(ID, "r"), (BUDGET, text)])[0].budget == nanos
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -74,7 +89,7 @@ def test_a_bad_value_is_refused_by_name(name):
 )
 def test_a_header_may_repeat_only_with_the_same_value(name, one, other):
     once = [*{ID: "r", name: one}.items()]
-    assert read_run_headers([*once, (name, one)]) == read_run_headers(once)
+    assert read([*once, (name, one)]) == read(once)
     assert refusal_of(*once, (name, other)).refusal.name == CODES[name]
 
 
@@ -106,7 +121,7 @@ VALUES = st.one_of(
 @given(st.lists(st.tuples(st.sampled_from([*CODES, "x-recovea-run-\udc80"]), VALUES), max_size=3), st.booleans())
 def test_any_headers_give_a_refusal_or_a_command_that_the_ledger_takes(headers, named):
     try:
-        run, tags = read_run_headers([(ID, "r")] * named + headers)
+        run, tags = read([(ID, "r")] * named + headers)
     except RefusedError as refused:
         assert refused.response().status == 400
     else:

@@ -6,16 +6,26 @@ from typing import Final
 from runbreaker.edge import refusals
 from runbreaker.edge.metrics import Metrics
 from runbreaker.edge.traffic import Exchange
+from runbreaker.edge.verdicts import refusal_of
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link, TooManyWaitingError
-from runbreaker.schemas.answers import Verdict
-from runbreaker.schemas.commands import Admit, Charge, Check, Hold
+from runbreaker.schemas.answers import Done, Report, Stored, Verdict
+from runbreaker.schemas.commands import Admit, Charge, Check, Finish, Hold, Inspect, LookUp, OpenRun, Own, SettleHold
 from runbreaker.schemas.money import format_usd
 
 _CHARGE_ADVICE: Final = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
+_PROBLEMS: Final = {
+    "not_found": refusals.NOT_FOUND,
+    "conflict": refusals.CONFLICT,
+    "forbidden": refusals.FORBIDDEN,
+    "invalid": refusals.INVALID_BODY,
+    "invalid_token": refusals.INVALID_API_KEY,
+}
 
 
-async def admit(exchange: Exchange, link: Link, metrics: Metrics, command: Admit | Check | Hold | Charge) -> Verdict:
+async def admit(
+    exchange: Exchange, link: Link, metrics: Metrics, command: Admit | Check | Hold | Charge | OpenRun
+) -> Verdict:
     """The verdict that lets the request go ahead. Anything short of that is a refusal: the edge fails closed."""
     began = monotonic()
     exchange.admitting = not isinstance(command, Charge)  # a charge never waits its turn
@@ -32,10 +42,22 @@ async def admit(exchange: Exchange, link: Link, metrics: Metrics, command: Admit
     metrics.admission_took(monotonic() - began)
     if verdict.outcome == "admitted":
         return verdict
-    refused = refusals.of_verdict(verdict)
+    refused = refusal_of(verdict)
     if verdict.code != "run_expired":
         refused.headers |= verdict_headers(verdict)
     raise refused
+
+
+async def ask(link: Link, command: SettleHold | Finish | Inspect | Own | LookUp) -> Done | Report | Stored:
+    """The answer to a command that needs no verdict. An error in it is a refusal."""
+    try:
+        answer = await link.ask(command)
+    except LogUnavailableError as error:
+        raise refusals.unverifiable(error, "The request is safe to repeat.") from None
+    if isinstance(answer, Done) and answer.error:
+        raise _PROBLEMS[answer.error](problem=answer.message)
+    assert isinstance(answer, Done | Report | Stored)
+    return answer
 
 
 def verdict_headers(verdict: Verdict) -> dict[str, str]:

@@ -33,7 +33,10 @@ async def read_body(exchange: Exchange, limit: int) -> bytes:
         body = await _receive(exchange, limit, declared)
     if encoding != "identity":
         body = await _decompress(exchange, body, encoding, limit)
-    return body.removeprefix(BOM_UTF8)
+    body = body.removeprefix(BOM_UTF8)
+    if exchange.check_body is not None:
+        await exchange.check_body(body)
+    return body
 
 
 async def _receive(exchange: Exchange, limit: int, declared: int) -> bytes:

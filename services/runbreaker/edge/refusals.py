@@ -6,15 +6,14 @@ from typing import Final
 import msgspec
 from aiohttp import web
 
-from runbreaker.schemas.answers import Verdict
-
 _INVALID: Final = "invalid_request_error"
 _QUOTA: Final = "insufficient_quota"
 _SERVER: Final = "server_error"
 _RETRY: Final = {"Retry-After": "1"}
 _NO_RETRY: Final = {"x-should-retry": "false"}
 _MAX_QUOTED: Final = 80
-_PARENT_RULE: Final = "A parent is an existing run, opened by its own first call or check."
+
+UNKNOWN_TOKEN: Final = "The run token is unknown, or was replaced by a later one."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +41,15 @@ class RefusedError(Exception):
         self.param = param
         self.headers = {"x-runbreaker-refusal": refusal.name, **refusal.headers}
 
-    def response(self) -> web.Response:
+    @property
+    def sentence(self) -> str:
+        return str(self).encode(errors="replace").decode()
+
+    def response(self, **beside_error: str) -> web.Response:
         refusal = self.refusal
-        message = str(self).encode(errors="replace").decode()
-        error = {"message": message, "type": refusal.type, "param": self.param, "code": refusal.code or refusal.name}
-        body = msgspec.json.encode({"error": error})
+        code = refusal.code or refusal.name
+        error = {"message": self.sentence, "type": refusal.type, "param": self.param, "code": code}
+        body = msgspec.json.encode({**beside_error, "error": error})
         return web.Response(status=refusal.status, body=body, headers=self.headers, content_type="application/json")
 
 
@@ -57,6 +60,10 @@ INVALID_RUN_BUDGET: Final = RefusalKind(400, _INVALID, "invalid_run_budget", "{p
 INVALID_RUN_TTL: Final = RefusalKind(400, _INVALID, "invalid_run_ttl", "{problem}")
 INVALID_RUN_MODE: Final = RefusalKind(400, _INVALID, "invalid_run_mode", "{problem}")
 INVALID_RUN_PARENT: Final = RefusalKind(400, _INVALID, "invalid_run_parent", "{problem}")
+INVALID_RUN_HOLDS: Final = RefusalKind(400, _INVALID, "invalid_run_holds", "{problem}")
+INVALID_RUN_ON_LOOP: Final = RefusalKind(400, _INVALID, "invalid_run_on_loop", "{problem}")
+INVALID_RUN_MAX_CALLS: Final = RefusalKind(400, _INVALID, "invalid_run_max_calls", "{problem}")
+INVALID_RUN_AT_LINE: Final = RefusalKind(400, _INVALID, "invalid_run_at_line", "{problem}")
 INVALID_TAGS: Final = RefusalKind(400, _INVALID, "invalid_tags", "{problem}")
 INVALID_RUN_HEADER: Final = RefusalKind(
     400, _INVALID, "invalid_run_header", "{name} is not a run header. The run headers are {known}."
@@ -68,7 +75,17 @@ INVALID_IDEMPOTENCY_KEY: Final = RefusalKind(
 MALFORMED_REQUEST: Final = RefusalKind(400, _INVALID, "malformed_request", "The request is not well-formed HTTP/1.1.")
 MODEL_NOT_PRICED: Final = RefusalKind(400, _INVALID, "model_not_priced", "{problem}")
 RUN_REQUIRED: Final = RefusalKind(
-    400, _INVALID, "run_required", "This key spends only within a run. Name one in the x-recovea-run-id header."
+    400, _INVALID, "run_required", "This key spends only within a run. Name one in the x-recovea-run-id header{other}."
+)
+TAG_REQUIRED: Final = RefusalKind(
+    400, _INVALID, "tag_required", "This key spends only under the tag {name}. Give it a value in x-runbreaker-tags."
+)
+UPGRADE_NOT_ADOPTED: Final = RefusalKind(
+    400,
+    _INVALID,
+    "upgrade_not_adopted",
+    "This request needs an upgrade that is installed but not yet adopted, so nothing was done. "
+    "The operator runs `runbreaker migrate --adopt`.",
 )
 UNBOUNDED_REQUEST: Final = RefusalKind(
     400,
@@ -95,6 +112,36 @@ RUN_EXPIRED: Final = RefusalKind(
 RUN_STOPPED: Final = RefusalKind(
     402, _QUOTA, "run_stopped", "This run was stopped or finished. Start a new run to continue."
 )
+RUN_PAUSED: Final = RefusalKind(
+    402,
+    _QUOTA,
+    "run_paused",
+    "This run is paused at its budget, and nobody raised it in time. It is still open; try again once it is raised.",
+)
+LOOP_DETECTED: Final = RefusalKind(
+    402,
+    _QUOTA,
+    "loop_detected",
+    "This run was repeating the same steps with the same results. It is stopped for good; start a new run to continue.",
+)
+MAX_CALLS: Final = RefusalKind(
+    402,
+    _QUOTA,
+    "max_calls",
+    "This run has made as many calls as it may. It is stopped for good; start a new run to continue.",
+)
+BATCH_TOO_LARGE: Final = RefusalKind(
+    402,
+    _QUOTA,
+    "batch_too_large",
+    "This batch may cost ${amount}, and {limit} has no room for that. Nothing was sent, and the run goes on.",
+)
+REFUSED: Final = RefusalKind(
+    402, _QUOTA, "refused", "The ledger refused this with the code {code}, which this edge is too old to explain."
+)
+MODEL_NOT_ALLOWED: Final = RefusalKind(
+    403, "permission_error", "model_not_allowed", "This key may not call the model {model}. It may call {allowed}."
+)
 FORBIDDEN: Final = RefusalKind(403, "permission_error", "forbidden", "{problem}")
 NOT_FOUND: Final = RefusalKind(404, _INVALID, "not_found", "{problem}")
 UNKNOWN_ROUTE: Final = RefusalKind(
@@ -120,8 +167,18 @@ IDEMPOTENCY_CONFLICT: Final = RefusalKind(
     _NO_RETRY,
 )
 CONFLICT: Final = RefusalKind(409, _INVALID, "conflict", "{problem}", _NO_RETRY)
+HOLD_SETTLED: Final = RefusalKind(
+    409,
+    _INVALID,
+    "hold_settled",
+    "The hold with this Idempotency-Key is already settled, so nothing is held. Use a new key for a new hold.",
+    _NO_RETRY,
+)
 BODY_TOO_LARGE: Final = RefusalKind(
     413, _INVALID, "body_too_large", "The request body is over the limit of {limit}. Nothing was sent on."
+)
+WEBSOCKET_UNSUPPORTED: Final = RefusalKind(
+    426, _INVALID, "websocket_unsupported", "runbreaker does not carry WebSockets. Make the same call over HTTP."
 )
 HEADERS_TOO_LARGE: Final = RefusalKind(
     431, _INVALID, "headers_too_large", "A request may have {count} headers, and {size:,} bytes in each and in its URL."
@@ -165,38 +222,3 @@ def quoted(text: str) -> str:
 
 def unverifiable(cause: object, advice: str = "Nothing was sent or charged; try again.") -> RefusedError:
     return BUDGET_UNVERIFIABLE(cause=f": {cause}".rstrip("."), advice=advice)
-
-
-def of_verdict(verdict: Verdict) -> RefusedError:
-    """The ledger's refusal in the caller's terms."""
-    match verdict.code:
-        case "budget_exceeded":
-            return _line_reached(verdict.scope, verdict.window)
-        case "run_expired":
-            return RUN_EXPIRED()
-        case "run_stopped":
-            return RUN_STOPPED()
-        case "budget_busy":
-            return BUDGET_BUSY(cause="this one waited its turn for too long")
-        case "unbounded_request":
-            return UNBOUNDED_REQUEST(param=verdict.detail, field=verdict.detail)
-        case "invalid_api_key":
-            return INVALID_API_KEY(problem="The key has been revoked.")
-        case "invalid_run_parent":
-            return INVALID_RUN_PARENT(problem=f"x-runbreaker-run-parent {verdict.detail}. {_PARENT_RULE}")
-        case "idempotency_conflict":
-            return IDEMPOTENCY_CONFLICT()
-    return BUDGET_UNVERIFIABLE(cause="", advice=verdict.detail)
-
-
-def _line_reached(scope: str, window: str) -> RefusedError:
-    if scope == "run":
-        refused = BUDGET_EXCEEDED()
-    else:
-        owner = "key's" if scope == "key" else "organization's"
-        until = "the cap is raised" if window == "total" else f"the next {window} begins or the cap is raised"
-        refused = RefusedError(
-            BUDGET_EXCEEDED, f"This {owner} {window} cap is reached. Calls are refused until {until}."
-        )
-    refused.headers |= {"x-recovea-budget-scope": scope, "x-recovea-budget-window": window}
-    return refused

@@ -2,32 +2,52 @@
 
 import asyncio
 from functools import partial
-from typing import Final
+from time import time_ns
+from typing import TYPE_CHECKING, Final
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from runbreaker.edge import refusals, spend
-from runbreaker.edge.caller import identify
+from runbreaker.edge import refusal_shapes, refusals, spend
+from runbreaker.edge.access import Access
+from runbreaker.edge.caller import Caller, identify
 from runbreaker.edge.calls import Calls
 from runbreaker.edge.connection import Connection, break_off
 from runbreaker.edge.free import FreeRoutes
 from runbreaker.edge.metrics import Metrics
+from runbreaker.edge.ownership import Ownership
 from runbreaker.edge.refusals import RefusedError, quoted
+from runbreaker.edge.run_routes import new_run_id
 from runbreaker.edge.traffic import Exchange, Traffic
 from runbreaker.edge.upstreams import Upstreams
 from runbreaker.log.link import Link
 from runbreaker.providers.prices import PriceBook
+from runbreaker.providers.provider import Route
 from runbreaker.providers.routes import find_route
+from runbreaker.schemas.errors import UpgradeNotAdoptedError
+
+if TYPE_CHECKING:
+    from runbreaker.edge.spans import Spans
 
 _PROBES: Final = frozenset({"/healthz", "/readyz", "/metrics"})
 
 
 class Router:
-    def __init__(self, traffic: Traffic, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        traffic: Traffic,
+        link: Link,
+        upstreams: Upstreams,
+        book: PriceBook,
+        metrics: Metrics,
+        spans: "Spans | None",
+    ) -> None:
         self._traffic = traffic
         self._link = link
         self._metrics = metrics
+        self._spans = spans
+        self._ownership = Ownership(link)
+        self._access = Access(link, self._ownership)
         self._calls = Calls(link, upstreams, book, metrics)
         self._free = FreeRoutes(link, upstreams, book)
         self._spend = spend.Spend(link, metrics)
@@ -36,30 +56,40 @@ class Router:
         connection = request.protocol
         assert isinstance(connection, Connection)
         connection.request_began()
+        began, route, exchange = time_ns(), None, None
         try:
             if request.path in _PROBES and request.method in ("GET", "HEAD"):
                 response: web.StreamResponse = self._probe(request.path)
             elif connection.transport is None:
                 return web.Response()  # the caller has already gone
             else:
-                handler = self._route(request)
-                connection.exchange = self._traffic.open(request)
-                response = await self._run(handler, connection.exchange)
+                handler, route = self._route(request)
+                connection.exchange = exchange = self._traffic.open(request)
+                response = await self._run(handler, route, exchange)
         except RefusedError as refused:
             self._metrics.refusals[refused.refusal.name] += 1
-            response = refused.response()
+            response = refusal_shapes.answer(request, refused)
         finally:
             connection.request_ended()
+        if self._spans is not None and route is not None and route.metered:
+            # After the reply, which aiohttp writes before it next gives way.
+            caller = exchange.caller if exchange else None
+            asyncio.get_running_loop().call_soon(self._spans.record, request, route, began, response, caller)
         if self._traffic.draining or not request.content.is_eof():
             response.force_close()
         if request.content.exception() is not None:
             request.content.feed_eof()  # or aiohttp would try to read the rest, and log that it could not
         return response
 
-    async def _run(self, handler: spend.Handler, exchange: Exchange) -> web.StreamResponse:
+    async def _run(self, handler: spend.Handler, route: Route | None, exchange: Exchange) -> web.StreamResponse:
         request = exchange.request
         try:
-            return await handler(exchange, await identify(request, self._link))
+            run_id = new_run_id() if request.path == spend.OPEN_RUN else ""
+            exchange.caller = caller = await identify(request, self._link, run_id)
+            await self._access.check(exchange, caller, route)
+            return await handler(exchange, caller)
+        except UpgradeNotAdoptedError:
+            raise refusals.UPGRADE_NOT_ADOPTED() from None
         except asyncio.CancelledError:
             if exchange.interruption is None:
                 raise
@@ -72,13 +102,20 @@ class Router:
         break_off(request, flush=False)
         return web.Response()
 
-    def _route(self, request: web.BaseRequest) -> spend.Handler:
+    async def _serve_free(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        response = await self._free.serve(route, exchange, caller)
+        await self._ownership.note_conversation(caller.key.org_id, exchange.request.method, route.path, response)
+        return response
+
+    def _route(self, request: web.BaseRequest) -> tuple[spend.Handler, Route | None]:
         method, path = request.method, request.path
+        if method == "GET" and "websocket" in request.headers.get("upgrade", "").lower():
+            raise refusals.WEBSOCKET_UNSUPPORTED()  # Codex then uses HTTP at once, and on a 404 tries again
         if path.startswith(spend.PREFIX):
             if handler := self._spend.route(method, request.rel_url.raw_path):
-                return handler
+                return handler, None
         elif route := find_route(method, path, lambda sign: sign in request.headers or sign in request.query):
-            return partial(self._calls.serve if route.metered else self._free.serve, route)
+            return partial(self._calls.serve if route.metered else self._serve_free, route), route
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 
     def _probe(self, path: str) -> web.Response:

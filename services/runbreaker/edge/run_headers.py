@@ -7,14 +7,25 @@ from typing import Any, Final, get_args
 from runbreaker.edge import refusals
 from runbreaker.edge.refusals import RefusalKind, quoted
 from runbreaker.schemas.commands import RunTerms
-from runbreaker.schemas.fields import MAX_TAG_NAME, MAX_TAG_VALUE, MAX_TAGS, MAX_TTL, MIN_RUN_TTL, Mode
+from runbreaker.schemas.fields import (
+    MAX_CALLS,
+    MAX_TAG_NAME,
+    MAX_TAG_VALUE,
+    MAX_TAGS,
+    MAX_TTL,
+    MIN_RUN_TTL,
+    AtLine,
+    HoldSize,
+    Mode,
+    OnLoop,
+)
 from runbreaker.schemas.money import MAX_LIMIT, TooMuchError, parse_usd
 
 RUN_ID: Final = re.compile(r"[!-~]{1,128}")
 NO_RUN: Final = RunTerms()
 
 _TTL: Final = re.compile(r"0*([0-9]{1,5})")
-_MODES: Final = get_args(Mode)
+_COUNT: Final = re.compile(r"0*([1-9][0-9]{0,9})")
 # Control characters, and the surrogates that stand for bytes that were not UTF-8.
 _NOT_TEXT: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _RUN_PREFIXES: Final = ("x-recovea-run", "x-runbreaker-run", "x-runbreaker-tags")
@@ -40,10 +51,22 @@ def _ttl(text: str) -> int:
     return int(match[1])
 
 
-def _mode(text: str) -> str:
-    if text not in _MODES:
-        raise ValueError("must be line, strict or loose")
-    return text
+def _max_calls(text: str) -> int:
+    match = _COUNT.fullmatch(text)
+    if match is None or int(match[1]) > MAX_CALLS:
+        raise ValueError(f"must be a whole number from 1 to {MAX_CALLS}, such as 200")
+    return int(match[1])
+
+
+def _one_of(literal: object) -> Callable[[str], str]:
+    words = get_args(literal)
+
+    def parse(text: str) -> str:
+        if text not in words:
+            raise ValueError(f"must be {', '.join(words[:-1])} or {words[-1]}")
+        return text
+
+    return parse
 
 
 def _tags(text: str) -> dict[str, str]:
@@ -67,14 +90,18 @@ _HEADERS: Final[dict[str, tuple[str, Callable[[str], object], RefusalKind]]] = {
     "x-recovea-run-id": ("id", _run_id, refusals.INVALID_RUN_ID),
     "x-recovea-run-budget": ("budget", _budget, refusals.INVALID_RUN_BUDGET),
     "x-recovea-run-ttl": ("ttl", _ttl, refusals.INVALID_RUN_TTL),
-    "x-runbreaker-run-mode": ("mode", _mode, refusals.INVALID_RUN_MODE),
+    "x-runbreaker-run-mode": ("mode", _one_of(Mode), refusals.INVALID_RUN_MODE),
     "x-runbreaker-run-parent": ("parent_id", _run_id, refusals.INVALID_RUN_PARENT),
+    "x-runbreaker-run-holds": ("holds", _one_of(HoldSize), refusals.INVALID_RUN_HOLDS),
+    "x-runbreaker-run-on-loop": ("on_loop", _one_of(OnLoop), refusals.INVALID_RUN_ON_LOOP),
+    "x-runbreaker-run-max-calls": ("max_calls", _max_calls, refusals.INVALID_RUN_MAX_CALLS),
+    "x-runbreaker-run-at-line": ("at_line", _one_of(AtLine), refusals.INVALID_RUN_AT_LINE),
     "x-runbreaker-tags": ("tags", _tags, refusals.INVALID_TAGS),
 }
 
 
-def read_run_headers(headers: Iterable[tuple[str, str]]) -> tuple[RunTerms, dict[str, str]]:
-    """The run's terms and the call's tags, from headers whose names are in lower case."""
+def read_run_headers(headers: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The fields of RunTerms that were asked for, and the call's tags, from headers whose names are in lower case."""
     values: dict[str, Any] = {}
     for name, text in headers:
         if name not in _HEADERS:
@@ -89,11 +116,15 @@ def read_run_headers(headers: Iterable[tuple[str, str]]) -> tuple[RunTerms, dict
         if values.setdefault(field, value) != value:
             raise refusal(problem=f"{name} was sent twice with different values. Send it once.")
     tags: dict[str, str] = values.pop("tags", {})
-    if not values:
-        return NO_RUN, tags
-    if "id" not in values:
-        sent = next(name for name, (field, _, _) in _HEADERS.items() if field in values)
+    return values, tags
+
+
+def terms_of(asked: dict[str, Any]) -> RunTerms:
+    if not asked:
+        return NO_RUN
+    if "id" not in asked:
+        sent = next(name for name, (field, _, _) in _HEADERS.items() if field in asked)
         raise refusals.INVALID_RUN_ID(
             problem=f"{sent} was sent without x-recovea-run-id, so it would bind nothing. Name the run too."
         )
-    return RunTerms(**values), tags
+    return RunTerms(**asked)

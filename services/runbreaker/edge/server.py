@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import Final, cast
+from typing import TYPE_CHECKING, Final, cast
 
 from aiohttp import web
 
@@ -23,6 +23,9 @@ from runbreaker.log.link import LEDGER_TIMEOUT, Link
 from runbreaker.log.open_files import claim_open_files
 from runbreaker.providers.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
+
+if TYPE_CHECKING:
+    from runbreaker.edge.spans import Spans
 
 _BACKLOG: Final = 4096
 _SWEEP_SECONDS: Final = 0.5
@@ -41,6 +44,7 @@ class Edge:
         self._traffic = traffic = Traffic(settings)
         self._upstreams = Upstreams(settings)
         self._book = PriceBook(settings, settings.upstreams)
+        self._spans = _spans()
         self._metrics = metrics = Metrics()
         metrics.gauge(
             "requests_in_flight", "Requests under way, waiting ones included.", lambda: len(traffic.exchanges)
@@ -66,7 +70,7 @@ class Edge:
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
-        router = Router(self._traffic, self._link, self._upstreams, self._book, self._metrics)
+        router = Router(self._traffic, self._link, self._upstreams, self._book, self._metrics, self._spans)
         self._server = _Server(router, self._settings, self._metrics)
         port = self._settings.edge_port
         try:
@@ -109,6 +113,8 @@ class Edge:
         self._book.stop()
         await self._upstreams.stop()
         await self._link.stop()
+        if self._spans is not None:
+            await self._spans.stop()
         if lost := self._link.backlog:
             logger.warning("The log never took %d commands; the ledger will estimate those calls", lost)
 
@@ -151,3 +157,14 @@ class _Server(web.Server):
             await asyncio.sleep(_POLL_SECONDS)
         for transport in list(transports(self).values()):
             transport.abort()
+
+
+def _spans() -> "Spans | None":
+    """OpenTelemetry's standard variables turn them on. Its SDK takes time and memory that nobody else should pay."""
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
+    named = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    if not named or "otlp" not in exporters.lower():
+        return None
+    from runbreaker.edge.spans import Spans
+
+    return Spans()

@@ -4,6 +4,7 @@ from decimal import ROUND_CEILING, Decimal, InvalidOperation
 from typing import Final, TypeVar
 
 import msgspec
+from aiohttp import web
 from msgspec import Raw, Struct
 
 from runbreaker.edge import refusals
@@ -48,6 +49,10 @@ async def read_spend(exchange: Exchange, shape: type[Body]) -> Body:
         fields = ", ".join(shape.__struct_fields__)
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:200]
         raise refusals.INVALID_BODY(problem=f"The body must be a JSON object with {fields}: {cause}.") from None
+
+
+def json_response(body: object, headers: dict[str, str] | None = None, status: int = 200) -> web.Response:
+    return web.Response(status=status, body=msgspec.json.encode(body), headers=headers, content_type="application/json")
 
 
 def _plain(json: str) -> str:

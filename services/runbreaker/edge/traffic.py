@@ -1,17 +1,20 @@
 """The requests under way and their limits. One sweep enforces every deadline, which costs less than a timer each."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from math import inf
 from time import monotonic
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from aiohttp import ClientResponse, web
 
 from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import report_garbling
 from runbreaker.edge.settings import MIB, EdgeSettings
+
+if TYPE_CHECKING:
+    from runbreaker.edge.caller import Caller
 
 _ROOM_POLL_SECONDS: Final = 0.05
 
@@ -31,6 +34,8 @@ class Exchange:
     __slots__ = (
         "admitting",
         "buffered",
+        "caller",
+        "check_body",
         "deadline",
         "interruption",
         "outlives_caller",
@@ -44,6 +49,7 @@ class Exchange:
     def __init__(self, traffic: "Traffic", request: web.BaseRequest) -> None:
         self.traffic = traffic
         self.request = request
+        self.caller: Caller | None = None
         self.reply: ClientResponse | None = None
         self.task = asyncio.current_task()
         self.deadline = inf
@@ -51,6 +57,7 @@ class Exchange:
         self.admitting = False
         self.outlives_caller = False
         self.interruption: Interruption | None = None
+        self.check_body: Callable[[bytes], Awaitable[None]] | None = None  # may refuse a body once it is read
         self.watcher: Callable[[bytes], None] | None = None  # sees the reply's bytes before the caller does
 
     def allow(self, seconds: float) -> None:
@@ -95,7 +102,7 @@ class Exchange:
         self.buffered = 0
         if self.reply is not None:
             self.reply.close()  # if it is unfinished, this cancels it at the provider
-        self.task = self.reply = None
+        self.task = self.reply = self.watcher = self.check_body = None
         self.traffic.exchanges.discard(self)
 
 
