@@ -19,8 +19,8 @@ from runbreaker.console.settings import ConsoleSettings
 from runbreaker.edge.server import Edge
 from runbreaker.edge.settings import EdgeSettings
 from runbreaker.log.embedded.host import Host
+from runbreaker.log.unclaimed import is_claimed
 from runbreaker.schemas.errors import NewerSchemaError, SetupError
-from runbreaker.schemas.fields import DEFAULT_ORG
 from runbreaker.schemas.zones import load_zones
 
 
@@ -53,16 +53,16 @@ async def running(
 
             webhook_key = console.webhook_key or _webhook_key(data)
             filled = {"edge_url": console.edge_url or edge_url, "webhook_key": webhook_key}
-            made = None if console.owner_token or DEFAULT_ORG in host.directory.orgs else new_token()
+            made = None if console.owner_token or is_claimed(host.directory) else new_token()
             if made:
                 filled["owner_token"] = SecretStr(made)
             child = ConsoleProcess(ConsoleConfig(console.model_copy(update=filled), logs, address, data.resolve()))
             starting = asyncio.ensure_future(child.start())
             if made:
                 # Shown when it begins to work, even if the console then fails: a later start makes no other.
-                while DEFAULT_ORG not in host.directory.orgs and not starting.done():
+                while not is_claimed(host.directory) and not starting.done():
                     await asyncio.sleep(0.005)
-                if DEFAULT_ORG in host.directory.orgs or not starting.exception():
+                if is_claimed(host.directory) or not starting.exception():
                     click.echo(f"Owner token (shown only this once): {made}")
             await starting
         last.push_async_callback(child.stop)

@@ -8,7 +8,8 @@ from runbreaker.console.attempts import SHORT_TOKEN
 from runbreaker.console.credentials import new_member
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
-from runbreaker.schemas.commands import CreateOrg
+from runbreaker.log.unclaimed import UNCLAIMED_OWNER, is_claimed
+from runbreaker.schemas.commands import AddMember, CreateOrg, RemoveMember
 from runbreaker.schemas.fields import DEFAULT_ORG
 
 OPERATOR: Final = "operator"
@@ -17,13 +18,18 @@ logger = logging.getLogger(__name__)
 
 
 async def create_default_org(link: Link, owner_token: str) -> None:
-    """Returns once the organization exists. Consoles may race: the ledger takes the first and refuses the others."""
+    """Returns once the organization has an Owner. Consoles may race: the ledger takes only the first."""
     if len(owner_token) < SHORT_TOKEN:
         logger.warning("The owner token is short enough to be guessed. `openssl rand -hex 24` makes a good one.")
     owner = new_member(DEFAULT_ORG, "Owner", "owner", owner_token)
-    while DEFAULT_ORG not in link.directory.orgs:
+    org = link.directory.orgs.get(DEFAULT_ORG)
+    while not is_claimed(link.directory):
         try:
-            done = await link.change(CreateOrg(org_id=DEFAULT_ORG, actor=OPERATOR, name=DEFAULT_ORG, owner=owner))
+            if org is None:
+                done = await link.change(CreateOrg(org_id=DEFAULT_ORG, actor=OPERATOR, name=DEFAULT_ORG, owner=owner))
+            else:
+                done = await link.change(AddMember(org_id=DEFAULT_ORG, actor=OPERATOR, member=owner))
+                await link.change(RemoveMember(org_id=DEFAULT_ORG, actor=OPERATOR, member_id=UNCLAIMED_OWNER.id))
         except LogUnavailableError:
             logger.warning("Waiting for the ledger, to make the organization `%s`.", DEFAULT_ORG)
             continue

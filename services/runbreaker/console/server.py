@@ -24,8 +24,8 @@ from runbreaker.history.sharing import Sharing
 from runbreaker.history.sink import Sink
 from runbreaker.log.interface import EventFeed, Log
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.log.unclaimed import is_claimed
 from runbreaker.schemas.errors import SetupError
-from runbreaker.schemas.fields import DEFAULT_ORG
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Console:
             logger.error("Starting without the history, which will catch up from the log: %s", error)
 
     async def _found(self, stack: AsyncExitStack) -> None:
-        if DEFAULT_ORG in self.context.directory.orgs:
+        if is_claimed(self.context.directory):
             return
         token = self.context.settings.owner_token
         if token is None:
@@ -109,7 +109,7 @@ class Console:
 
     async def _readyz(self, request: web.Request) -> web.Response:
         """A later outage leaves the console ready: it says for itself what is away, and does the rest."""
-        if not self.context.link.ready or DEFAULT_ORG not in self.context.directory.orgs:
+        if not self.context.link.ready or not is_claimed(self.context.directory):
             return web.Response(status=503, text="waiting for the ledger\n")
         return await self._healthz(request)
 
