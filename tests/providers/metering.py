@@ -8,6 +8,7 @@ import msgspec
 from runbreaker.providers.call import Call
 from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.routes import find_route
+from runbreaker.providers.settings import PricedUpstream
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.money import parse_usd
@@ -33,6 +34,14 @@ def call(path, body, *, own=OWN, book=BOOK, **policy):
     made = Call(find_route("POST", PATHS.get(path, path)), as_bytes(body), book, own, Policy(**policy))
     within_bounds(made.quote, Quote)
     return made
+
+
+def on_upstream(body, api="chat", **settings):
+    """A call to a named upstream, where m costs $1 and $2."""
+    prices = {"m": {"input_per_mtok": "1", "output_per_mtok": "2"}}
+    upstream = PricedUpstream(**{"base_url": "http://127.0.0.1/v1", "prices": prices} | settings)
+    book = PriceBook(upstreams={"u": upstream}, clock=lambda: NOW)
+    return call("/upstreams/u" + PATHS[api], body, own={}, book=book)
 
 
 def within_bounds(message, kind):

@@ -156,9 +156,9 @@ def test_a_receipt_stays_within_bounds_whatever_the_reply():
 
 @pytest.mark.parametrize(
     "reply",
-    [b"", b"<html>", b'{"usage": nul', {}, chat("m", 0, 0), chat("m", -5), chat("m", 10**30), chat("m", made=None)],
+    [b"", b"<html>", b'{"usage": nul', {}, chat("m", -5), chat("m", 10**30), chat("m", made=None)],
 )
-def test_a_plain_reply_with_no_usable_usage_costs_its_whole_limit(reply):
+def test_a_plain_reply_with_no_usable_usage_is_estimated(reply):
     made = call("chat", call_c())
     bill = bill_of(made, reply)
     assert bill == made.lost("")
@@ -232,7 +232,7 @@ def test_usage_on_a_chunk_with_content_is_passed_on_and_counts_only_at_the_end()
     [
         ("chat", [chat("m", -1, choices=[]), b"[DONE]"]),
         ("responses", [{"type": "response.completed", "response": response("m", usage={"input_tokens": "?"})}]),
-        ("responses", [{"type": "response.failed", "response": response("m", status="failed", usage=None)}]),
+        ("responses", [{"type": "response.incomplete", "response": response("m", status="incomplete", usage=None)}]),
         ("gemini-stream", [gemini("m", {"finishReason": "STOP"}, promptTokenCount=-1)]),
     ],
 )

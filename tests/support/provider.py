@@ -52,6 +52,7 @@ class Behaviour:
     gate: str | None = None  # wait for release(gate): before answering, or with "stall", at the break
     delay: float = 0
     chunk_delay: float = 0
+    usage_delay: float = 0  # before each event with final usage, once there has been output
     status: int = 200
     headers: dict = field(default_factory=dict)
     compress: str | None = None  # gzip or deflate
@@ -248,6 +249,8 @@ class StandIn:
                     return response
                 await self._gates[how.gate].wait()
                 break_after = None
+            if how.usage_delay and sent and isinstance(data, dict) and data.get("response", data).get("usage"):
+                await asyncio.sleep(how.usage_delay)
             sent += tokens
             seen.charge(turn, max(sent, seen.output_tokens))
             await write(name, data)

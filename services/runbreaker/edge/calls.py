@@ -2,16 +2,23 @@
 
 import asyncio
 import logging
+from contextlib import nullcontext
+from typing import Final
 
-from aiohttp import web
+from aiohttp import ClientResponse, web
+from msgspec.structs import replace
+from multidict import CIMultiDict
 
 from runbreaker.edge import refusals
 from runbreaker.edge.admission import admit, verdict_headers
+from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.bodies import read_body
 from runbreaker.edge.caller import Caller
+from runbreaker.edge.departures import Departures
 from runbreaker.edge.metrics import Metrics, Outcome
+from runbreaker.edge.notes import CallNotes
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
+from runbreaker.edge.relay import fault_of, read_on, read_whole, reply_headers, send_stream, send_whole
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.settlement import Settlement
 from runbreaker.edge.traffic import Exchange, Interruption
@@ -25,6 +32,9 @@ from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit
 from runbreaker.schemas.money import format_usd
 
+# A model with no price is refused whatever the ledger says, so its receipt is not worth a long wait.
+_UNPRICED_SECONDS: Final = 1.0
+
 logger = logging.getLogger(__name__)
 
 
@@ -34,25 +44,31 @@ class Calls:
         self._upstreams = upstreams
         self._book = book
         self._metrics = metrics
+        self._departures = Departures()
 
     async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         caller.require_run()
         upstream = self._upstreams.find(route)
         call = await self._read(route, exchange, caller)
-        verdict = await self._admit(exchange, caller, call)
+        await self._departures.wait(caller)
+        verdict = await self._admit(exchange, caller, call, route)
         settlement = Settlement(self._link, self._metrics, caller, call, verdict)
         try:
             # A plain call is billed whether or not anyone waits for it, so it is read to its end.
             exchange.outlives_caller = not call.stream
-            settlement.upload = Upload(exchange, call.upstream_body(verdict.output_limit))
+            settlement.upload = Upload(exchange, call.upstream_body(verdict.output_limit, verdict.latest))
             own = verdict_headers(verdict)
             if call.limit_changed:
                 own["x-runbreaker-output-limit"] = str(verdict.output_limit)
             try:
                 reply = await self._upstreams.send(exchange, caller, upstream, route, settlement.upload, call.stream)
-                settlement.status = reply.status
-                meter = call.meter(reply.headers.get("content-type", "")) if reply.status < 300 else None
-                body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply)
+                settlement.answered(reply.status, reply.headers)
+                meter, first = None, b""
+                if reply.status < 300:
+                    content_type = reply.headers.get("content-type", "")
+                    first = await read_reply(reply) if call.is_unlabelled(content_type) else b""
+                    meter = call.meter(content_type, first)
+                body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
             except (Exception, asyncio.CancelledError) as error:
                 if (fault := fault_of(exchange, error)) is None:
                     raise
@@ -61,7 +77,7 @@ class Calls:
             headers = reply_headers(reply, own)
             settlement.meter = meter
             if meter is not None and meter.streamed:
-                return await send_stream(exchange, reply, headers, meter, settlement.settle_stream)
+                return await self._stream(exchange, caller, call, settlement, reply, headers, first)
             if meter is not None:
                 meter.feed(body)
                 meter.end()
@@ -75,6 +91,29 @@ class Calls:
         finally:
             settlement.close(_cut_short(exchange))
 
+    async def _stream(
+        self,
+        exchange: Exchange,
+        caller: Caller,
+        call: Call,
+        settlement: Settlement,
+        reply: ClientResponse,
+        headers: CIMultiDict[str],
+        first: bytes,
+    ) -> web.StreamResponse:
+        meter, report = settlement.meter, settlement.reports.report_news
+        assert meter is not None
+        try:
+            return await send_stream(exchange, reply, headers, meter, settlement.settle_stream, first, report)
+        except (asyncio.CancelledError, ConnectionError) as error:
+            left = isinstance(error, ConnectionError) or exchange.interruption is Interruption.HUNG_UP
+            # Reading on costs whatever more the model makes, so it is done only where no estimate would be good.
+            if left and not settlement.closed and (meter.answered or call.input_unknown):
+                with self._departures.of(caller) if call.quote.unbounded else nullcontext():
+                    await read_on(exchange, reply, meter)
+                    await settlement.settle("served" if meter.finished else "hung_up")
+            raise
+
     async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> Call:
         body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB)
         try:
@@ -82,15 +121,15 @@ class Calls:
         except InvalidBodyError as error:
             raise refusals.INVALID_BODY(problem=error) from None
 
-    async def _admit(self, exchange: Exchange, caller: Caller, call: Call) -> Verdict:
+    async def _admit(self, exchange: Exchange, caller: Caller, call: Call, route: Route) -> Verdict:
         key = caller.key
-        call.take_conversation()
-        command = Admit(
-            org_id=key.org_id, key_id=key.id, run=caller.run, tags=caller.tags, model=call.model, quote=call.quote
-        )
+        command = Admit(org_id=key.org_id, key_id=key.id, model=call.model, quote=call.quote)
+        caller.notes = CallNotes(self._link, exchange, caller, command, call.take_conversation())
+        caller.require_model(call.model)
+        command.provider = route.upstream or route.provider.name
         if caller.limited:
             if not call.priced:
-                raise refusals.MODEL_NOT_PRICED(param="model", problem=call.unpriced_message())
+                return await self._admit_unpriced(exchange, call, command)
             return await admit(exchange, self._link, self._metrics, command)
         command.started = True
         try:
@@ -98,6 +137,24 @@ class Calls:
         except LogUnavailableError as error:
             raise refusals.unverifiable(error) from None
         return Verdict(command.counter, "admitted", self._link.call_id(command.counter), call.quote.estimate)
+
+    async def _admit_unpriced(self, exchange: Exchange, call: Call, command: Admit) -> Verdict:
+        """The ledger gives the refusal, so that it has a receipt and an event. Without a ledger it is given here."""
+        unpriced = refusals.MODEL_NOT_PRICED(param="model", problem=call.unpriced_message())
+        if self._link.level(command.org_id) < 2:
+            raise unpriced
+        command.quote = replace(command.quote, unpriced=True)
+        try:
+            async with asyncio.timeout(_UNPRICED_SECONDS):
+                return await admit(exchange, self._link, self._metrics, command)
+        except TimeoutError:
+            pass
+        except RefusedError as refused:
+            if refused.refusal is refusals.MODEL_NOT_PRICED:
+                unpriced.headers |= refused.headers
+            elif refused.refusal.status != 503:
+                raise
+        raise unpriced
 
 
 async def _unanswered(settlement: Settlement, upstream: Upstream, fault: str, own: dict[str, str]) -> RefusedError:

@@ -2,10 +2,13 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from runbreaker.edge import refusals
+from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.bodies import read_body
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
@@ -18,7 +21,8 @@ from runbreaker.providers.call import fetch_meter
 from runbreaker.providers.meter import Meter
 from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.provider import Route
-from runbreaker.schemas.commands import SettleHold
+from runbreaker.schemas.answers import Stored
+from runbreaker.schemas.commands import LookUp, SettleHold
 
 
 class FreeRoutes:
@@ -30,13 +34,15 @@ class FreeRoutes:
     async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         upstream = self._upstreams.find(route)
         upload = await _read(exchange)
-        meter = None
+        asked = await self._asked(route, caller) if route.response_id else None
+        meter, first = None, b""
         try:
             reply = await self._upstreams.send(exchange, caller, upstream, route, upload, stream=False)
             if route.response_id and reply.status < 300:
                 content_type, org = reply.headers.get("content-type", ""), caller.org
-                meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy)
-            body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply)
+                first = b"" if "json" in content_type else await read_reply(reply)
+                meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy, first, asked)
+            body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
         except (Exception, asyncio.CancelledError) as error:
             if (fault := fault_of(exchange, error)) is None:
                 raise
@@ -45,20 +51,33 @@ class FreeRoutes:
 
         headers = reply_headers(reply, {})
         if meter is not None:
+            settle = partial(self._settle, route, caller, meter, sure=asked is not None)
             if meter.streamed:
-                return await send_stream(exchange, reply, headers, meter, lambda: self._settle(route, caller, meter))
+                return await send_stream(exchange, reply, headers, meter, settle, first)
             meter.feed(body)
             meter.end()
-            await self._settle(route, caller, meter)
+            await settle()
         return await send_whole(exchange, reply.status, headers, body)
 
-    async def _settle(self, route: Route, caller: Caller, meter: Meter) -> None:
+    async def _asked(self, route: Route, caller: Caller) -> Stored | None:
+        """The model and tier that a background response asked for, which price it. None if the ledger is away."""
+        org_id = caller.key.org_id
+        if self._link.level(org_id) < 2:
+            return Stored(0, [])
+        try:
+            answer = await self._link.ask(LookUp(org_id=org_id, response_id=route.response_id))
+        except LogUnavailableError:
+            return None
+        return answer if isinstance(answer, Stored) else None
+
+    async def _settle(self, route: Route, caller: Caller, meter: Meter, *, sure: bool) -> None:
         """The ledger charges a response once, however often it is fetched. Unanswered, the command is still sent."""
         if meter.settles:
-            key = caller.key
+            key, bill = caller.key, meter.bill()
+            bill = replace(bill, estimated=bill.estimated or not sure, provider_request_id=route.response_id)
             with suppress(LogUnavailableError):
                 await self._link.ask(
-                    SettleHold(org_id=key.org_id, key_id=key.id, response_id=route.response_id, bill=meter.bill())
+                    SettleHold(org_id=key.org_id, key_id=key.id, response_id=route.response_id, bill=bill)
                 )
 
 

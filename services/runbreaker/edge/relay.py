@@ -4,6 +4,7 @@ import asyncio
 import os
 import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Final
 
 import aiohttp
@@ -23,6 +24,7 @@ MAX_REPLY_BYTES: Final = 256 * MIB
 # An SDK would follow Location past the edge, with the caller's key.
 _WITHHELD: Final = HOP_HEADERS | {"alt-svc", "location", "set-cookie", "strict-transport-security"}
 _CLOSE_SECONDS: Final = 5.0
+READ_ON_SECONDS: Final = 5.0
 
 
 class ReplyTooLargeError(Exception):
@@ -66,10 +68,12 @@ def fault_of(exchange: Exchange, error: BaseException) -> str | None:
     return None
 
 
-async def read_whole(exchange: Exchange, reply: aiohttp.ClientResponse) -> bytes:
+async def read_whole(exchange: Exchange, reply: aiohttp.ClientResponse, first: bytes = b"") -> bytes:
+    """`first` is what has been read of it already."""
     parts: list[bytes] = []
     size = 0
-    while part := await read_reply(reply):
+    while part := first or await read_reply(reply):
+        first = b""
         size += len(part)
         if size > MAX_REPLY_BYTES:
             raise ReplyTooLargeError
@@ -102,8 +106,13 @@ async def send_stream(
     headers: CIMultiDict[str],
     meter: Meter,
     settle: Callable[[], Awaitable[None]],
+    first: bytes = b"",
+    report: Callable[[Meter], None] | None = None,
 ) -> web.StreamResponse:
-    """`settle` is awaited once, before the last event goes out, unless the caller leaves first."""
+    """`settle` is awaited once, before the last event goes out, unless the caller leaves first.
+
+    `first` is what has been read of the reply already. `report` is called when the meter outgrows its forecast.
+    """
     settings = exchange.traffic.settings
     exchange.outlives_caller = False
     response = web.StreamResponse(status=reply.status, headers=headers)
@@ -112,12 +121,13 @@ async def send_stream(
     while True:
         exchange.allow(_CLOSE_SECONDS if settled else settings.provider_timeout)
         try:
-            chunk = await read_reply(reply)
+            chunk, first = first or await read_reply(reply), b""
         except (asyncio.CancelledError, aiohttp.ClientError) as error:
             stopping = exchange.interruption is Interruption.STOPPING
             fault = "was cut off by a stopping edge" if stopping else fault_of(exchange, error)
             if fault is None:
                 raise
+            meter.cut_off = True
             break
         if not chunk:
             break
@@ -128,6 +138,8 @@ async def send_stream(
             # SDKs hang up at the last event. Reading on to the end keeps the provider's connection for the next call.
             exchange.outlives_caller = settled = True
             await settle()
+        elif report is not None and not settled and meter.outgrown:
+            report(meter)
         if chunk:
             exchange.allow(settings.reader_timeout)
             exchange.count(len(chunk))
@@ -149,3 +161,17 @@ async def send_stream(
         await response.write(tail + warning)
         break_off(exchange.request, flush=True)
     return response
+
+
+async def read_on(exchange: Exchange, reply: aiohttp.ClientResponse, meter: Meter) -> None:
+    """Meter what is left of a stream whose caller has gone, for as long as its usage may be close behind."""
+    exchange.outlives_caller = True
+    exchange.allow(READ_ON_SECONDS)
+    meter.cut_off = True
+    with suppress(asyncio.CancelledError, aiohttp.ClientError):
+        while not meter.done and (chunk := await read_reply(reply)):
+            if exchange.watcher:
+                exchange.watcher(chunk)
+            meter.feed(chunk)
+        meter.cut_off = False
+    meter.end()

@@ -1,5 +1,6 @@
 """What each API's module provides: it reads a request, rewrites it, and folds usage out of the reply."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -16,6 +17,7 @@ class Ask(Struct, gc=False):
     text is the body's bytes less inline media. media and media_most are the estimate and the ceiling, in tokens, for
     input that those bytes do not show; audio is the part of media that is sound. limit binds each of the choices, and
     fixed_output stands in for it in an API that has none. cache is the dearest kind of cache write that may occur.
+    continues says that the provider keeps the conversation so far, and window how long a background call may take.
     """
 
     model: str
@@ -31,12 +33,20 @@ class Ask(Struct, gc=False):
     tier: str = ""
     us_only: bool = False
     cache: str = ""
+    cached: bool = True  # the provider may read its prompt from a cache
+    continues: bool = False
+    digits: float = 0
+    reasons: bool = False
     speaks: bool = False
+    draws: bool = False
     searches: bool = False
     server_tools: bool = False
     unbounded: str = ""
     hide_usage: bool = False
+    trusts_zero: bool = False  # from its own provider, this API's usage is true even if it is all zeros
     background: bool = False
+    window: str = ""
+    negative_limit: str = ""  # a field that lifts the limit in the way of some local servers
     variant: str = ""  # something that only this request's own API module understands
     conversation: Conversation | None = None
 
@@ -51,7 +61,12 @@ class Reader:
     # What an event needs, besides an error object, for the API's SDK to raise on it.
     error_sign: ClassVar[bytes] = b""
 
-    __slots__ = ("ask", "counted", "finished", "pending_id", "usage")
+    # Found in a reply or an event once the model has made something. Until then, an error is not billed.
+    output_sign: ClassVar[re.Pattern[bytes]] = re.compile(b"")
+    # Finds the provider's own name for the reply.
+    id_sign: ClassVar[re.Pattern[bytes]] = re.compile(rb'"id":\s*"((?!call_)[\w.:-]{1,200})"')
+
+    __slots__ = ("answered", "ask", "begun", "code", "counted", "finished", "hidden", "pending_id", "usage")
 
     def __init__(self, ask: Ask) -> None:
         self.ask = ask
@@ -59,6 +74,10 @@ class Reader:
         self.counted = False  # usage is the provider's last word, not a running total
         self.finished = False
         self.pending_id = ""
+        self.begun = False  # output_sign has been found
+        self.hidden = True  # the model may be making tokens that no event shows
+        self.answered = False  # a caller may have all that it wants, with only the usage to come
+        self.code = ""  # for the receipt, if the reply says that the call did not end well
 
     def whole(self, body: bytes) -> None:
         """Take in a reply that is not a stream."""
@@ -68,8 +87,18 @@ class Reader:
         """Take in a marked event. True hides it from the caller."""
         return False
 
+    def residue(self, data: bytes) -> bytes:
+        """The event that the caller gets in place of a hidden one, if any."""
+        return b""
+
+    def watch(self, events: bytes) -> None:
+        """Glance at every event, in order and many at once, to keep hidden and answered true. It must be quick."""
+
     def last(self, data: bytes) -> None:
         """Take in the last event so far, marked or not. It may be given more than once."""
+
+    def ended(self) -> None:
+        """The provider closed the stream in good order, after a whole event."""
 
 
 @dataclass(frozen=True, slots=True)

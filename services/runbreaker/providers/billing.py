@@ -6,11 +6,11 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
-from runbreaker.providers.tariff import Card
+from runbreaker.providers.tariff import STANDARD, Card
 from runbreaker.providers.usage import Usage
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.fields import MAX_NAME, MAX_TOKENS
-from runbreaker.schemas.money import MAX_AMOUNT
+from runbreaker.schemas.money import MAX_AMOUNT, format_usd
 
 _MOST_PRICING: Final = 16_384
 _encode: Final = msgspec.json.Encoder().encode
@@ -39,7 +39,7 @@ def printable(name: str) -> str:
     return name if name.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in name)
 
 
-def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str) -> Bill:
+def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str, request_size: int = 0) -> Bill:
     """The first usage is the reply's own. The bill's counts are those of its model; its cost is that of all."""
     first = priced[0][0]
     lines: dict[tuple[str, int], _Line] = {}
@@ -53,6 +53,13 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
             read, written = read + usage.cache_read, written + usage.cache_write
         else:
             name = printable(usage.model)
+        if usage.waived or (first.stated and usage is not first):
+            continue
+        if usage.stated:
+            millionths = usage.stated * 1_000_000
+            units = {"stated_cost": (1, format_usd(millionths).rstrip("0").rstrip("."))}
+            lines[name, 0] = _Line(name, "stated", "reply", usage.tier[:MAX_NAME] or STANDARD, units)
+            continue
         if usage.doubt:
             doubts[usage.doubt] = None
         if card is None:
@@ -63,13 +70,10 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
             doubts[tariff.doubt] = None
         if card.guessed_tier:
             no_rate[f"tier:{printable(usage.tier)}"] = None
-        units = usage.units()
-        if usage is first and card.call_fee:
-            units["request"] = 1
         line = lines.get((name, id(card)))
         if line is None:
             line = lines[name, id(card)] = _Line(name, tariff.name, tariff.source, card.tier, {})
-        for unit, count in units.items():
+        for unit, count in _units(usage, card, usage is first).items():
             if count:
                 rate = card[unit]
                 millionths += count * rate.nanos
@@ -93,4 +97,15 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
         min(written, MAX_TOKENS),
         code[:MAX_NAME],
         text,
+        request_size=min(request_size, MAX_TOKENS),
     )
+
+
+def _units(usage: Usage, card: Card, first: bool) -> dict[str, int]:
+    units = usage.units()
+    if usage.usual and usage.usual not in card.tariff.rates:
+        units["output"] += units.pop(usage.usual, 0)
+    if first and card.call_fee:
+        units["request"] = 1
+        units.pop("web_search", None)  # which is what such a fee is for
+    return units

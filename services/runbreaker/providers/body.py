@@ -12,6 +12,8 @@ from runbreaker.schemas.fields import MAX_NAME
 ModelName = Annotated[str, Meta(max_length=MAX_NAME)]
 # Some JSON writers put a point after every number.
 Limit = Annotated[int, Meta(ge=0)] | Annotated[float, Meta(ge=0, multiple_of=1)]
+# llama.cpp and LM Studio take -1 for no limit, and -2 for all that the context holds.
+LimitOrNone = Annotated[int, Meta(ge=-2)] | Annotated[float, Meta(ge=-2, multiple_of=1)]
 Choices = Annotated[int, Meta(ge=0, le=1000)] | Annotated[float, Meta(ge=0, le=1000, multiple_of=1)]
 
 MOST_OUTPUT: Final = 10**9
@@ -74,7 +76,8 @@ def invalid(body: bytes, error: Exception) -> InvalidBodyError:
 
 def limit_of(*limits: float | None) -> int | None:
     """The largest of a request's output limits, since which one binds is the provider's choice. 0 sets none."""
-    largest = max([limit or 0 for limit in limits])
+    given = [limit or 0 for limit in limits]
+    largest = max(given) if min(given) >= 0 else 0
     return int(min(largest, MOST_OUTPUT)) or None
 
 

@@ -9,15 +9,18 @@ from runbreaker.providers.billing import printable
 from runbreaker.providers.body import UNREADABLE, InvalidBodyError, invalid
 from runbreaker.providers.conversation import Conversation
 from runbreaker.providers.costing import Costing
-from runbreaker.providers.meter import EventMeter, Meter
+from runbreaker.providers.estimates import Seen, digits_in
+from runbreaker.providers.meter import HEADROOM, EventMeter, Meter
 from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.provider import Route
 from runbreaker.providers.responses import RESPONSES
+from runbreaker.schemas.answers import Latest, Stored
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Policy, Price
 
 __all__ = ["Call", "InvalidBodyError", "Meter", "fetch_meter"]
 
+_opens_an_event: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*[:deir]").match  # a comment, data, event, id or retry
 _is_openai_model: Final = re.compile(r"o\d|gpt-\d").match
 
 
@@ -30,6 +33,12 @@ class Call:
         if route.api is None:
             raise TypeError(f"{route.path} is a free route")
         ask = route.api.read(body, route.model)
+        if ask.negative_limit and not route.upstream:
+            raise InvalidBodyError(
+                f"Only a named upstream takes a limit below 0, as this body has at `{ask.negative_limit}`."
+            )
+        ask.digits = digits_in(body)
+        ask.hide_usage = ask.hide_usage and book.takes_stream_options(route)
         self._api = route.api
         self._route = route
         self._book = book
@@ -52,15 +61,26 @@ class Call:
             return "This request names no model, so it has no price. Name one, or set fallback_price in the policy."
         return (
             f"The model {self.model!r} has no price, so no budget can hold it and it was not called. Give it one with "
-            f"PUT /api/v1/prices/{self.model} on the console, or set fallback_price in the policy."
+            f"PUT /api/v1/prices/{self.model} on the console, or set unpriced_models or fallback_price in the policy."
         )
 
-    def upstream_body(self, output_limit: int | None = None) -> bytes:
+    @property
+    def window(self) -> str:
+        """How long a background response may wait for its discount, such as 8h."""
+        return self._costing.ask.window
+
+    @property
+    def input_unknown(self) -> bool:
+        """Whether the provider keeps the conversation, and no earlier call tells how long that is."""
+        return self._costing.ask.continues and self._costing.latest is None
+
+    def upstream_body(self, output_limit: int | None = None, latest: Latest | None = None) -> bytes:
         """The body to send, given the limit that strict mode granted. Call it once: the body is then let go.
 
         This too may raise InvalidBodyError, since a change reads parts of the body that were skipped before.
         """
         body, self._body = self._body, b""
+        self._costing.start(latest, strict=output_limit is not None)
         ask, rewrite = self._costing.ask, self._api.rewrite
         if rewrite is None:
             return body
@@ -76,13 +96,24 @@ class Call:
         except UNREADABLE as error:
             raise invalid(body, error) from None
 
-    def meter(self, content_type: str) -> Meter:
-        """The meter for a reply with a 2xx status."""
-        return _meter(self._api, self._route, self._costing, content_type)
+    def meter(self, content_type: str, first: bytes = b"") -> Meter:
+        """The meter for a reply with a 2xx status. Give its first bytes where is_unlabelled says so."""
+        return _meter(self._api, self._route, self._costing, content_type, first)
+
+    def is_unlabelled(self, content_type: str) -> bool:
+        """Whether a stream was asked for and the reply does not say that it is one, as some servers do not."""
+        kind = content_type.lower()
+        if not self.stream or "stream" in kind.replace("octet-stream", ""):
+            return False
+        return self._route.framing is None or "json" not in kind
 
     def lost(self, code: str) -> Bill:
         """The bill for a request that left and got no reply."""
-        return self._costing.estimate(None, None, code)
+        return self._costing.estimate(None, Seen(hidden_seconds=self._costing.elapsed()), code)
+
+    def forecast(self) -> int:
+        """What the call is likely to have cost a little later, if it still has no reply then."""
+        return self._costing.estimate(None, Seen(hidden_seconds=self._costing.elapsed() * HEADROOM), "").cost
 
     def unbilled(self, code: str) -> Bill:
         """The bill for a call that cost nothing, such as one answered with an error status."""
@@ -95,12 +126,21 @@ class Call:
         return self._book.list_of(self._route) not in ("openai", "azure") and not _is_openai_model(self.model)
 
 
-def fetch_meter(content_type: str, route: Route, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> Meter:
-    """The meter for a fetched or cancelled response. If it settles, its bill is what that response cost."""
-    return _meter(RESPONSES, route, Costing(Ask("", 0), route, book, own, policy), content_type)
+def fetch_meter(
+    content_type: str,
+    route: Route,
+    book: PriceBook,
+    own: Mapping[str, Price],
+    policy: Policy,
+    first: bytes = b"",
+    asked: Stored | None = None,
+) -> Meter:
+    """The meter for a fetched or cancelled response, given what it asked for. If it settles, its bill is its cost."""
+    ask = Ask(asked.model if asked else "", 0, window=asked.tier if asked else "", trusts_zero=True)
+    return _meter(RESPONSES, route, Costing(ask, route, book, own, policy), content_type, first)
 
 
-def _meter(api: Api, route: Route, costing: Costing, content_type: str) -> Meter:
-    if "event-stream" in content_type.lower():
+def _meter(api: Api, route: Route, costing: Costing, content_type: str, first: bytes) -> Meter:
+    if "event-stream" in content_type.lower() or _opens_an_event(first):
         return EventMeter(api, costing)
     return (route.framing or Meter)(api, costing)

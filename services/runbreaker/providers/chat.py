@@ -1,19 +1,23 @@
 """OpenAI's chat completions, which named upstreams speak too."""
 
+import re
 from typing import Final
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from runbreaker.providers import prompt
-from runbreaker.providers.api import Api, Ask, Reader
-from runbreaker.providers.body import BodyDecoder, Choices, Limit, ModelName, fields_of, limit_of, with_added
-from runbreaker.providers.openai import ERROR_EVENT, Details, with_details
+from runbreaker.providers.api import Api, Ask
+from runbreaker.providers.body import BodyDecoder, Choices, LimitOrNone, ModelName, fields_of, limit_of, with_added
+from runbreaker.providers.chat_reply import ChatReader
+from runbreaker.providers.openai import ERROR_EVENT
 from runbreaker.providers.steps_parts import conversation_of
-from runbreaker.providers.usage import Count, Usage
 
 _LIMITS: Final = ("max_completion_tokens", "max_tokens")
 _ASK_FOR_USAGE: Final = {"stream_options": {"include_usage": True}}
+# Each asks for output that the limit does not bind, or for input that is not in the body.
+_OPEN_ENDED: Final = ("prediction", "models", "plugins", "search_parameters", "n_predict", "best_of")
+_runs_own_tools: Final = re.compile(r"deep-research|multi-agent|(?:^|/)compound").search
 
 
 class _StreamOptions(Struct, gc=False):
@@ -24,8 +28,9 @@ class _Head(Struct, gc=False):
     model: ModelName
     stream: bool | None = None
     stream_options: _StreamOptions | UnsetType | None = UNSET
-    max_tokens: Limit | None = None
-    max_completion_tokens: Limit | None = None
+    max_tokens: LimitOrNone | None = None
+    max_completion_tokens: LimitOrNone | None = None
+    reasoning_effort: Raw = Raw()
     n: Choices | None = None
     service_tier: str | None = None
     audio: Raw = Raw()
@@ -34,12 +39,16 @@ class _Head(Struct, gc=False):
     # OpenRouter's: other models that may answer, and tools that it runs itself.
     models: Raw = Raw()
     plugins: Raw = Raw()
+    search_parameters: Raw = Raw()  # xAI's
+    n_predict: Raw = Raw()  # llama.cpp's, which overrides the limit
+    best_of: Raw = Raw()
 
 
 class _Request(_Head, gc=False):
     messages: list[prompt.Part] | None = None
     tools: list[prompt.Tool] | None = None
     functions: Raw = Raw()
+    reasoning: prompt.Reasoning | None = None
 
 
 _decode_request: Final = BodyDecoder(_Head, _Request)
@@ -49,7 +58,10 @@ def _read(body: bytes, _: str) -> Ask:
     request = _decode_request(body)
     ask = Ask(request.model, len(body), cache="cache_write", tier=request.service_tier or "")
     ask.limit = limit_of(request.max_completion_tokens, request.max_tokens)
+    if ask.limit is None:
+        ask.negative_limit = next((name for name in _LIMITS if (getattr(request, name) or 0) < 0), "")
     ask.choices = int(request.n or 1)
+    ask.reasons = bool(request.reasoning_effort) and bytes(request.reasoning_effort) not in (b"null", b'"none"')
     if request.stream:
         ask.stream = True
         options = request.stream_options
@@ -58,6 +70,7 @@ def _read(body: bytes, _: str) -> Ask:
     if isinstance(request, _Request):
         prompt.survey(ask, "messages", request.messages)
         ask.conversation = conversation_of(request.messages)
+        prompt.note_reasoning(ask, request.reasoning)
         if request.tools or request.functions:
             ask.media_most += prompt.TOOLS_MOST
         for tool in request.tools or ():
@@ -71,10 +84,11 @@ def _read(body: bytes, _: str) -> Ask:
         prompt.add_server_tool(ask, "web_search_options", searches=True)
     elif "-search-" in ask.model or ask.model.endswith(":online"):
         prompt.add_server_tool(ask, "model", searches=True)
-    if request.prediction or request.models or request.plugins:
-        for field in ("prediction", "models", "plugins"):
-            if prompt.is_set(getattr(request, field)):
-                prompt.leave_unbounded(ask, field)
+    elif _runs_own_tools(ask.model):
+        prompt.leave_unbounded(ask, "model", prompt.UNSEEN_TOKENS)
+    for field in _OPEN_ENDED:
+        if (value := getattr(request, field)) and prompt.is_set(value):
+            prompt.leave_unbounded(ask, field)
     return ask
 
 
@@ -90,60 +104,4 @@ def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> byte
     return msgspec.json.encode(fields)
 
 
-class _Tokens(Struct, gc=False):
-    prompt_tokens: Count
-    completion_tokens: Count
-    total_tokens: Count | None = None
-    prompt_tokens_details: Details | None = None
-    completion_tokens_details: Details | None = None
-
-
-class _Reply(Struct, gc=False):
-    model: str | None = None
-    service_tier: str | None = None
-    usage: Raw = Raw(b"null")
-    choices: list[Raw] | None = None
-
-
-_decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
-_decode_tokens: Final = msgspec.json.Decoder(_Tokens, strict=False).decode
-
-
-class _Reader(Reader):
-    markers = (b'"prompt_tokens"',)
-    closing = b"[DONE]"
-    __slots__ = ()
-
-    def whole(self, body: bytes) -> None:
-        self._take(_decode_reply(body))
-        self.counted = True
-
-    def event(self, data: bytes) -> bool:
-        chunk = _decode_reply(data)
-        self._take(chunk)
-        # Some servers put usage on chunks with content, which the caller needs and which may not be the last.
-        if chunk.choices or not prompt.is_set(chunk.usage):
-            return False
-        self.counted = self.finished = True
-        return self.ask.hide_usage
-
-    def last(self, data: bytes) -> None:
-        if data == b"[DONE]":
-            self.counted = self.finished = True
-
-    def _take(self, reply: _Reply) -> None:
-        try:
-            tokens = _decode_tokens(reply.usage)
-        except msgspec.ValidationError:
-            self.usage = None
-            return
-        # Some compatible servers count reasoning in the total alone.
-        output = max(tokens.completion_tokens, (tokens.total_tokens or 0) - tokens.prompt_tokens)
-        usage = Usage(reply.model or "", reply.service_tier or "", tokens.prompt_tokens, output)
-        self.usage = with_details(usage, tokens.prompt_tokens_details, tokens.completion_tokens_details)
-        if self.ask.searches:
-            usage.fees = {"web_search": 1}
-            usage.doubt = "searches_not_reported"
-
-
-CHAT: Final = Api(_read, _Reader, ERROR_EVENT, _rewrite)
+CHAT: Final = Api(_read, ChatReader, ERROR_EVENT, _rewrite)

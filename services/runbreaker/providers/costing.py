@@ -5,47 +5,66 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from runbreaker.providers import estimates
 from runbreaker.providers.api import Ask
 from runbreaker.providers.billing import make_bill, printable
+from runbreaker.providers.estimates import INPUT_ALLOWANCE, Seen
 from runbreaker.providers.prices import PriceBook, undated
 from runbreaker.providers.prompt import UNSEEN_TOKENS
 from runbreaker.providers.provider import Route
 from runbreaker.providers.tariff import STANDARD, Card, Tariff
 from runbreaker.providers.usage import Usage
+from runbreaker.schemas.answers import Latest
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.money import MAX_AMOUNT, MAX_LIMIT, price_of
 
-BYTES_A_TOKEN: Final = 3
-# For what the provider adds to a prompt, and for short text that packs badly.
-INPUT_ALLOWANCE: Final = 1_024
-# No token is shorter than a byte, and the JSON around a message outweighs its framing. This covers the call's own.
-CEILING_ALLOWANCE: Final = 128
 LEAST_OUTPUT: Final = 256
 ASSUMED_SEARCHES: Final = 3
 ASSUMED_IMAGE_TOKENS: Final = 2_520
-# A stream does not show reasoning, nor what was made after the last event that arrived.
-TOKENS_A_SECOND: Final = 200
-OUTPUT_ALLOWANCE: Final = 512
 
 _OUTPUT_MEDIA: Final = ("output_audio", "output_image", "output_video")
 
 
 class Costing:
-    """Prices are those at the call's start. limit is the output limit that went upstream, if any did."""
+    """Prices are those at the call's start. Once it is admitted, limit is the output limit that went upstream, if any
+    did, strict says whether it holds its ceiling, and latest is its run's latest call on the same model.
+    """
 
-    __slots__ = ("_book", "_own", "_policy", "_route", "_started", "ask", "limit", "tariff")
+    __slots__ = (
+        "_book",
+        "_own",
+        "_policy",
+        "_route",
+        "_sent",
+        "_started",
+        "ask",
+        "latest",
+        "limit",
+        "strict",
+        "tariff",
+    )
 
     def __init__(self, ask: Ask, route: Route, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
         self.ask = ask
         self.limit = ask.limit
+        self.strict = False
+        self.latest: Latest | None = None
         self._route = route
         self._book = book
         self._own = own
         self._policy = policy
-        self._started = book.clock()
-        self.tariff = book.find(route, ask.model, own, self._started) or book.fallback(policy.fallback_price)
+        self._started = self._sent = book.clock()
+        self.tariff = book.find(route, ask.model, own, self._started) or self._stand_in(ask.model)
+
+    def start(self, latest: Latest | None, *, strict: bool) -> None:
+        """The call leaves now. What it spent waiting for its turn made no tokens."""
+        self.latest, self.strict = latest, strict
+        self._sent = self._book.clock()
+
+    def elapsed(self) -> float:
+        return max(0, self._book.clock() - self._sent)
 
     def quote(self) -> Quote:
         ask, tariff = self.ask, self.tariff
@@ -60,30 +79,29 @@ class Costing:
 
     def _likely_cost(self, tariff: Tariff) -> int:
         """In millionths of a nano-dollar, as a count times a rate is."""
-        ask, limit, tokens = self.ask, self._output_limit(), self._input_estimate()
+        ask, limit, tokens = self.ask, self._output_limit(), estimates.size_of(self.ask) + INPUT_ALLOWANCE
         card = self._dearest_card(tariff, tokens)
         writes = card[ask.cache or "input"].nanos
-        output_rate = card["output_audio" if ask.speaks else "output"].nanos * ask.choices
+        output_rate = card[self._output_unit(tariff)].nanos * ask.choices
         estimate = card.call_fee + tokens * max(card["input"].nanos, writes) + limit * output_rate
         if ask.audio:
             estimate += ask.audio * max(0, card["input_audio"].nanos - card["input"].nanos)
         if ask.searches:
             estimate += ASSUMED_SEARCHES * card["web_search"].nanos
-        if "output_image" in tariff.rates:
+        if "output_image" in tariff.rates and not ask.draws:
             estimate += min(limit, ASSUMED_IMAGE_TOKENS) * card["output_image"].nanos * ask.choices
         return estimate
 
     def _with_ceiling(self, tariff: Tariff, estimate: int) -> Quote:
         ask, limit = self.ask, self._output_limit()
-        # Never below the estimate, whose allowance covers a system prompt that the provider adds to a short request.
-        tokens = max(ask.text + CEILING_ALLOWANCE, self._text_estimate()) + ask.media_most
+        tokens = estimates.most_input(ask)
         card = self._dearest_card(tariff, tokens)
         input_rate = max(card["input"].nanos, card[ask.cache or "input"].nanos, card["cache_read"].nanos)
         if ask.media:
             input_rate = max(input_rate, card["input_image"].nanos)
-        output_rate = card["output_audio" if ask.speaks else "output"].nanos
+        output_rate = card[self._output_unit(tariff)].nanos
         for unit in _OUTPUT_MEDIA:
-            if unit in tariff.rates and self._route.provider.draws_unasked:
+            if unit in tariff.rates and (self._route.provider.draws_unasked or unit == "output_image"):
                 output_rate = max(output_rate, card[unit].nanos)
         output_rate *= ask.choices
         ceiling = card.call_fee + tokens * input_rate
@@ -96,61 +114,92 @@ class Costing:
         return Quote(estimate, price_of(1, ceiling), output_rate, limit, least)
 
     def can_price(self, usage: Usage) -> bool:
-        return self._served_tariff(usage.model) is not None
-
-    def bill(self, usage: Usage, code: str) -> Bill:
         tariff = self._served_tariff(usage.model)
+        return tariff is not None or self._is_stated(usage, tariff)
+
+    def believes(self, usage: Usage, begun: bool) -> bool:
+        """Many compatible servers fill their usage with zeros, which are true only where nothing was made."""
+        if usage.input or usage.output or usage.others or usage.fees or not begun:
+            return True
+        return (self.ask.trusts_zero and not self._route.upstream) or self._is_stated(usage, self.tariff)
+
+    def bill(self, usage: Usage, code: str, request_size: int = 0) -> Bill:
+        tariff = self._served_tariff(usage.model)
+        if usage.stated and not self._is_stated(usage, tariff):
+            usage = replace(usage, stated=0)
+        if self.ask.window and usage.tier in ("", "auto", "default"):
+            usage = replace(usage, tier=self.ask.window)
         priced = [(usage, self._card(tariff, usage))]
         for other in usage.others or ():
+            name = other.model[:MAX_NAME]
             own = (
-                self._book.find(self._route, other.model[:MAX_NAME], self._own, self._started)
-                if other.model
+                (self._book.find(self._route, name, self._own, self._started) or self._stand_in(name))
+                if name
                 else tariff
             )
-            if own is None and other.model:
-                other = replace(other, doubt="model_not_priced")
-                own = self._book.fallback(self._policy.fallback_price) or tariff
+            if own is None and name:
+                other, own = replace(other, doubt="model_not_priced"), tariff
             priced.append((other, self._card(own, other)))
-        return make_bill(printable(usage.model or self.ask.model), priced, code)
+        return make_bill(printable(usage.model or self.ask.model), priced, code, request_size)
 
-    def estimate(self, partial: Usage | None, output_seen: int | None, code: str) -> Bill:
-        """The bill for a call that gave no final usage. output_seen is None where nothing shows how far it got."""
+    def estimate(self, partial: Usage | None, seen: Seen, code: str, *, only_seen: bool = False) -> Bill:
+        """The bill for a call that gave no final usage. With only_seen, it allows for no output but what has come."""
         ask = self.ask
-        usage = replace(partial) if partial else Usage(tier=ask.tier, us_only=ask.us_only)
+        usage = replace(partial, stated=0, waived=False) if partial else Usage(tier=ask.tier, us_only=ask.us_only)
         usage.doubt = "usage_missing"
         if not usage.input and not usage.others:
-            usage.input = self._input_estimate()
-            usage.modal = {"input_audio": ask.audio}
-            if ask.cache and self.tariff and self._writes_cost_more(self.tariff.card()):
-                usage.cache_write = usage.input - ask.audio
-                usage.cache_write_long = usage.cache_write if ask.cache == "cache_write_long" else 0
-            if usage.tier == "flex":  # it may have been served at the standard tier
-                usage.tier = ""
+            self._guess_input(usage)
         elif ask.server_tools:
             usage.input += UNSEEN_TOKENS
         if ask.searches and not usage.fees:
             usage.fees = {"web_search": ASSUMED_SEARCHES}
-
-        most = self._output_limit() * ask.choices
-        if output_seen is None or ask.fixed_output is not None:
-            output = most
-        else:
-            unseen = int(max(0, self._book.clock() - self._started) * TOKENS_A_SECOND) * ask.choices
-            output = min(max(output_seen, usage.output, unseen) + OUTPUT_ALLOWANCE, most)
-            if self.limit is None:
-                output = max(output, output_seen)
+        output = estimates.shown_output(seen) if only_seen else self._guess_output(usage.output, seen)
         usage.output = max(usage.output, output)
-        if ask.speaks:
-            usage.modal = {**(usage.modal or {}), "output_audio": usage.output}
+        if self.tariff and (unit := self._output_unit(self.tariff)) != "output":
+            usage.modal = {**(usage.modal or {}), unit: usage.output}
         elif self.tariff and "output_image" in self.tariff.rates:
-            usage.modal = {"output_image": ASSUMED_IMAGE_TOKENS * ask.choices, **(usage.modal or {})}
+            drawn = self._output_limit() if self.strict else ASSUMED_IMAGE_TOKENS
+            usage.modal = {"output_image": drawn * ask.choices, **(usage.modal or {})}
         return self.bill(usage, code)
 
-    def _input_estimate(self) -> int:
-        return self._text_estimate() + self.ask.media
+    def _guess_input(self, usage: Usage) -> None:
+        ask = self.ask
+        usage.modal = {"input_audio": ask.audio}
+        if self.strict:
+            usage.input = estimates.most_input(ask)
+            usage.modal["input_image"] = ask.media_most if ask.media else 0
+        else:
+            usage.input, usage.cache_read = estimates.likely_input(ask, self.latest)
+        if ask.cache and self.tariff and self._writes_cost_more(self.tariff.card()):
+            usage.cache_write = max(0, usage.input - usage.cache_read - ask.audio)
+            usage.cache_write_long = usage.cache_write if ask.cache == "cache_write_long" else 0
+        if usage.tier == "flex":  # it may have been served at the standard tier
+            usage.tier = ""
 
-    def _text_estimate(self) -> int:
-        return -(-self.ask.text // BYTES_A_TOKEN) + INPUT_ALLOWANCE
+    def _guess_output(self, reported: int, seen: Seen) -> int:
+        ask, most = self.ask, self._output_limit() * self.ask.choices
+        if ask.fixed_output is not None:
+            return most
+        if self.strict:
+            return min(estimates.most_output(ask, seen) or most, most)
+        likely = max(estimates.likely_output(ask, seen, self.latest), reported + estimates.OUTPUT_ALLOWANCE)
+        if self.limit is None:  # the assumed limit bounds only what is guessed
+            most = max(most, estimates.shown_output(seen) + estimates.OUTPUT_ALLOWANCE)
+        return min(likely, most)
+
+    def _stand_in(self, model: str) -> Tariff | None:
+        """The price that the policy gives a model with none."""
+        policy = self._policy
+        nearest = policy.unpriced_models == "nearest" and self._book.nearest(self._route, model, self._started)
+        return nearest or self._book.fallback(policy.fallback_price)
+
+    def _is_stated(self, usage: Usage, tariff: Tariff | None) -> bool:
+        return bool(usage.stated) and not (tariff and tariff.was_set) and self._book.states_cost(self._route)
+
+    def _output_unit(self, tariff: Tariff) -> str:
+        if self.ask.draws and "output_image" in tariff.rates:
+            return "output_image"
+        return "output_audio" if self.ask.speaks else "output"
 
     def _output_limit(self) -> int:
         if self.ask.fixed_output is not None:
@@ -174,7 +223,7 @@ class Costing:
         own = self._book.set_price(self._route, served, self._own, self._started)
         if own is not None and (own.name == served or undated(served) != undated(asked)):
             return own
-        if tariff is not None and tariff.source in ("organization", "upstream") and tariff.name != "*":
+        if tariff is not None and tariff.was_set and tariff.name != "*":
             return tariff
         listed = self._book.listed(self._route, served, self._started)
         if listed is not None and listed.doubt and tariff is not None and not tariff.doubt:

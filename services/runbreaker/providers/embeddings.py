@@ -1,5 +1,6 @@
 """OpenAI's embeddings: input only, and never streamed."""
 
+import re
 from typing import Final
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Struct
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, ModelName
 from runbreaker.providers.openai import ERROR_EVENT
+from runbreaker.providers.stated import Stated
 from runbreaker.providers.usage import Count, Usage
 
 
@@ -15,7 +17,7 @@ class _Request(Struct, gc=False):
     model: ModelName
 
 
-class _Tokens(Struct, gc=False):
+class _Tokens(Stated, gc=False):
     prompt_tokens: Count | None = None
     total_tokens: Count | None = None
 
@@ -34,12 +36,14 @@ def _read(body: bytes, _: str) -> Ask:
 
 
 class _Reader(Reader):
+    output_sign = re.compile(rb'"(?:data|embeddings?)"')
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:
         reply = _decode_reply(body)
         if reply.usage is not None:
             self.usage = Usage(reply.model or "", input=reply.usage.prompt_tokens or reply.usage.total_tokens or 0)
+            self.usage.stated = reply.usage.stated()
             self.counted = True
 
 

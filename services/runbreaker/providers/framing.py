@@ -7,12 +7,13 @@ from typing import Final
 MOST_EVENT_BYTES: Final = 64 * 2**20
 
 _blank_line: Final = re.compile(rb"\n\r?\n").search
+_bare_return: Final = re.compile(rb"\r(?!\n)")
 _to_next_mark: Final = re.compile(rb'(?:[^{}"]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL).match
 _to_end_of_string: Final = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL).match
 
 
 class EventFrames:
-    """Server-Sent Events, with lines that end in LF or CRLF."""
+    """Server-Sent Events, with lines that end in LF, CRLF or CR."""
 
     __slots__ = ("rest",)
 
@@ -27,12 +28,23 @@ class EventFrames:
         searched = max(0, len(rest) - 2)
         rest += chunk
         end = _after_blank_line(rest, searched, len(rest))
+        if rest.find(b"\r", max(end, searched)) >= 0:
+            # A return that ends the chunk may be half a CRLF. It closes an event now only if another is before it.
+            tail = with_line_feeds(bytes(rest[searched:]))
+            whole = len(tail) - (rest.endswith(b"\r") and not rest.endswith(b"\r\r"))
+            if after := _after_blank_line(tail, 0, whole):
+                end = searched + after
         if not end and len(rest) > MOST_EVENT_BYTES:
             end = len(rest)
         if not end:
             return b""
         self.rest = rest[end:]
         return bytes(memoryview(rest)[:end])
+
+
+def with_line_feeds(events: bytes) -> bytes:
+    """The same events, of the same length, with LF for each CR that ends a line by itself."""
+    return _bare_return.sub(b"\n", events) if b"\r" in events else events
 
 
 def _after_blank_line(events: bytes | bytearray, start: int, end: int) -> int:

@@ -50,6 +50,8 @@ class _Head(Struct, gc=False):
     service_tier: str | None = None
     cachedContent: str | None = None
     cached_content: str | None = None
+    continuationToken: str | None = None
+    continuation_token: str | None = None
 
 
 class _Request(_Head, gc=False):
@@ -72,6 +74,8 @@ def _read(body: bytes, model: str) -> Ask:
             ask.choices = int(max(ask.choices, config.candidateCount or 1, config.candidate_count or 1))
     if request.cachedContent or request.cached_content:
         prompt.leave_unbounded(ask, "cachedContent", prompt.UNSEEN_TOKENS)
+    if request.continuationToken or request.continuation_token:
+        prompt.continue_stored(ask, "continuationToken")
     if not isinstance(request, _Request):
         prompt.leave_unbounded(ask, "contents")
         return ask
@@ -83,7 +87,9 @@ def _read(body: bytes, model: str) -> Ask:
         for tool in request.tools if isinstance(request.tools, list) else [request.tools]:
             for name, value in tool.items():
                 plain = name.replace("_", "").lower()
-                if plain != "functiondeclarations" and prompt.is_set(value):
+                if plain == "computeruse":
+                    ask.media_most += prompt.BUILT_IN_TOOL_MOST
+                elif plain != "functiondeclarations" and prompt.is_set(value):
                     prompt.add_server_tool(ask, f"tools[].{name}", searches=plain.startswith("googlesearch"))
     return ask
 
@@ -170,6 +176,8 @@ class _Reader(Reader):
     # Every chunk has usage but only the last one's counts, so last() reads it and no marker is needed for it.
     markers = (b'"finishReason"', b'"groundingMetadata"')
     error_sign = b'data: {"error"'
+    output_sign = re.compile(rb'"parts"|"(?:thoughts|candidates)TokenCount"')
+    id_sign = re.compile(rb'"responseId":\s*"([\w.:-]{1,200})"')
     __slots__ = ("_ended", "_mapped", "_queries")
 
     def __init__(self, ask: Ask) -> None:
@@ -177,6 +185,10 @@ class _Reader(Reader):
         self._queries: set[int] = set()
         self._ended: set[int] = set()
         self._mapped = False
+
+    def watch(self, events: bytes) -> None:
+        if self.hidden and not self.ask.server_tools:
+            self.hidden = events.rfind(b'"text"') <= events.rfind(b'"thought"')
 
     def whole(self, body: bytes) -> None:
         self.last(body)

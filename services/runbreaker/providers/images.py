@@ -1,5 +1,6 @@
 """OpenAI's image generation, billed by the tokens that the reply reports."""
 
+import re
 from typing import Final
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Struct
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Choices, ModelName
 from runbreaker.providers.openai import ERROR_EVENT, Tokens
+from runbreaker.providers.usage import Count, Usage
 
 UNKNOWN_IMAGE_TOKENS: Final = 8_000
 
@@ -22,10 +24,28 @@ class _Request(Struct, gc=False):
     n: Choices | None = None
     partial_images: Choices | None = None
     quality: str | None = None
+    output_format: str | None = None
+
+
+class _Tokens(Tokens, gc=False):
+    """xAI states a cost and counts nothing."""
+
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+
+
+class _Authoring(Struct, gc=False):
+    """The text model that turns an image into SVG."""
+
+    input_tokens: Count
+    output_tokens: Count
+    model: str | None = None
 
 
 class _Reply(Struct, gc=False):
-    usage: Tokens | None = None
+    model: str | None = None
+    usage: _Tokens | None = None
+    svg_usage: _Authoring | None = None
 
 
 _decode_request: Final = BodyDecoder(_Request)
@@ -34,12 +54,14 @@ _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
 
 def _read(body: bytes, _: str) -> Ask:
     request = _decode_request(body)
-    ask = Ask(request.model or "", len(body), bool(request.stream), choices=int(request.n or 1))
+    ask = Ask(request.model or "", len(body), bool(request.stream), choices=int(request.n or 1), draws=True)
     ask.fixed_output = UNKNOWN_IMAGE_TOKENS
     if ask.model.startswith("gpt-image-1"):
         ask.fixed_output = _MOST_TOKENS.get(request.quality or "", UNKNOWN_IMAGE_TOKENS)
     else:
         ask.unbounded = "size"
+    if request.output_format in ("svg", "gif"):  # a second model's work, or many frames
+        ask.unbounded = "output_format"
     ask.fixed_output += int(request.partial_images or 0) * _PARTIAL_IMAGE_TOKENS
     return ask
 
@@ -47,6 +69,7 @@ def _read(body: bytes, _: str) -> Ask:
 class _Reader(Reader):
     markers = (b'"image_generation.completed"',)
     closing = markers[0]
+    output_sign = re.compile(rb'"(?:b64_json|url)"|"data":\s*\[\s*\{')
     __slots__ = ("_images",)
 
     def __init__(self, ask: Ask) -> None:
@@ -54,22 +77,30 @@ class _Reader(Reader):
         self._images = 0
 
     def whole(self, body: bytes) -> None:
-        if tokens := _decode_reply(body).usage:
-            self.usage = tokens.usage("")
-            self.counted = True
+        self.usage = _usage(_decode_reply(body))
+        self.counted = True
 
     def event(self, data: bytes) -> bool:
-        tokens = _decode_reply(data).usage
+        usage = _usage(_decode_reply(data))
         self._images += 1
         self.finished = self._images >= self.ask.choices
-        if tokens:
+        if usage is not None:
             if self.usage is None:
-                self.usage = tokens.usage("")
+                self.usage = usage
             else:
-                self.usage.input += tokens.input_tokens
-                self.usage.output += tokens.output_tokens
+                usage.model = ""
+                self.usage.others = [*(self.usage.others or ()), usage]
             self.counted = self.finished
         return False
+
+
+def _usage(reply: _Reply) -> Usage | None:
+    if reply.usage is None:
+        return None
+    usage = reply.usage.drawing(reply.model)
+    if svg := reply.svg_usage:
+        usage.others = [Usage(svg.model or "", input=svg.input_tokens, output=svg.output_tokens)]
+    return usage
 
 
 IMAGES: Final = Api(_read, _Reader, b"event: error\n" + ERROR_EVENT)

@@ -29,6 +29,8 @@ _UNITS: Final = {
     "output_audio_mtok": "output_audio",
     "output_image_mtok": "output_image",
     "output_video_mtok": "output_video",
+    "output_reasoning_mtok": "output_reasoning",
+    "output_citation_mtok": "output_citation",
     "web_searches_kcount": "web_search",
     "storage_searches_kcount": "file_search",
     "requests_kcount": "request",
@@ -56,6 +58,40 @@ def find_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: date
     entry = provider.find_model(name, all_providers=snapshot.providers) if provider and name else None
     if entry is None or not _is_same_model(entry, name):
         return None
+    return _tariff(snapshot, provider_id, entry, name, when, doubt)
+
+
+def nearest_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: datetime) -> Tariff | None:
+    """The dearest listed model of this one's family and generation, and of its variant if any is listed."""
+    providers = {provider.id: provider for provider in snapshot.providers}
+    family, variant = _kinship(model.lower().removeprefix("models/"))
+    if provider_id not in providers or not family:
+        return None
+    kin: dict[bool, list[Tariff]] = {True: [], False: []}
+    for listed in (provider_id, *(providers[provider_id].fallback_model_providers or ())):
+        for entry in providers[listed].models:
+            its_family, its_variant = _kinship(entry.id)
+            if its_family == family and (
+                found := _tariff(snapshot, provider_id, entry, entry.id, when, "nearest_model")
+            ):
+                kin[its_variant == variant].append(found)
+    tariffs = [tariff for tariff in kin[True] or kin[False] if not tariff.free]
+    return max(tariffs, key=lambda tariff: tariff.card()["input"].nanos + tariff.card()["output"].nanos, default=None)
+
+
+def _kinship(name: str) -> tuple[tuple[str, ...], frozenset[str]]:
+    """A name's words up to its first number, such as claude, opus and 5; and the words after it, such as mini."""
+    words = re.findall(r"[a-z]+|\d+", _DATE.sub("", name))
+    first = next((place for place, word in enumerate(words) if word.isdigit()), None)
+    if not first:
+        return (), frozenset()
+    variant = frozenset(word for word in words[first:] if not word.isdigit() and not _PLAIN_WORD.fullmatch(word))
+    return tuple(words[: first + 1]), variant
+
+
+def _tariff(
+    snapshot: DataSnapshot, provider_id: str, entry: types.ModelInfo, name: str, when: datetime, doubt: str
+) -> Tariff | None:
     listed = entry.get_prices(when)
     rates = _rates(listed, provider_id)
     if "input" not in rates:

@@ -1,5 +1,6 @@
 """Anthropic's Messages API."""
 
+import re
 from typing import Final
 
 import msgspec
@@ -8,14 +9,18 @@ from msgspec import Raw, Struct
 from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Limit, ModelName, fields_of, limit_of
+from runbreaker.providers.stated import Stated
 from runbreaker.providers.steps_parts import conversation_of
 from runbreaker.providers.usage import Count, Usage
 
 _ERROR_EVENT: Final = b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":%b}}\n\n'
+_MOST_ATTEMPTS: Final = 64
 _LEAST_THINKING: Final = 1_024
-_CLIENT_TOOLS: Final = ("bash_", "text_editor_", "computer_", "memory_")
+_CLIENT_TOOLS: Final = ("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
 # Each brings input that is not in the body, or further model calls that max_tokens does not bind.
-_OPEN_ENDED: Final = ("mcp_servers", "container", "thread", "fallbacks", "compaction", "resumption")
+_OPEN_ENDED: Final = ("mcp_servers", "container", "fallbacks", "compaction", "resumption")
+# A refusal before any output is not billed in these. A category that is not known is taken to be billed.
+_FREE_REFUSALS: Final = frozenset({None, "cyber", "cryptanalysis", "general_harms"})
 
 
 class _Thinking(Struct, gc=False):
@@ -59,6 +64,8 @@ def _read(body: bytes, _: str) -> Ask:
         ask.least_limit = _LEAST_THINKING + 1
     if request.speed == "fast":
         ask.tier = "fast"
+    if request.thread and prompt.is_set(request.thread):
+        prompt.continue_stored(ask, "thread")
     for field in _OPEN_ENDED:
         if (value := getattr(request, field)) and prompt.is_set(value):
             prompt.leave_unbounded(ask, field, prompt.UNSEEN_TOKENS)
@@ -81,6 +88,7 @@ def _read(body: bytes, _: str) -> Ask:
             ask.media_most += prompt.BUILT_IN_TOOL_MOST
         else:
             prompt.add_server_tool(ask, f"tools[].{tool.type}", searches=tool.type.startswith("web_search"))
+    ask.cached = bool(ask.cache)
     return ask
 
 
@@ -103,7 +111,7 @@ class _OutputDetails(Struct, gc=False):
     thinking_tokens: Count | None = None
 
 
-class _Tokens(Struct, gc=False):
+class _Tokens(Stated, gc=False):
     """A reply's usage, or one of its iterations."""
 
     type: str | None = None
@@ -121,42 +129,77 @@ class _Tokens(Struct, gc=False):
     iterations: "list[_Tokens] | None" = None
 
 
+class _Refusal(Struct, gc=False):
+    category: str | None = None
+
+
+class _Attempt(Struct, gc=False):
+    model: str | None = None
+
+
+class _Block(Struct, gc=False):
+    """Only a fallback block has these: the model that declined, and why."""
+
+    declined: _Attempt | None = msgspec.field(name="from", default=None)
+    trigger: _Refusal | None = None
+
+
 class _Message(Struct, gc=False):
+    """A whole message, or a stream's changes to one."""
+
     model: str | None = None
     usage: _Tokens | None = None
-
-
-class _Delta(Struct, gc=False):
     stop_reason: str | None = None
+    stop_details: _Refusal | None = None
+    content: Raw = Raw(b"[]")
 
 
 class _Event(Struct, gc=False):
     type: str | None = None
-    delta: _Delta | None = None
+    delta: _Message | None = None
     message: _Message | None = None
     usage: _Tokens | None = None
+    content_block: _Block | None = None
 
 
+_decode_blocks: Final = msgspec.json.Decoder(list[_Block], strict=False).decode
 _decode_message: Final = msgspec.json.Decoder(_Message, strict=False).decode
 _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 
 
 class _Reader(Reader):
-    markers = (b'"output_tokens"',)
+    markers = (b'"output_tokens"', b'"fallback"')
     closing = b'"message_stop"'
     error_sign = b"event: error"
-    __slots__ = ("_model", "_tokens", "_updated")
+    output_sign = re.compile(rb'content_block_delta|"content":\s*\[\s*\{')
+    __slots__ = ("_declined", "_model", "_tokens", "_updated")
 
     def __init__(self, ask: Ask) -> None:
         super().__init__(ask)
+        self.hidden = False  # thinking opens a block first
         self._model = ""
         self._tokens = _Tokens()
         self._updated = False
+        self._declined: dict[str | None, str | None] = {}
+
+    def watch(self, events: bytes) -> None:
+        started, stopped = events.rfind(b'"content_block":'), events.rfind(b'"content_block_stop"')
+        if started >= 0:
+            # Thinking may be summed up or left out, and a tool's input is held back until each value is whole.
+            self.hidden = events.find(b'"text"', started, started + 64) < 0
+            self.ask.reasons |= b'thinking"' in events
+            self.answered = False
+        if stopped > started:
+            self.hidden, self.answered = False, True
 
     def whole(self, body: bytes) -> None:
         message = _decode_message(body)
         if message.usage is not None:
-            self.usage = _usage(message.model or "", message.usage)
+            self._model, self._tokens = message.model or "", message.usage
+            if message.usage.iterations and b'"fallback"' in body:
+                for block in _decode_blocks(message.content):
+                    self._note_fallback(block)
+            self._count(message)
             self.counted = message.usage.input_tokens is not None and message.usage.output_tokens is not None
 
     def event(self, data: bytes) -> bool:
@@ -170,8 +213,10 @@ class _Reader(Reader):
                 if (value := getattr(event.usage, field)) is not None:
                     setattr(self._tokens, field, value)
         else:
+            if event.content_block is not None:
+                self._note_fallback(event.content_block)
             return False
-        self.usage = _usage(self._model, self._tokens)
+        self._count(event.delta)
         self._updated = event.type == "message_delta" and self._tokens.input_tokens is not None
         self.counted = self._updated and bool(event.delta and event.delta.stop_reason)
         return False
@@ -181,17 +226,41 @@ class _Reader(Reader):
             self.finished = True
             self.counted = self._updated
 
+    def _note_fallback(self, block: _Block) -> None:
+        if block.declined and block.trigger and len(self._declined) < _MOST_ATTEMPTS:
+            self._declined[block.declined.model] = block.trigger.category
+
+    def _count(self, ending: _Message | None) -> None:
+        self.usage = usage = _usage(self._model, self._tokens)
+        refused = ending is not None and ending.stop_reason == "refusal"
+        category = ending.stop_details.category if ending and ending.stop_details else None
+        if refused:
+            self.code = "provider_refusal"
+        if not usage.others:
+            usage.waived = refused and not self.begun and category in _FREE_REFUSALS
+            return
+        steps = self._tokens.iterations or []
+        fell_back = any(step.type == "fallback_message" for step in steps)
+        for step, used in zip(steps, usage.others, strict=True):
+            if used.output or step.type not in ("message", "fallback_message"):
+                continue
+            if refused and step is steps[-1]:
+                used.waived = category in _FREE_REFUSALS
+            elif step.model in self._declined:
+                used.waived = self._declined[step.model] in _FREE_REFUSALS
+            elif fell_back:
+                usage.doubt = "declined_attempts_may_be_free"
+
 
 def _usage(model: str, tokens: _Tokens) -> Usage:
     # The top level leaves out compaction and other models, so iterations replace it where they are given.
     steps = tokens.iterations
     if steps:
         usage = Usage(model, others=[_step(step, tokens, model) for step in steps])
-        if any(step.type == "fallback_message" for step in steps):
-            usage.doubt = "declined_attempts_may_be_free"
     else:
         usage = _step(tokens, tokens, model)
         usage.model = model
+    usage.stated = tokens.stated()
     if tokens.output_tokens_details:
         usage.reasoning = tokens.output_tokens_details.thinking_tokens or 0
     if tokens.server_tool_use:

@@ -1,30 +1,31 @@
 """Watches a reply's bytes go by, and bills it."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Final
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from runbreaker.providers.api import Api, Reader
+from runbreaker.providers.billing import printable
 from runbreaker.providers.body import UNREADABLE
-from runbreaker.providers.costing import BYTES_A_TOKEN, Costing
-from runbreaker.providers.framing import ArrayFrames, EventFrames, data_of, event_around, last_event
+from runbreaker.providers.costing import Costing
+from runbreaker.providers.estimates import BYTES_A_TOKEN, OUTPUT_ALLOWANCE, Seen, shown_output, size_of
+from runbreaker.providers.failures import failure_in
+from runbreaker.providers.framing import ArrayFrames, EventFrames, data_of, event_around, last_event, with_line_feeds
 from runbreaker.schemas.commands import Bill
 
 # So many events with text are measured, to learn how much of each event is only its wrapping.
 _SAMPLES: Final = 4
 _TRIES: Final = 32
 _MOST_KEPT: Final = 4096
-_text: Final = re.compile(rb'"(?:content|text|delta|arguments|partial_json|thinking)": ?"((?:[^"\\]++|\\.)++)"').search
-
-
-class _Failure(Struct):
-    error: Raw = Raw()
-
-
-_decode_failure: Final = msgspec.json.Decoder(_Failure).decode
+# A forecast allows for so many times the output so far, so that a long stream needs few of them.
+HEADROOM: Final = 1.5
+_text: Final = re.compile(
+    rb'"(?:content|text|delta|arguments|partial_json|thinking|reasoning(?:_content)?)": ?"((?:[^"\\]++|\\.)++)"'
+).search
 
 
 def _leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None:
@@ -40,10 +41,22 @@ def _leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None
 class Meter:
     """The meter of a reply that is not a stream. No bytes that a provider sends make a meter raise.
 
-    done says that a stream's closing event has been fed, after which a caller may hang up without waiting.
+    done says that a stream's closing event has been fed, after which a caller may hang up without waiting. Set cut_off
+    before end() if the connection broke.
     """
 
-    __slots__ = ("_api", "_costing", "_pieces", "_reader", "done", "finished")
+    __slots__ = (
+        "_api",
+        "_bytes",
+        "_costing",
+        "_failure",
+        "_pieces",
+        "_reader",
+        "cut_off",
+        "done",
+        "finished",
+        "reply_id",
+    )
 
     streamed = False
 
@@ -52,7 +65,9 @@ class Meter:
         self._costing = costing
         self._reader: Reader = api.reader(costing.ask)
         self._pieces: list[bytes] = []
-        self.done = self.finished = False
+        self._bytes = 0
+        self._failure = self.reply_id = ""
+        self.done = self.finished = self.cut_off = False
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the reply's next bytes, decompressed, and return those to send on now."""
@@ -64,6 +79,9 @@ class Meter:
         body = b"".join(self._pieces)
         self._pieces = []
         if body:
+            self._bytes = len(body)
+            self._look_for_output(body)
+            self._failure = "" if self._reader.begun else failure_in(body)
             try:
                 _leniently(self._reader.whole, body)
             except UNREADABLE as error:
@@ -82,43 +100,104 @@ class Meter:
         return self._reader.pending_id
 
     @property
+    def answered(self) -> bool:
+        """Whether the answer may be complete, so that the usage is not far behind."""
+        return self._reader.answered or self._reader.finished
+
+    @property
     def settles(self) -> bool:
-        """Whether the reply gave its usage, for a model with a price."""
+        """Whether the reply ends a background response: with its usage for a model with a price, or by failing."""
         usage = self._reader.usage
-        return self._reader.counted and usage is not None and self._costing.can_price(usage)
+        if self._reader.counted and usage is not None:
+            return self._costing.can_price(usage)
+        return bool(self._reader.code)
 
     def bill(self, code: str = "") -> Bill:
         """What the call cost; an estimate that errs high if its usage has not come. code says what went wrong."""
-        usage = self._reader.usage
-        if self._reader.counted and usage is not None and (usage.input or usage.output or usage.others):
-            return self._costing.bill(usage, code)
-        return self._costing.estimate(usage, self._output_seen(), code)
+        return self._bill(code, 1)
 
-    def _output_seen(self) -> int | None:
-        return None
+    def forecast(self) -> int:
+        """What the call is likely to have cost a little later, if it ends then."""
+        return self._bill("", HEADROOM).cost
+
+    def spent(self) -> int:
+        """What the call has been seen to cost so far."""
+        return self._costing.estimate(self._reader.usage, self._seen(), "", only_seen=True).cost
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether more is known than the last forecast allowed for."""
+        return False
+
+    def _bill(self, code: str, times: float) -> Bill:
+        reader, costing, usage = self._reader, self._costing, self._reader.usage
+        failure = reader.code or ("" if reader.begun else self._failure)
+        if reader.counted and usage is not None and costing.believes(usage, reader.begun):
+            return costing.bill(usage, failure or code, size_of(costing.ask) if usage.input or usage.others else 0)
+        if failure and not reader.begun:
+            # What a cancelled response had used is never told, so this stays open to a correction.
+            return Bill(0, failure == "provider_cancelled", printable(costing.ask.model), code=failure)
+        return costing.estimate(usage, self._seen().grown(times), failure or code)
+
+    def _look_for_output(self, data: bytes) -> None:
+        self._reader.begun = self._reader.output_sign.search(data) is not None
+        if not self.reply_id and (named := self._reader.id_sign.search(data)):
+            self.reply_id = named[1].decode()
+
+    def _seen(self) -> Seen:
+        return Seen(0, self._bytes, self._costing.elapsed())
 
 
 class _StreamMeter(Meter):
-    __slots__ = ("_bytes", "_events", "_last")
+    __slots__ = ("_events", "_forecast_for", "_had_usage", "_hidden_seconds", "_hiding", "_last", "_since")
 
     streamed = True
 
     def __init__(self, api: Api, costing: Costing) -> None:
         super().__init__(api, costing)
-        self._bytes = self._events = 0
+        self._events = 0
         self._last = b""
+        self._hiding = self._reader.hidden
+        self._hidden_seconds = self._since = 0.0
+        self._forecast_for = OUTPUT_ALLOWANCE
+        self._had_usage = False
 
-    def bill(self, code: str = "") -> Bill:
+    def forecast(self) -> int:
+        cost = super().forecast()
+        self._forecast_for = int(shown_output(self._seen()) * HEADROOM) + OUTPUT_ALLOWANCE
+        self._had_usage = self._reader.usage is not None
+        return cost
+
+    @property
+    def outgrown(self) -> bool:
+        if self._reader.usage is not None and not self._had_usage:
+            return True
+        return self._events > self._forecast_for or self._text_bytes() > BYTES_A_TOKEN * self._forecast_for
+
+    def _bill(self, code: str, times: float) -> Bill:
         self._read(self._reader.last, self._last_data())
-        return super().bill(code)
+        return super()._bill(code, times)
 
     def _last_data(self) -> bytes:
         return self._last
 
+    def _text_bytes(self) -> int:
+        return self._bytes
+
+    def _seen(self) -> Seen:
+        hidden = self._hidden_seconds + (self._costing.elapsed() - self._since if self._hiding else 0)
+        return Seen(self._events, max(0, self._text_bytes()), max(0, hidden))
+
+    def _time_hiding(self) -> None:
+        """The model has gone out of sight, or come into it."""
+        now = self._costing.elapsed()
+        if self._hiding:
+            self._hidden_seconds += now - self._since
+        self._hiding, self._since = self._reader.hidden, now
+
     def _failed(self) -> bool:
-        """Whether the last event is the provider's own error."""
-        data = self._last_data()
-        return b'"error"' in data and self._read(lambda data: len(_decode_failure(data).error) > len("null"), data)
+        """Whether the last event is the provider's own error, in the form that SDKs raise on."""
+        return bool(failure_in(self._last_data(), raised=True))
 
     @staticmethod
     def _read(reader: Callable[[bytes], bool | None], data: bytes) -> bool:
@@ -146,11 +225,16 @@ class EventMeter(_StreamMeter):
         rest = bytes(self._frames.rest)
         self._frames.rest.clear()
         self._read(self._reader.last, self._last_data())
+        whole = not self.cut_off
         if rest:
+            whole = whole and _is_whole(data_of(with_line_feeds(rest)))
+            self._failure = self._failure or failure_in(rest)  # an error's plain body, under a stream's content type
             sent_last = self._last
             rest = self._take(rest)
             self._read(self._reader.last, self._last_data())
             self._last = sent_last
+        if whole:
+            self._reader.ended()
         self.finished = self._reader.finished
         # A stream may lack its last blank line. Half an event would only garble the error that follows it.
         return rest if self.finished else b""
@@ -159,7 +243,10 @@ class EventMeter(_StreamMeter):
         raises = self._reader.error_sign in self._last and self._failed()
         return b"" if raises else self._api.error_event % msgspec.json.encode(message)
 
-    def _take(self, events: bytes) -> bytes:
+    def _take(self, sent: bytes) -> bytes:
+        events = with_line_feeds(sent)
+        if not self._bytes and events.startswith(BOM_UTF8):
+            events = events.replace(BOM_UTF8, b"\n" * len(BOM_UTF8), 1)
         self._bytes += len(events)
         if count := events.count(b"\ndata:") + events.startswith(b"data:"):
             self._events += count
@@ -167,33 +254,42 @@ class EventMeter(_StreamMeter):
         if self._samples < _SAMPLES and self._tries < _TRIES:
             self._sample(events)
         reader = self._reader
+        if not reader.begun:
+            self._look_for_output(events)
+            if not reader.begun and b'"error"' in events:
+                for begin, end in _marked(events, (b'"error"',)):
+                    self._failure = self._failure or failure_in(data_of(events[begin:end]))
         for marker in reader.markers:
             if marker in events:
-                events = self._read_marked(events)
+                sent = self._read_marked(sent, events)
                 break
+        else:
+            reader.watch(events)
+        if reader.hidden is not self._hiding:
+            self._time_hiding()
         # Some servers send more after the closing event, so it is searched for once it is due.
         due = events if reader.counted else self._last
         if reader.closing and (position := due.rfind(reader.closing)) >= 0:
             begin, end = event_around(due, position)
             self._read(reader.last, data_of(due[begin:end]))
             self.done = reader.finished
-        return events
+        return sent
 
-    def _read_marked(self, events: bytes) -> bytes:
-        marked: set[tuple[int, int]] = set()
-        for marker in self._reader.markers:
-            end = 0
-            while (position := events.find(marker, end)) >= 0:
-                begin, end = event_around(events, position, end)
-                marked.add((begin, end))
-        if len(self._last) > _MOST_KEPT and any(marker in self._last for marker in self._reader.markers):
+    def _read_marked(self, sent: bytes, events: bytes) -> bytes:
+        reader = self._reader
+        if len(self._last) > _MOST_KEPT and any(marker in self._last for marker in reader.markers):
             self._last = b""  # it is read here, and may echo a whole prompt for as long as the model thinks
-        kept, start = [], 0
-        for begin, end in sorted(marked):
-            if self._read(self._reader.event, data_of(events[begin:end])):
-                kept.append(events[start:begin])
+        kept: list[bytes] = []
+        start = watched = 0
+        for begin, end in _marked(events, reader.markers):
+            reader.watch(events[watched:end])
+            watched, data = end, data_of(events[begin:end])
+            if self._read(reader.event, data):
+                kept += sent[start:begin], reader.residue(data)
                 start = end
-        return b"".join([*kept, events[start:]])
+        if watched < len(events):
+            reader.watch(events[watched:])
+        return b"".join([*kept, sent[start:]])
 
     def _sample(self, events: bytes) -> None:
         self._tries += 1
@@ -207,8 +303,27 @@ class EventMeter(_StreamMeter):
     def _last_data(self) -> bytes:
         return data_of(self._last)
 
-    def _output_seen(self) -> int:
-        return max(self._events, (self._bytes - self._events * self._wrapping) // BYTES_A_TOKEN)
+    def _text_bytes(self) -> int:
+        return self._bytes - self._events * self._wrapping
+
+
+def _marked(events: bytes, markers: tuple[bytes, ...]) -> list[tuple[int, int]]:
+    """The bounds of each event that holds one of the markers, in order."""
+    marked: set[tuple[int, int]] = set()
+    for marker in markers:
+        end = 0
+        while (position := events.find(marker, end)) >= 0:
+            begin, end = event_around(events, position, end)
+            marked.add((begin, end))
+    return sorted(marked)
+
+
+def _is_whole(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data or b"0", type=Raw)
+    except UNREADABLE:
+        return False
+    return True
 
 
 class ArrayMeter(_StreamMeter):
@@ -227,8 +342,14 @@ class ArrayMeter(_StreamMeter):
             self._last = data
             if text := _text(data):
                 self._bytes += text.end(1) - text.start(1)
+            if not self._reader.begun:
+                self._look_for_output(data)
+                self._failure = self._failure or failure_in(data)
+            self._reader.watch(data)
             if any(marker in data for marker in self._reader.markers):
                 self._read(self._reader.event, data)
+        if self._reader.hidden is not self._hiding:
+            self._time_hiding()
         return whole
 
     def end(self) -> bytes:
@@ -243,6 +364,3 @@ class ArrayMeter(_StreamMeter):
         if self._failed():
             return b""
         return (b"," if self._events else b"[") + data_of(self._api.error_event % msgspec.json.encode(message))
-
-    def _output_seen(self) -> int:
-        return max(self._events, self._bytes // BYTES_A_TOKEN)

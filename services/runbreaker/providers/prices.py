@@ -13,18 +13,21 @@ from genai_prices.data_snapshot import get_snapshot
 from runbreaker.providers import listing
 from runbreaker.providers.provider import Route
 from runbreaker.providers.settings import PricedUpstream, PriceSettings
+from runbreaker.providers.stated import KNOWN_TO_STATE
 from runbreaker.providers.tariff import Tariff, flat_tariff
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.errors import SetupError
 
 MOST_NAMES: Final = 1024
 
+# These tell a router where to send a call, or to search first, and leave the model as it is.
+_ROUTED: Final = re.compile(r"(?::(?:nitro|floor|exacto|online|fastest|cheapest|preferred))+$")
 _DATED: Final = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 @lru_cache(MOST_NAMES)
 def undated(model: str) -> str:
-    return _DATED.sub("", model)
+    return _DATED.sub("", _ROUTED.sub("", model))
 
 
 class PriceBook:
@@ -43,6 +46,8 @@ class PriceBook:
             name: {model: price.price() for model, price in upstream.prices.items()}
             for name, upstream in (upstreams or {}).items()
         }
+        self._upstreams = upstreams or {}
+        self._nearest = lru_cache(MOST_NAMES)(self._look_near)
         self._listed = lru_cache(MOST_NAMES)(self._look_up)
         self._flat = lru_cache(MOST_NAMES)(flat_tariff)
         self._listed(
@@ -65,12 +70,23 @@ class PriceBook:
     def listed(self, route: Route, model: str, now: float) -> Tariff | None:
         return self._listed(self.list_of(route), model, int(now // 60))
 
+    def nearest(self, route: Route, model: str, now: float) -> Tariff | None:
+        return self._nearest(self.list_of(route), undated(model), int(now // 60))
+
+    def states_cost(self, route: Route) -> bool:
+        """Whether the cost that a reply states on this route is what the service bills."""
+        chosen = self._upstreams[route.upstream].stated_cost if route.upstream in self._upstreams else None
+        return self.list_of(route) in KNOWN_TO_STATE if chosen is None else chosen
+
+    def takes_stream_options(self, route: Route) -> bool:
+        return route.upstream not in self._upstreams or self._upstreams[route.upstream].stream_usage
+
     def set_price(self, route: Route, model: str, own: Mapping[str, Price], now: float) -> Tariff | None:
         """The price that the organization or the operator set for this name. The most particular one wins."""
         if not own and not route.upstream:
             return None
         tables = [("organization", "", own)]
-        names = [model, undated(model)]
+        names = [model, _ROUTED.sub("", model), undated(model)] if ":" in model else [model, undated(model)]
         if route.upstream:
             prefix = f"{route.upstream}/"
             tables = [
@@ -95,8 +111,13 @@ class PriceBook:
         return self._flat("fallback_price", "policy", price, None, "fallback_price") if price else None
 
     @staticmethod
+    def _look_near(provider_id: str, model: str, minute: int) -> Tariff | None:
+        return listing.nearest_tariff(get_snapshot(), provider_id, model, datetime.fromtimestamp(minute * 60, UTC))
+
+    @staticmethod
     def _look_up(provider_id: str, model: str, minute: int) -> Tariff | None:
         snapshot, when = get_snapshot(), datetime.fromtimestamp(minute * 60, UTC)
+        model = _ROUTED.sub("", model)
         tariff = listing.find_tariff(snapshot, provider_id, model, when)
         if tariff is None and undated(model) != model:
             return listing.find_tariff(snapshot, provider_id, undated(model), when, "snapshot_not_listed")

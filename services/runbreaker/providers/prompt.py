@@ -81,6 +81,14 @@ class Tool(Struct, gc=False):
     type: str | None = None
     model: str | None = None
     cache_control: CacheMark | None = None
+    execution: Raw = _NONE
+    environment: Raw = _NONE
+
+
+class Reasoning(Struct, gc=False):
+    effort: str | None = None
+    mode: str | None = None
+    experimental: Raw = _NONE
 
 
 def is_set(value: Raw) -> bool:
@@ -91,6 +99,23 @@ def leave_unbounded(ask: Ask, field: str, tokens: int = 0) -> None:
     """Note that field leaves the request no ceiling, and add tokens to its estimate."""
     ask.unbounded = ask.unbounded or field
     ask.media += tokens
+
+
+def continue_stored(ask: Ask, field: str) -> None:
+    """The request goes on with a conversation that the provider keeps."""
+    leave_unbounded(ask, field, 0 if ask.continues else UNSEEN_TOKENS)
+    ask.continues = True
+
+
+def note_reasoning(ask: Ask, reasoning: Reasoning | None) -> None:
+    if reasoning is None:
+        return
+    ask.reasons = reasoning.effort != "none"
+    # Each has the model run again and again, and the output limit binds only one run.
+    if reasoning.mode not in (None, "standard"):
+        leave_unbounded(ask, "reasoning.mode")
+    elif is_set(reasoning.experimental):
+        leave_unbounded(ask, "reasoning.experimental")
 
 
 def add_media(ask: Ask, kind: str, inline_bytes: int, field: str) -> None:

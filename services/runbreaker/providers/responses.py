@@ -9,10 +9,11 @@ from msgspec import Raw, Struct
 
 from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask, Reader
-from runbreaker.providers.body import BodyDecoder, Limit, ModelName, fields_of, limit_of
+from runbreaker.providers.body import BodyDecoder, LimitOrNone, ModelName, fields_of, limit_of
 from runbreaker.providers.images import UNKNOWN_IMAGE_TOKENS
 from runbreaker.providers.openai import ERROR_EVENT, Tokens
 from runbreaker.providers.steps_parts import conversation_of
+from runbreaker.providers.tariff import WINDOWS
 from runbreaker.providers.usage import Count, Usage
 
 RESPONSE_ID: Final = r"\w[\w-]{0,255}"
@@ -20,27 +21,36 @@ RESPONSE_ID: Final = r"\w[\w-]{0,255}"
 _LEAST_LIMIT: Final = 16
 _OWN_TOOLS: Final = frozenset({None, "function", "custom", "namespace"})
 _CLIENT_TOOLS: Final = frozenset({"computer", "computer_use_preview", "local_shell", "apply_patch"})
-_STORED_INPUT: Final = ("previous_response_id", "conversation", "prompt", "context_management")
+_CONVERSATIONS: Final = ("previous_response_id", "conversation")
+_STORED_INPUT: Final = ("prompt", "context_management")
 _ENDINGS: Final = frozenset({"response.completed", "response.incomplete", "response.failed"})
 _is_response_id: Final = re.compile(RESPONSE_ID, re.ASCII).fullmatch
+
+
+class _Options(Struct, gc=False):
+    completion_window: str | None = None
+    enabled: bool | None = None
 
 
 class _Head(Struct, gc=False):
     model: ModelName | None = None
     stream: bool | None = None
     background: bool | None = None
-    max_output_tokens: Limit | None = None
+    max_output_tokens: LimitOrNone | None = None
     service_tier: str | None = None
     previous_response_id: Raw = Raw()
     conversation: Raw = Raw()
     prompt: Raw = Raw()
     context_management: Raw = Raw()
+    background_options: _Options | None = None
+    multi_agent: _Options | None = None
 
 
 class _Request(_Head, gc=False):
     input: str | list[prompt.Part] | None = None
     tools: list[prompt.Tool] | None = None
     prompt_cache_options: prompt.CacheMark | None = None
+    reasoning: prompt.Reasoning | None = None
 
 
 _decode_request: Final = BodyDecoder(_Head, _Request)
@@ -52,6 +62,16 @@ def _read(body: bytes, _: str) -> Ask:
     ask.limit = limit_of(request.max_output_tokens)
     ask.tier = request.service_tier or ""
     ask.background = bool(request.background)
+    ask.trusts_zero = True
+    if (request.max_output_tokens or 0) < 0:
+        ask.negative_limit = "max_output_tokens"
+    if ask.background and request.background_options and request.background_options.completion_window in WINDOWS:
+        ask.window = request.background_options.completion_window or ""
+    if request.multi_agent and request.multi_agent.enabled is not False:
+        prompt.leave_unbounded(ask, "multi_agent", prompt.UNSEEN_TOKENS)
+    for field in _CONVERSATIONS:
+        if (value := getattr(request, field)) and prompt.is_set(value):
+            prompt.continue_stored(ask, field)
     for field in _STORED_INPUT:
         if (value := getattr(request, field)) and prompt.is_set(value):
             prompt.leave_unbounded(ask, field, prompt.UNSEEN_TOKENS)
@@ -63,14 +83,21 @@ def _read(body: bytes, _: str) -> Ask:
         request.input, previous_response_id=request.previous_response_id, conversation=request.conversation
     )
     prompt.mark_cache(ask, request.prompt_cache_options)
+    prompt.note_reasoning(ask, request.reasoning)
     if request.tools:
         ask.media_most += prompt.TOOLS_MOST
         for tool in request.tools:
-            if tool.type in _CLIENT_TOOLS:
+            if _runs_at_the_caller(tool):
                 ask.media_most += prompt.BUILT_IN_TOOL_MOST
             elif tool.type not in _OWN_TOOLS:
                 prompt.add_server_tool(ask, f"tools[].{tool.type}", searches="web_search" in str(tool.type))
     return ask
+
+
+def _runs_at_the_caller(tool: prompt.Tool) -> bool:
+    if tool.type == "shell":
+        return b'"container_' not in bytes(tool.environment)
+    return tool.type in _CLIENT_TOOLS or bytes(tool.execution) == b'"client"'
 
 
 def _read_compact(body: bytes, model: str) -> Ask:
@@ -88,9 +115,14 @@ class _Action(Struct, gc=False):
     type: str | None = None
 
 
+class _Place(Struct, gc=False):
+    container_id: str | None = None
+
+
 class _Item(Struct, gc=False):
     type: str | None = None
     action: _Action | str | None = None
+    environment: _Place | None = None
     container_id: str | None = None
 
 
@@ -128,7 +160,15 @@ class _Reader(Reader):
     # Only the events that carry the whole response have this field.
     markers = (b'"response":',)
     closing = b'"response":'
+    output_sign = re.compile(rb'\.delta"|output_item\.done"|"output":\s*\[\s*\{')
     __slots__ = ()
+
+    def watch(self, events: bytes) -> None:
+        delta, done = events.rfind(b'.delta"'), events.rfind(b'.done"')
+        if (last := max(delta, done, events.rfind(b'.added"'))) >= 0:
+            reasoning = events.find(b"reasoning", max(0, last - 32), last) >= 0
+            self.hidden = last != delta or reasoning
+            self.answered = last == done and not reasoning
 
     def whole(self, body: bytes) -> None:
         response = _decode_response(body)
@@ -151,6 +191,8 @@ class _Reader(Reader):
             self.counted = True
             if response.tools or response.tool_usage or len(response.output or ()) > 1:
                 _add_tools(self.usage, response)
+        if over and response.status in ("failed", "cancelled"):
+            self.code = "provider_error" if response.status == "failed" else "provider_cancelled"
 
 
 def _add_tools(usage: Usage, response: _Response) -> None:
@@ -169,15 +211,26 @@ def _add_tools(usage: Usage, response: _Response) -> None:
     fees = {
         "web_search_preview" if dearer else "web_search": searches,
         "file_search": calls["file_search_call"],
-        "code_container": len({item.container_id for item in items if item.type == "code_interpreter_call"}),
+        "code_container": len(_containers(items, tools)),
     }
     usage.fees = {unit: count for unit, count in fees.items() if count}
 
     painter = tools.get("image_generation", prompt.Tool()).model or "gpt-image-1"
     if reported.image_gen and reported.image_gen.output_tokens:
-        usage.others = [reported.image_gen.usage(painter)]
+        usage.others = [reported.image_gen.drawing(painter)]
     elif images := calls["image_generation_call"]:
-        usage.others = [Usage(painter, output=images * UNKNOWN_IMAGE_TOKENS, doubt="image_tokens_not_reported")]
+        usage.others = [Tokens(0, images * UNKNOWN_IMAGE_TOKENS).drawing(painter)]
+        usage.others[0].doubt = "image_tokens_not_reported"
+
+
+def _containers(items: list[_Item], tools: dict[str, prompt.Tool]) -> set[str | None]:
+    used = {item.container_id for item in items if item.type == "code_interpreter_call"}
+    hosted = "shell" in tools and not _runs_at_the_caller(tools["shell"])
+    for item in items:
+        container = item.environment.container_id if item.environment else None
+        if item.type == "shell_call" and (container or hosted):
+            used.add(container)
+    return used
 
 
 RESPONSES: Final = Api(_read, _Reader, b"event: error\n" + ERROR_EVENT, _rewrite)

@@ -16,6 +16,8 @@ STANDARD: Final = "standard"
 _STANDARD_NAMES: Final = frozenset({"", "auto", "default", STANDARD, "standard_only", "on_demand", "unspecified"})
 # Times the standard rates, for a tier that has none of its own.
 _TIER_GUESSES: Final = {"flex": 1, "batch": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
+# What OpenAI takes off its token rates for a background response that may wait, as the percent that is left.
+WINDOWS: Final = {"2h": 70, "8h": 60}
 
 # For tokens with no rate: the unit whose rate stands in, and at how many percent.
 _TOKEN_GUESSES: Final = {
@@ -32,6 +34,8 @@ _TOKEN_GUESSES: Final = {
     "output_audio": ("output", 800),
     "output_image": ("output", 1200),
     "output_video": ("output", 1200),
+    "output_reasoning": ("output", 100),
+    "output_citation": ("input", 100),
 }
 # Providers bill these as plain tokens unless they list a rate for them, so standing in is no guess.
 _AS_PLAIN_TOKENS: Final = frozenset({"input_image", "input_video", "cache_read_image", "cache_read_video"})
@@ -85,6 +89,8 @@ class Tariff:
     def __init__(
         self, name: str, source: str, rates: Rates, tiers: Mapping[str, Rates] | None = None, doubt: str = ""
     ) -> None:
+        if "-tts" in name and "output" in rates:  # it makes nothing but speech, so that is what its one rate is for
+            rates = {"output_audio": rates["output"], **rates}
         self.name = name
         self.source = source
         self.rates = rates
@@ -95,10 +101,15 @@ class Tariff:
         self.thresholds = sorted({above for steps in every for above, _ in steps[1:]})
         self._cards: dict[tuple[str, int, bool], Card] = {}
 
+    @property
+    def was_set(self) -> bool:
+        """Whether the organization or the operator chose this price."""
+        return self.source in ("organization", "upstream")
+
     def card(self, tier: str = "", input_tokens: int = 0, us_only: bool = False) -> Card:
         if tier in _STANDARD_NAMES:
             tier = STANDARD
-        elif tier not in self.tiers and tier not in _TIER_GUESSES:
+        elif tier not in self.tiers and tier not in _TIER_GUESSES and tier not in WINDOWS:
             tier = "other"
         key = (tier, bisect_left(self.thresholds, input_tokens), us_only)
         card = self._cards.get(key)
@@ -107,8 +118,9 @@ class Tariff:
         return card
 
     def _make_card(self, tier: str, input_tokens: int, us_only: bool) -> Card:
-        guessed_tier = tier != STANDARD and tier not in self.tiers and not self.free
+        guessed_tier = tier != STANDARD and tier not in self.tiers and tier not in WINDOWS and not self.free
         percent = (_TIER_GUESSES[tier] if guessed_tier else 1) * (110 if us_only else 100)
+        percent = percent * WINDOWS.get(tier, 100) // 100
         rates = {}
         for unit, steps in {**self.rates, **self.tiers.get(tier, {})}.items():
             nanos = [rate for above, rate in steps if input_tokens > above or not above][-1]
