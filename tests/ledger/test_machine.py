@@ -3,10 +3,10 @@
 import pytest
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.rows import RULES
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.codec import NewerSchemaError
 from runbreaker.schemas.directory import MemberEntry
+from runbreaker.schemas.levels import LEVEL
 from tests.ledger.scripted import ORG, run, why
 
 
@@ -20,9 +20,9 @@ def test_bytes_that_are_no_command_name_their_offset_and_change_nothing_else(led
 
 
 def test_unknown_rules_stop_the_worker(ledger):
-    ledger.send(c.AdoptRules(RULES))
+    ledger.send(c.AdoptRules(LEVEL))
     with pytest.raises(NewerSchemaError, match="Upgrade"):
-        ledger.send(c.AdoptRules(RULES + 1))
+        ledger.send(c.AdoptRules(LEVEL + 1))
 
 
 def test_time_never_runs_backwards(ledger):

@@ -269,10 +269,14 @@ class ListHolds(Addressed, kw_only=True):
 
 
 class Own(Addressed, kw_only=True):
-    """These things at a provider are the organization's until it says, with forget, that they are gone."""
+    """These things at a provider are the organization's until it says, with forget, that they are gone.
+
+    With lapses, they are so for 31 days at most.
+    """
 
     names: Names
     forget: bool = False
+    lapses: bool = False
 
 
 class LookUp(Addressed, kw_only=True):

@@ -1,12 +1,11 @@
-"""Keys' and organizations' spend by window, and the caps on it."""
+"""The spend of keys, tags' values and organizations by window, and the caps on it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from runbreaker.ledger.names import cap_scope, named
-from runbreaker.ledger.rows import Account, Key, Org, Period
+from runbreaker.ledger.rows import Account, Holder, Key, Org, Period, TagAccount
 from runbreaker.ledger.state import State
 from runbreaker.ledger.windows import CALENDAR, window_end
 from runbreaker.schemas.answers import CapRow
@@ -18,7 +17,7 @@ from runbreaker.schemas.receipts import CapFigures, Kind
 class CapStatus(NamedTuple):
     """A cap with its current window's figures. `certain` leaves out what dead edges left."""
 
-    key_id: str
+    holder: Holder
     cap: Cap
     period: Period
     spent: int
@@ -26,24 +25,25 @@ class CapStatus(NamedTuple):
     held: int
 
     @property
-    def scope(self) -> str:
-        return "key" if self.key_id else "org"
+    def detail(self) -> CapFigures:
+        holder, cap = self.holder, self.cap
+        tag, value = (holder.name, holder.value) if isinstance(holder, TagAccount) else (None, None)
+        return CapFigures(holder.kind, cap.window, self.spent, cap.limit, cap.armed, None, tag, value)
 
     @property
-    def detail(self) -> CapFigures:
-        return CapFigures(self.scope, self.cap.window, self.spent, self.cap.limit, self.cap.armed)
+    def figures(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self.detail).items() if value is not None}
 
 
-def statuses(state: State, org: Org, holder: Key | Org) -> Iterator[CapStatus]:
+def statuses(state: State, org: Org, holder: Holder) -> Iterator[CapStatus]:
     """The holder's caps, longest window first."""
     account = holder.account
     roll(state, org, account)
-    key_id = holder.entry.id if isinstance(holder, Key) else ""
-    for cap in holder.entry.caps:
+    for cap in holder.caps:
         period = account.periods[cap.window]
         spent = account.spent - period.spent_before
         certain = spent - (account.doubtful - period.doubtful_before)
-        yield CapStatus(key_id, cap, period, spent, certain, account.held - period.held_before)
+        yield CapStatus(holder, cap, period, spent, certain, account.held - period.held_before)
 
 
 def post(state: State, org: Org, account: Account, admitted_at: int, spent: int, held: int, doubtful: int) -> None:
@@ -79,7 +79,7 @@ def roll(state: State, org: Org, account: Account) -> None:
     account.rolls_at = min(account.periods[window].end for window in CALENDAR)
 
 
-def review(state: State, org: Org, holder: Key | Org) -> None:
+def review(state: State, org: Org, holder: Holder) -> None:
     """Announce the caps that spend has reached or neared, each once in a window."""
     for status in statuses(state, org, holder):
         period, limit = status.period, status.cap.limit
@@ -98,18 +98,22 @@ def announce_reached(state: State, org: Org, status: CapStatus) -> None:
     if not status.period.reached:
         status.period.reached = True
         _record(state, org, status, "cap_reached", "cap.reached", status.detail)
-        state.waiting.wake_all(cap_scope(org.entry.org_id, status.key_id))
+        state.waiting.wake_all(status.holder.scope)
 
 
-def rows_of(state: State, org: Org, holder: Key | Org) -> list[CapRow]:
-    org_id, counts = org.entry.org_id, state.waiting.counts
+def rows_of(state: State, org: Org, holder: Holder) -> list[CapRow]:
+    key_id, waiting = holder.entry.id if isinstance(holder, Key) else "", state.waiting.counts[holder.scope]
+    tag = (holder.name, holder.value) if isinstance(holder, TagAccount) else ("", "")
     return [
-        CapRow(each.key_id, each.cap, each.spent, each.held, counts[cap_scope(org_id, each.key_id)], each.period.end)
+        CapRow(key_id, each.cap, each.spent, each.held, waiting, each.period.end, *tag)
         for each in statuses(state, org, holder)
     ]
 
 
 def _record(state: State, org: Org, status: CapStatus, kind: Kind, event: str, detail: CapFigures) -> None:
-    key_id = status.key_id
-    tags = state.keys[named(org.entry.org_id, key_id)].entry.tags if key_id else {}
+    holder, key_id, tags = status.holder, "", {}
+    if isinstance(holder, Key):
+        key_id, tags = holder.entry.id, holder.entry.tags
+    elif isinstance(holder, TagAccount):
+        tags = {holder.name: holder.value}
     state.record(org, kind, [], key_id=key_id, tags=tags, event=event, detail=detail)

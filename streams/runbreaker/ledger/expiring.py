@@ -1,5 +1,6 @@
 """Rows that are kept for a fixed time. A stored queue finds the ones to forget, so nothing is ever scanned."""
 
+from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
 from runbreaker.ledger.rows import ExpiringRow, Head, Sweep
@@ -12,21 +13,39 @@ _SWEEP: Final = 256  # for each record; more than one record usually adds
 
 
 class ExpiringTable(Generic[M]):
-    def __init__(self, store: Store, head: Head, name: str, kind: type[M], keep: int) -> None:
+    """`since` is the level that has the table. A row for which `lasting` holds stays until it is put again."""
+
+    def __init__(
+        self,
+        store: Store,
+        head: Head,
+        name: str,
+        kind: type[M],
+        keep: int,
+        *,
+        since: int = 1,
+        lasting: Callable[[M], bool] = lambda row: False,
+        on_forgotten: Callable[[str], None] = lambda key: None,
+    ) -> None:
         self._head = head
+        self._name = name
         self._keep = keep
-        self._sweep = head.sweeps.setdefault(name, Sweep())
+        self._lasting = lasting
+        self._on_forgotten = on_forgotten
+        self._sweep = head.sweeps.setdefault(name, Sweep()) if since == 1 else head.sweeps.get(name, Sweep())
         self._rows = Table(store, "memos", f"{name}/", kind)
         self._queue = Table(store, "memos", f"{name}#", tuple[int, str])
         self.tables = (self._rows, self._queue)
 
     def get(self, key: str) -> M | None:
-        row = self._rows.get(key)
-        return row if row is not None and row.until > self._head.now else None
+        return self._if_kept(self._rows.get(key))
+
+    def peek(self, key: str) -> M | None:
+        return self._if_kept(self._rows.peek(key))
 
     def put(self, key: str, row: M) -> None:
         """Keep the row from now on; its own `until` is overwritten."""
-        sweep = self._sweep
+        sweep = self._head.sweeps[self._name] = self._sweep
         row.until = self._head.now + self._keep
         self._rows.put(key, row)
         self._queue.put(str(sweep.end), (row.until, key))
@@ -46,7 +65,11 @@ class ExpiringTable(Generic[M]):
             if sweep.due > now:
                 return
             row = self._rows.peek(key)
-            if row is not None and row.until <= now:
+            if row is not None and row.until <= now and not self._lasting(row):
                 self.delete(key)
+                self._on_forgotten(key)
             self._queue.put(str(place), None)
             sweep.first += 1
+
+    def _if_kept(self, row: M | None) -> M | None:
+        return row if row is not None and (row.until > self._head.now or self._lasting(row)) else None

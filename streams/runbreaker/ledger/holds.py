@@ -2,18 +2,35 @@
 
 from typing import Any
 
-from runbreaker.ledger import calls, caps, runs
+from runbreaker.ledger import calls, caps, learning, loops, runs
 from runbreaker.ledger.limits import headroom
 from runbreaker.ledger.names import run_scope
 from runbreaker.ledger.rows import Booking, Call
-from runbreaker.ledger.state import Path, State
-from runbreaker.schemas.commands import Bill
-from runbreaker.schemas.receipts import CallKind
+from runbreaker.ledger.state import BOOKING_LASTS, Path, State
+from runbreaker.schemas.commands import Bill, Progress
+from runbreaker.schemas.receipts import CallKind, Charged
 
 
 def place(state: State, path: Path, call: Call, hold: int) -> None:
     call.hold, call.admitted_at = hold, state.head.now
     _post(state, path, call, 0, hold, 0)
+    if call.kind == "call" and call.level > 1:
+        call.counted = True
+        for run in path.runs:
+            run.calls += 1
+
+
+def note_progress(state: State, call: Call, progress: Progress) -> None:
+    """A strict call's hold is a true ceiling, and only that keeps the promise if its edge dies."""
+    call.provider_request_id = progress.provider_request_id or call.provider_request_id
+    if call.output_limit is None and not call.batch:
+        call.estimate = progress.cost
+        if progress.hold > call.hold:
+            path = state.path(call)
+            more = min(progress.hold - call.hold, headroom(path))
+            call.hold += more
+            _post(state, path, call, 0, more, 0)
+    state.calls.changed(call)
 
 
 def release(state: State, path: Path, call: Call) -> None:
@@ -21,6 +38,8 @@ def release(state: State, path: Path, call: Call) -> None:
     state.calls.end(call)
     if call.hold:
         _post(state, path, call, 0, -call.hold, 0)
+    for run in path.runs if call.counted else ():
+        run.calls -= 1
 
 
 def withdraw(state: State, call: Call, code: str) -> None:
@@ -31,29 +50,41 @@ def withdraw(state: State, call: Call, code: str) -> None:
         state.record_call(path, call, "cancelled", hold=call.hold, code=code)
 
 
-def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False) -> None:
-    """Replace the hold, if any, by the cost. A call that lapses while on a lease was lost with its edge."""
-    path = state.path(call)
+def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor: str = "") -> int:
+    """Replace the hold, if any, by the cost, and return that. A call that lapses on a lease was lost with its edge."""
+    path, level = state.path(call), state.head.level
     doubtful = lapsed and not calls.is_detached(call)
-    cost = min(call.hold if lapsed else bill.cost, headroom(path) + call.hold)
+    cost = min(bill.cost, headroom(path) + call.hold)
     call.admitted_at = call.admitted_at or state.head.now
     state.calls.end(call)
     _post(state, path, call, cost, -call.hold, cost if doubtful else 0)
     kind: CallKind = "served" if call.kind == "call" else "charged"
-    state.record_call(path, call, kind, cost=cost, hold=call.hold, **_particulars(call, bill))
-    if bill.estimated or call.kind == "hold":
-        call.model = bill.model or call.model
-        state.bookings.put(call.id, Booking(0, call, cost, bill.estimated, lapsed, doubtful))
+    detail = Charged(call.waited_for) if call.waited_for else None
+    particulars = _particulars(state, call, bill)
+    state.record_call(path, call, kind, cost=cost, hold=call.hold, actor=actor, detail=detail, **particulars)
+    if bill.estimated or actor or call.kind == "hold" or (call.kind == "charge" and level > 1):
+        booking = Booking(0, call, cost, bill.estimated, lapsed or (bool(actor) and call.kind == "call"), doubtful)
+        booking.recorded_at = state.head.now if level > 1 else 0
+        state.bookings.put(call.id, booking)
+    if call.kind == "call" and level > 1 and not actor:
+        learning.learn(path, call, bill)
+        if bill.reply and path.runs and path.runs[0].state == "open":
+            loops.note_reply(path.runs[0], call, bill.reply)
+    call.model = bill.model or call.model
     _review(state, path)
+    return cost
 
 
-def lapse(state: State, call: Call) -> None:
-    """Nobody will settle this call. If it may have gone ahead, it is charged its whole hold."""
+def lapse(state: State, call: Call) -> int | None:
+    """Nobody will settle this call. If it may have gone ahead, it is charged an estimate, which is returned."""
     if not calls.may_have_gone(call):
         withdraw(state, call, "edge_lost")
-    else:
-        code = "hold_expired" if calls.is_detached(call) else "edge_lost"
-        settle(state, call, Bill(0, estimated=True, code=code), lapsed=True)
+        return None
+    if call.batch_id:
+        state.drop_batch(call.org_id, call.batch_id)
+    lost = not calls.is_detached(call)
+    cost = call.estimate if lost and call.estimate is not None else call.hold
+    return settle(state, call, Bill(cost, estimated=True, code="edge_lost" if lost else "hold_expired"), lapsed=True)
 
 
 def correct(state: State, booking: Booking, bill: Bill, actor: str = "") -> None:
@@ -64,7 +95,13 @@ def correct(state: State, booking: Booking, bill: Bill, actor: str = "") -> None
     _post(state, path, call, difference, 0, -booking.cost if booking.doubtful else 0)
     booking.cost += difference
     booking.estimated, booking.doubtful = bill.estimated, False
-    state.record_call(path, call, "corrected", cost=difference, actor=actor, **_particulars(call, bill))
+    if state.head.level > 1:  # kept afresh, so that the history is never asked about a correction it may yet lack
+        booking.recorded_at = booking.recorded_at or booking.until - BOOKING_LASTS
+        state.bookings.put(call.id, booking)
+    particulars = _particulars(state, call, bill)
+    state.record_call(
+        path, call, "corrected", cost=difference, actor=actor, spent_at=booking.recorded_at, **particulars
+    )
     _review(state, path)
 
 
@@ -102,8 +139,8 @@ def _review(state: State, path: Path) -> None:
             caps.review(state, path.org, holder)
 
 
-def _particulars(call: Call, bill: Bill) -> dict[str, Any]:
-    return {
+def _particulars(state: State, call: Call, bill: Bill) -> dict[str, Any]:
+    particulars = {
         "model": bill.model or call.model,
         "input_tokens": bill.input_tokens,
         "output_tokens": bill.output_tokens,
@@ -113,3 +150,7 @@ def _particulars(call: Call, bill: Bill) -> dict[str, Any]:
         "code": bill.code,
         "pricing": bill.pricing,
     }
+    if state.head.level > 1:
+        call.provider_request_id = bill.provider_request_id or call.provider_request_id
+        particulars["provider_request_id"], particulars["duration_ms"] = call.provider_request_id, bill.duration_ms
+    return particulars

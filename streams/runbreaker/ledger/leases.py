@@ -3,9 +3,11 @@
 from typing import Final
 
 from runbreaker.ledger import holds
+from runbreaker.ledger.calls import is_admitted
 from runbreaker.ledger.rows import Lease
 from runbreaker.ledger.state import State
 from runbreaker.schemas.commands import Heartbeat
+from runbreaker.schemas.receipts import EdgeLost
 
 LEASE: Final = 30_000  # milliseconds on the aged clock
 
@@ -50,6 +52,9 @@ def heartbeat(state: State, command: Heartbeat) -> None:
     for counter in sorted(calls.keys() - still_open):
         if counter <= issued:
             holds.lapse(state, calls[counter])
+    for progress in command.progress if state.head.level > 1 else ():
+        if (call := calls.get(progress.counter)) and call.kind == "call" and is_admitted(call):
+            holds.note_progress(state, call, progress)
 
 
 def lapse_silent(state: State) -> None:
@@ -58,8 +63,16 @@ def lapse_silent(state: State) -> None:
         return
     for sender, lease in sorted(state.leases.rows.items()):
         if lease.renewed + LEASE <= aged:
-            for _, call in sorted(state.calls.leased_to(sender).items()):
-                holds.lapse(state, call)
+            _lapse_calls(state, sender)
             state.leases.delete(sender)
             state.old_leases.put(sender, lease)
     state.leases_due = min((lease.renewed for lease in state.leases.rows.values()), default=aged) + LEASE
+
+
+def _lapse_calls(state: State, sender: str) -> None:
+    charged: dict[str, list[int]] = {}
+    for _, call in sorted(state.calls.leased_to(sender).items()):
+        if (cost := holds.lapse(state, call)) is not None:
+            charged.setdefault(call.org_id, []).append(cost)
+    for org_id, costs in charged.items() if state.head.level > 1 else ():
+        state.record(state.orgs[org_id], "edge_lost", [], EdgeLost(len(costs), sum(costs)), event="edge.lost")

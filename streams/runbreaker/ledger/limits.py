@@ -1,14 +1,16 @@
 """May this call go ahead now? Tests it against each limit on its path, by that limit's own mode. Changes nothing.
 
 A refusal for money already spent comes before one for what dead edges left, and that before a wait. Within each, the
-run comes first, then its ancestors, the key and the organization.
+run comes first, then its ancestors, the key, the tags and the organization.
 """
 
+from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from runbreaker.ledger.caps import CapStatus, statuses
+from runbreaker.ledger.learning import learned_hold
 from runbreaker.ledger.names import run_scope
-from runbreaker.ledger.rows import Call, Run
+from runbreaker.ledger.rows import Call, Key, Run
 from runbreaker.ledger.state import CEILING, Path, State
 from runbreaker.schemas.answers import RefusalCode
 from runbreaker.schemas.commands import Quote
@@ -21,10 +23,7 @@ _CLOSED: Final[dict[str, RefusalCode]] = {
     "stopped": "run_stopped",
     "finished": "run_stopped",
 }
-_LEFT_BY_DEAD_EDGE: Final = (
-    "Calls lost with a failed gateway process are counted at their whole holds and leave no room. "
-    "Correct their estimated charges to go on."
-)
+_TRIPPED: Final[dict[str, RefusalCode]] = {"loop": "loop_detected", "max_calls": "max_calls"}
 
 
 class Grant(NamedTuple):
@@ -38,50 +37,94 @@ class Wait(NamedTuple):
 
 
 class Refuse(NamedTuple):
-    """`run` is the run that refuses; if it is still open, it has no room left under strict and must trip."""
+    """`run` or `status` is the limit that refuses, if one does. `needed` is the least hold that did not fit."""
 
     code: RefusalCode
-    detail: str = ""
+    reason: str = ""
     run: Run | None = None
     status: CapStatus | None = None
+    needed: int = 0
 
 
-def barred(path: Path) -> Refuse | None:
+class NoRoom(NamedTuple):
+    """Under strict, this run is below its line but cannot take the call, even with nothing else held."""
+
+    run: Run
+    needed: int
+
+
+class NoCallsLeft(NamedTuple):
+    run: Run
+
+
+_LEFT_BY_DEAD_EDGE: Final = Refuse("budget_unverifiable", "edge_lost")
+
+
+def key_barred(state: State, key: Key) -> Refuse | None:
+    if key.entry.works_at(state.head.now):
+        return None
+    return Refuse("invalid_api_key", "" if key.entry.revoked_at else "key_expired")
+
+
+def barred(state: State, path: Path) -> Refuse | None:
     """The refusals that no amount of room would lift."""
-    if path.key.entry.revoked_at:
-        return Refuse("invalid_api_key")
+    if refusal := key_barred(state, path.key):
+        return refusal
     for run in path.runs:
-        if run.state != "open":
-            return Refuse(_CLOSED[run.state], run=run)
+        if run.state == "open":
+            continue
+        if run.code == "no_room":
+            return Refuse("budget_exceeded", "no_room", run, needed=run.needed)
+        return Refuse(_TRIPPED.get(run.code) or _CLOSED[run.state], run=run)
     return None
 
 
-def decide(state: State, path: Path, call: Call) -> Grant | Wait | Refuse:
-    if refusal := barred(path):
+def paused(path: Path) -> Refuse | None:
+    """What a call gets once it can wait no longer for a paused run."""
+    for run in path.runs:
+        if run.paused_at:
+            return Refuse("run_paused", run=run)
+    return None
+
+
+def decide(state: State, path: Path, call: Call) -> Grant | Wait | Refuse | NoRoom | NoCallsLeft:
+    if refusal := barred(state, path):
         return refusal
+    for run in path.runs:
+        if run.max_calls and run.calls >= run.max_calls and call.kind == "call":
+            return NoCallsLeft(run)
     quote, hold, output_limit = call.quote, call.quote.estimate, None
     unverifiable: Refuse | None = None
+    pause = paused(path)
     strict = call.kind != "check" and [run for run in path.runs if run.mode == "strict"]
     if strict:
         if quote.unbounded and not quote.free:
             return Refuse("unbounded_request", quote.unbounded)
         output_limit = quote.output_limit
-        for run in strict:
-            if run.held or _has_older(state, run_scope(run.org_id, run.id), call):
-                continue  # not alone: it waits, or fits as it is
-            fitting = _fit(quote, run.budget - run.spent)
-            if fitting is not None:
-                output_limit = min(output_limit, fitting)
-            elif _fit(quote, run.budget - run.spent + run.doubtful) is None:
-                return Refuse("budget_exceeded", run=run)
-            else:
-                unverifiable = Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
+        for run in () if pause or call.batch else strict:
+            if _fit(quote, run.budget - run.spent + run.doubtful) is None:
+                if (culprit := _too_large_for(state, path, call, run)) is not run:
+                    return NoRoom(culprit, _least_hold(quote))
+                if _is_alone(state, run, call):
+                    return NoRoom(run, _least_hold(quote))
+            elif _is_alone(state, run, call):  # otherwise it waits, or fits as it is
+                fitting = _fit(quote, run.budget - run.spent)
+                if fitting is None:
+                    unverifiable = _LEFT_BY_DEAD_EDGE
+                else:
+                    output_limit = min(output_limit, fitting)
         hold = quote.ceiling + price_of(output_limit, quote.output_rate)
+    elif path.runs and path.runs[0].holds == "learned" and call.kind == "call" and not call.batch:
+        hold = learned_hold(path, call)
+    if call.batch:
+        return pause or _decide_batch(state, path, call, hold, output_limit)
 
     loose, full, queues = False, [], bool(state.waiting.lanes)
     for run in path.runs:
+        if run.paused_at:
+            continue
         if run.spent >= run.budget:
-            unverifiable = Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
+            unverifiable = _LEFT_BY_DEAD_EDGE
         elif run.mode == "loose":
             loose = True
         else:
@@ -91,37 +134,76 @@ def decide(state: State, path: Path, call: Call) -> Grant | Wait | Refuse:
             ):
                 full.append(run_scope(run.org_id, run.id))
 
-    for holder in path.accounts:
-        if quote.free or not holder.caps:
-            continue
-        for status in statuses(state, path.org, holder):
-            cap = status.cap
-            if not cap.armed:
-                continue
-            if status.certain >= cap.limit:
-                return Refuse("budget_exceeded", status=status)
-            if status.spent >= cap.limit:
-                unverifiable = unverifiable or Refuse("budget_unverifiable", _LEFT_BY_DEAD_EDGE)
-            elif cap.mode == "loose":
-                loose = True
-            elif status.spent + status.held >= cap.limit or (queues and _has_older(state, holder.scope, call)):
-                full.append(holder.scope)
+    for status in _armed_caps(state, path, call):
+        cap = status.cap
+        if status.certain >= cap.limit:
+            return Refuse("budget_exceeded", status=status)
+        if call.kind == "hold" and hold > cap.limit and state.head.level > 1:
+            # It could last a day, and would shut out everyone else under the caps above.
+            return Refuse("budget_exceeded", "above_limit", status=status, needed=hold)
+        if status.spent >= cap.limit:
+            unverifiable = _LEFT_BY_DEAD_EDGE
+        elif cap.mode == "loose":
+            loose = True
+        elif status.spent + status.held >= cap.limit or (queues and _has_older(state, status.holder.scope, call)):
+            full.append(status.holder.scope)
 
+    if pause and pause.run:  # and at no other scope, where it would hold up other runs for as long as the pause lasts
+        return Wait(run_scope(call.org_id, pause.run.id))
     if unverifiable:
         return unverifiable
     if full:  # staying at the same scope keeps a long queue from moving back and forth between two
         return Wait(call.blocked_by if call.blocked_by in full else full[0])
-    if hold > headroom(path):
-        return Refuse("budget_unverifiable", "The organization has reached the most that the ledger can count.")
-    return Grant(hold, output_limit if call.kind == "call" else None, loose)
+    return _grant(path, hold, output_limit if call.kind == "call" else None, loose)
 
 
 def headroom(path: Path) -> int:
     return CEILING - path.org.account.spent - path.org.account.held
 
 
+def _grant(path: Path, hold: int, output_limit: int | None, loose: bool) -> Grant | Refuse:
+    return Refuse("budget_unverifiable", "ledger_full") if hold > headroom(path) else Grant(hold, output_limit, loose)
+
+
+def _decide_batch(state: State, path: Path, call: Call, hold: int, output_limit: int | None) -> Grant | Refuse:
+    """A batch cannot be stopped call by call, so its whole hold must fit, whatever the mode."""
+    for run in path.runs:
+        if run.spent + run.held + hold > run.budget:
+            return Refuse("batch_too_large", run=run, needed=hold)
+    for status in _armed_caps(state, path, call):
+        if status.certain >= status.cap.limit:
+            return Refuse("budget_exceeded", status=status)
+        if status.spent + status.held + hold > status.cap.limit:
+            return Refuse("batch_too_large", status=status, needed=hold)
+    return _grant(path, hold, output_limit, False)
+
+
+def _armed_caps(state: State, path: Path, call: Call) -> Iterator[CapStatus]:
+    for holder in () if call.quote.free else path.accounts:
+        if holder.caps:
+            yield from (status for status in statuses(state, path.org, holder) if status.cap.armed)
+
+
+def _too_large_for(state: State, path: Path, call: Call, strict: Run) -> Run:
+    """The run that must answer for a request that a strict run has no room for. A sub-run's excess is its own."""
+    if state.head.level == 1:
+        return strict
+    if call.kind == "hold":
+        return path.runs[0]
+    return next(run for run in path.runs if _fit(call.quote, run.budget - run.spent + run.doubtful) is None)
+
+
+def _is_alone(state: State, run: Run, call: Call) -> bool:
+    return not run.held and not _has_older(state, run_scope(run.org_id, run.id), call)
+
+
 def _has_older(state: State, scope: str, call: Call) -> bool:
     return state.waiting.has_older(scope, call.ticket)
+
+
+def _least_hold(quote: Quote) -> int:
+    tokens = min(quote.output_limit, max(LEAST_USEFUL_OUTPUT, quote.least_output))
+    return min(quote.ceiling + price_of(tokens, quote.output_rate), CEILING)
 
 
 def _fit(quote: Quote, room: int) -> int | None:

@@ -3,42 +3,66 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from runbreaker.ledger import admission, changes, holds, leases, operations, runs, settlement
+from runbreaker.ledger import (
+    admission,
+    approvals,
+    clock,
+    corrections,
+    holds,
+    leases,
+    operations,
+    requests,
+    runs,
+    settlement,
+    stored,
+    tokens,
+)
+from runbreaker.ledger.changes import caps, keys, members, recording, settings
 from runbreaker.ledger.names import named
-from runbreaker.ledger.rows import RULES, Org
+from runbreaker.ledger.rows import Org
 from runbreaker.ledger.state import DirectoryChange, Output, State
 from runbreaker.ledger.store import Store, StoredRow
 from runbreaker.schemas import commands
 from runbreaker.schemas.answers import Answer, Done, Verdict
 from runbreaker.schemas.codec import NewerSchemaError
 from runbreaker.schemas.commands import Command, Commands
-from runbreaker.schemas.directory import Entry
+from runbreaker.schemas.directory import Entry, LevelEntry, row_name
 from runbreaker.schemas.events import Receipt, chain_hash
 from runbreaker.schemas.fields import partition_of
+from runbreaker.schemas.levels import LEVEL, fits
 from runbreaker.schemas.receipts import Rejected
 
 __all__ = ["Checkpoint", "Ledger", "Output"]
 
-MAX_AGEING: Final = 2000  # for one record, so that an outage of the log lapses no lease and no hold
 MAX_TIMERS: Final = 1000  # for one record, so that a mass expiry delays no call for long
 TICK: Final = 1000
 
 _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
-    commands.SettleHold: lambda state, _, command: settlement.settle_hold(state, command),
+    commands.SettleHold: settlement.settle_hold,
     commands.Finish: operations.finish,
     commands.Inspect: operations.inspect,
-    commands.Approve: operations.approve,
+    commands.ListHolds: operations.list_holds,
     commands.Stop: operations.stop,
-    commands.Correct: operations.correct,
-    commands.CreateKey: changes.create_key,
-    commands.RevokeKey: changes.revoke_key,
-    commands.SetCap: changes.set_cap,
-    commands.SetPolicy: changes.set_policy,
-    commands.SetPrice: changes.set_price,
-    commands.AddMember: changes.add_member,
-    commands.RemoveMember: changes.remove_member,
-    commands.AddWebhook: changes.add_webhook,
-    commands.RemoveWebhook: changes.remove_webhook,
+    commands.Own: stored.own,
+    commands.LookUp: stored.look_up,
+    commands.Approve: approvals.approve,
+    commands.WithdrawApproval: approvals.withdraw,
+    commands.Raise: approvals.raise_budget,
+    commands.Correct: corrections.correct,
+    commands.CreateKey: keys.create,
+    commands.EditKey: keys.edit,
+    commands.RotateKey: keys.rotate,
+    commands.RevokeKey: keys.revoke,
+    commands.SetCap: caps.set_cap,
+    commands.SetPolicy: settings.set_policy,
+    commands.SetPrice: settings.set_price,
+    commands.AddWebhook: settings.add_webhook,
+    commands.RemoveWebhook: settings.remove_webhook,
+    commands.NoteOrg: members.note_org,
+    commands.AddMember: members.add,
+    commands.EditMember: members.edit,
+    commands.RemoveMember: members.remove,
+    commands.EndSession: members.end_session,
 }
 
 
@@ -56,6 +80,7 @@ class Ledger:
     def __init__(self, store: Store, partition: int = 0, partitions: int = 1) -> None:
         self._state = State(store)
         self._partition = partition
+        self._own_id = f"partition:{partition}"  # in place of an organization's, for what belongs to none
         self._partitions = partitions
         self._directory: dict[str, Entry | None] = {}
 
@@ -63,6 +88,10 @@ class Ledger:
     def next(self) -> int:
         """The offset of the next record."""
         return self._state.head.next
+
+    @property
+    def level(self) -> int:
+        return self._state.head.level
 
     @property
     def open_runs(self) -> int:
@@ -81,10 +110,8 @@ class Ledger:
     def apply(self, record: Commands, time: int) -> Output:
         state = self._state
         state.sender, state.output = record.sender, Output()
-        head = state.head
-        if time > head.now:
-            head.aged += min(time - head.now, MAX_AGEING)
-            head.now = time
+        if warning := clock.advance(state.head, time, record.clock):
+            state.output.warnings.append(warning)
         if any(not isinstance(command, commands.Tick | commands.AdoptRules) for command in record.commands):
             leases.renew(state, record.reply_to)
         self._pass_time()
@@ -96,7 +123,10 @@ class Ledger:
     def reject(self, reason: str, time: int) -> Output:
         """Step over bytes that are no command. Only the receipt that names their offset shows for it."""
         self._state.output = Output()
-        self._reject(reason, max(time, self._state.head.now))
+        if self.level == 1:
+            self._reject(reason, max(time, self._state.head.now))
+        else:  # a library's wording is no part of the chain, and these bytes have no witness to their time
+            self._reject("malformed", self._state.head.now)
         return self._end_record()
 
     def next_due(self) -> int | None:
@@ -105,14 +135,14 @@ class Ledger:
         times = [first[0] for queue in (state.expiring, state.calls.waits_ending) if (first := queue.first())]
         if state.calls.rows:
             times.append(state.head.now + TICK)
-        return min(times, default=None)
+        return clock.in_log_time(state.head, min(times)) if times else None
 
     def checkpoint(self) -> Checkpoint:
         """Records may be applied while it is being stored. Call `checkpointed` before cutting the next."""
         state = self._state
         state.touch_head()
-        rows = [row for table in state.tables for row in table.cut()]
-        rows += [row for live in state.live for row in live.cut()]
+        rows = [row for table in state.tables for row in table.cut(self.level)]
+        rows += [row for live in state.live for row in live.cut(self.level)]
         directory, self._directory = self._directory, {}
         return Checkpoint(self.next, rows, list(directory.items()))
 
@@ -123,7 +153,7 @@ class Ledger:
 
     def directory(self) -> list[DirectoryChange]:
         """Every row of the directory as it stands. Scans the store's `accounts` table."""
-        return list(changes.directory(self._state))
+        return [*([self._level_row()] if self.level > 1 else []), *recording.directory(self._state)]
 
     def _pass_time(self) -> None:
         state, head = self._state, self._state.head
@@ -144,8 +174,12 @@ class Ledger:
 
     def _execute(self, command: Command) -> None:
         state = self._state
+        if state.head.level < LEVEL and not fits(command, state.head.level):
+            # No writer does this, and the level's rows could not hold its effect.
+            self._reject("upgrade_not_adopted", state.head.now)
+            return
         match command:
-            case commands.Admit() | commands.Check() | commands.Hold() | commands.Charge():
+            case commands.Admit() | commands.Check() | commands.Hold() | commands.Charge() | commands.OpenRun():
                 if leases.claim(state, command.counter):
                     self._request(command)
             case commands.Settle():
@@ -163,41 +197,59 @@ class Ledger:
             case commands.Tick():
                 pass
             case commands.AdoptRules():
-                if command.version > RULES:
-                    raise NewerSchemaError(
-                        f"the log adopts version {command.version} of the ledger's rules at offset {self.next}, "
-                        f"and this release knows version {RULES}. Upgrade this process."
-                    )
-                state.head.rules = max(state.head.rules, command.version)
+                self._adopt(command.version)
             case _:
                 if leases.claim(state, command.counter):
                     state.answer(state.sender, self._answer(command))
 
-    def _request(self, command: commands.Admit | commands.Check | commands.Hold | commands.Charge) -> None:
+    def _adopt(self, level: int) -> None:
+        head = self._state.head
+        if level > LEVEL:
+            raise NewerSchemaError(
+                f"the log adopts level {level} at offset {self.next}, and this release knows level {LEVEL}. "
+                "Upgrade this process."
+            )
+        if level > head.level:
+            head.format = head.rules = level
+            head.adopted_at = head.stamp = head.now
+            self._state.output.directory.append(self._level_row())
+            approvals.date_all(self._state)
+
+    def _level_row(self) -> DirectoryChange:
+        entry = LevelEntry(self._partition, self.level, self._state.head.adopted_at)
+        return row_name(self._own_id, "level", str(self._partition)), entry
+
+    def _request(self, command: requests.Request) -> None:
         state = self._state
         if key := state.keys.get(named(command.org_id, command.key_id)):
-            admission.request(state, state.orgs[command.org_id], key, command)
+            requests.request(state, state.orgs[command.org_id], key, command)
             return
-        self._reject(f"{type(command).__name__} for a key that this partition does not have", state.head.now)
+        sentence = f"{type(command).__name__} for a key that this partition does not have"
+        self._reject(sentence if self.level == 1 else "unknown_key", state.head.now)
         state.answer(state.sender, Verdict(command.counter, "refused", code="invalid_api_key"))
 
     def _answer(self, command: commands.Addressed) -> Answer:
         state = self._state
         if partition_of(command.org_id, self._partitions) != self._partition:
-            self._reject(f"{type(command).__name__} for an organization of another partition", state.head.now)
+            sentence = f"{type(command).__name__} for an organization of another partition"
+            self._reject(sentence if self.level == 1 else "wrong_partition", state.head.now)
             return Done(command.counter, "invalid", "The command reached another organization's partition.")
         if isinstance(command, commands.CreateOrg):
-            return changes.create_org(state, command)
-        if org := state.orgs.get(command.org_id):
-            return _ANSWERED[type(command)](state, org, command)
-        return Done(command.counter, "not_found", "No organization has that id.")
+            return members.create_org(state, command)
+        org = state.orgs.get(command.org_id)
+        if org is None:
+            return Done(command.counter, "not_found", "No organization has that id.")
+        token = getattr(command, "token", None)
+        if token and not tokens.run_of(state, command.org_id, token, getattr(command, "key_id", None)):
+            return Done(command.counter, "invalid_token", "The run token is unknown.")
+        return _ANSWERED[type(command)](state, org, command)
 
     def _reject(self, reason: str, time: int) -> None:
         """These receipts belong to no organization, so each partition chains its own."""
         chain = self._state.head.rejections
         chain.seq += 1
         detail = Rejected(self.next, reason[:512]).stored()
-        receipt = Receipt(f"partition:{self._partition}", chain.seq, "rejected", time, detail=detail)
+        receipt = Receipt(self._own_id, chain.seq, "rejected", time, detail=detail)
         chain.hash = receipt.hash = chain_hash(chain.hash, receipt)
         self._state.output.receipts.append(receipt)
 

@@ -1,5 +1,7 @@
 """The names of the ledger's rows, and of the scopes at which calls wait. Both are stored, so neither may change."""
 
+from runbreaker.schemas.directory import tag_row_id
+
 
 def named(org_id: str, row_id: str) -> str:
     """A row's name in a table that all of a partition's organizations share."""
@@ -13,3 +15,7 @@ def run_scope(org_id: str, run_id: str) -> str:
 def cap_scope(org_id: str, key_id: str = "") -> str:
     """A key's scope, or with no key the organization's."""
     return f"cap/{org_id}/{key_id}"
+
+
+def tag_scope(org_id: str, name: str, value: str) -> str:
+    return f"tag/{org_id}/{tag_row_id(name, value)}"

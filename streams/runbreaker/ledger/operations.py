@@ -1,27 +1,13 @@
-"""What members and keys ask of single runs and calls: approve, stop, finish, correct and inspect."""
+"""What members and keys ask of single runs, and about the ledger's figures."""
 
-from runbreaker.ledger import caps, holds, runs, settlement
+from heapq import nsmallest
+
+from runbreaker.ledger import calls, caps, runs, tokens
 from runbreaker.ledger.names import named
-from runbreaker.ledger.rows import Org
+from runbreaker.ledger.rows import Call, Org
 from runbreaker.ledger.state import State
-from runbreaker.schemas.answers import Done, Report
-from runbreaker.schemas.commands import Approve, Bill, Correct, Finish, Inspect, Stop
-from runbreaker.schemas.money import format_usd
-from runbreaker.schemas.receipts import Approved
-
-
-def approve(state: State, org: Org, command: Approve) -> Done:
-    if not command.run_id:
-        return Done(command.counter, "invalid", "An approval needs a run id.")
-    name = named(command.org_id, command.run_id)
-    run = state.runs.get(name)
-    detail = Approved(command.budget)
-    state.record(org, "approved", [run] if run else [], run_id=command.run_id, actor=command.actor, detail=detail)
-    if run is None:
-        state.approvals.put(name, command.budget)
-    else:
-        runs.approve(state, org, run, command.budget)
-    return Done(command.counter)
+from runbreaker.schemas.answers import Done, HoldRow, Holds, Report
+from runbreaker.schemas.commands import Finish, Inspect, ListHolds, Stop
 
 
 def stop(state: State, org: Org, command: Stop) -> Done:
@@ -37,7 +23,7 @@ def stop(state: State, org: Org, command: Stop) -> Done:
 
 def finish(state: State, org: Org, command: Finish) -> Done | Report:
     run = state.runs.get(named(command.org_id, command.run_id))
-    if run is None:
+    if run is None or not tokens.reaches(command.token, run):
         return Done(command.counter, "not_found", "No run has that id.")
     if run.key_id != command.key_id:
         return Done(command.counter, "forbidden", "Only the key that opened a run can finish it.")
@@ -47,23 +33,50 @@ def finish(state: State, org: Org, command: Finish) -> Done | Report:
     return Report(command.counter, org.chain.seq, org.chain.hash, [runs.row_of(run, org.chain.seq)])
 
 
-def correct(state: State, org: Org, command: Correct) -> Done:
-    booking = settlement.booked(state, command.org_id, command.call_id)
-    if booking is None:
-        return Done(command.counter, "not_found", "No call with that id was charged an estimate in the last 30 days.")
-    if booking.estimated:
-        holds.correct(state, booking, Bill(command.cost), command.actor)
-    elif booking.cost != command.cost:
-        return Done(command.counter, "conflict", f"That call's cost, ${format_usd(booking.cost)}, is not an estimate.")
-    return Done(command.counter)
-
-
 def inspect(state: State, org: Org, command: Inspect) -> Report:
-    report = Report(command.counter, org.chain.seq, org.chain.hash, [], caps.rows_of(state, org, org))
+    report = Report(command.counter, org.chain.seq, org.chain.hash)
     for run_id in command.run_ids:
-        if run := state.runs.peek(named(command.org_id, run_id)):
+        if (run := state.runs.peek(named(command.org_id, run_id))) and tokens.reaches(command.token, run):
             report.runs.append(runs.row_of(run, org.chain.seq))
+    if command.token:
+        return report
+    report.caps += caps.rows_of(state, org, org)
     for key_id in command.key_ids:
         if key := state.keys.get(named(command.org_id, key_id)):
             report.caps += caps.rows_of(state, org, key)
+    for tag in command.tags:
+        if tag.value and tag.name in org.tag_rules:
+            report.caps += caps.rows_of(state, org, state.tag_account(org, tag.name, tag.value, keep=False))
     return report
+
+
+def list_holds(state: State, org: Org, command: ListHolds) -> Holds:
+    key_ids = None if command.key_ids is None else set(command.key_ids)
+    wanted = (
+        call
+        for call in state.calls.rows.values()
+        if call.org_id == command.org_id
+        and call.ticket > command.after
+        and calls.may_have_gone(call)
+        and command.call_id in ("", call.id)
+        and (key_ids is None or call.key_id in key_ids)
+    )
+    first = nsmallest(command.limit + 1, wanted, key=lambda call: call.ticket)
+    return Holds(command.counter, [_row_of(state, call) for call in first[: command.limit]], len(first) > command.limit)
+
+
+def _row_of(state: State, call: Call) -> HoldRow:
+    detached = calls.is_detached(call)
+    return HoldRow(
+        ticket=call.ticket,
+        call_id=call.id,
+        kind="tool" if call.kind == "hold" else "call" if not detached else "batch" if call.batch else "background",
+        key_id=call.key_id,
+        run_id=call.run_id,
+        model=call.model,
+        label=call.label,
+        tags=call.tags,
+        hold=call.hold,
+        admitted_at=call.admitted_at,
+        lapses_at=state.head.now + call.due - state.head.aged if detached else 0,
+    )

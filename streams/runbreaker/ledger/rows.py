@@ -1,19 +1,18 @@
 """The ledger's state, as it is stored in checkpoints.
 
-Rows are msgpack arrays, so a released field never moves: add new ones at the end, with a default.
+Rows are msgpack arrays, so a released field never moves: add new ones at the end, with a default. A
+partition writes only the fields of its own level.
 """
 
-from typing import Final, Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 
 from runbreaker.ledger.names import cap_scope
-from runbreaker.schemas.commands import Quote
+from runbreaker.schemas.answers import Latest
+from runbreaker.schemas.commands import Quote, Step
 from runbreaker.schemas.directory import Cap, KeyEntry, OrgEntry
-from runbreaker.schemas.fields import Mode, RunState
-
-FORMAT: Final = 1
-RULES: Final = 1
+from runbreaker.schemas.fields import AtLine, HoldSize, Mode, OnLoop, RunState
 
 
 def in_order(tags: dict[str, str]) -> dict[str, str]:
@@ -41,20 +40,53 @@ class Sweep(Row):
 
 
 class Head(Row):
-    """The partition's place in the log. `aged` follows `now`, but skips the gaps in which no record came."""
+    """The partition's place in the log. `aged` follows `now`, but skips the gaps in which no record came.
 
-    format: int = FORMAT
-    rules: int = RULES
+    format and rules are both its level. stamp is the last timestamp that was believed, and doubted_since the first of
+    those since that were not.
+    """
+
+    format: int = 1
+    rules: int = 1
     next: int = 0
     now: int = 0
     aged: int = 0
     tickets: int = 0
     rejections: Chain = field(default_factory=Chain)
     sweeps: dict[str, Sweep] = {}
+    adopted_at: int = 0
+    stamp: int = 0
+    doubted_since: int = 0
+
+    @property
+    def level(self) -> int:
+        return self.rules
+
+
+class Usual(Row):
+    """Recent calls on one model: what each cost, in millionths of its quote, oldest first."""
+
+    model: str
+    shares: list[int]
+    latest: Latest | None = None
+
+
+class Conversation(Row):
+    """The fingerprints of a conversation's last steps, where it stands, and the call that carried it there."""
+
+    turn: int = 0
+    previous: int = 0
+    depth: int = 0
+    steps: list[int] = []
+    call_id: str = ""
+    reply: Step | None = None
 
 
 class Run(Row):
-    """An envelope. spent, held and doubtful include sub-runs; doubtful is the part of spent that dead edges left."""
+    """An envelope. spent, held and doubtful include sub-runs; doubtful is the part of spent that dead edges left.
+
+    needed is the hold for which strict had no room. followers are the sub-runs whose budgets rise with this one's.
+    """
 
     org_id: str
     id: str
@@ -75,6 +107,21 @@ class Run(Row):
     doubtful: int = 0
     warned: int = 0
     refused: bool = False
+    holds: HoldSize = "limit"
+    on_loop: Literal["", OnLoop] = ""
+    at_line: AtLine = "trip"
+    max_calls: int = 0
+    calls: int = 0
+    refusals: int = 0
+    paused_at: int = 0
+    looping_at: int = 0
+    code: str = ""
+    needed: int = 0
+    approved: int = 0
+    followers: list[str] = []
+    tokens: list[str] = []
+    usual: list[Usual] = []
+    conversations: list[Conversation] = []
 
 
 class Period(Row):
@@ -88,9 +135,12 @@ class Period(Row):
     warned: int = 0
     reached: bool = False
 
+    def forget_announcements(self) -> None:
+        self.warned, self.reached = 0, False
+
 
 class Account(Row):
-    """A key's or an organization's spend. Every window is kept, so a cap set at noon counts the morning."""
+    """A holder's spend. Every window is kept, so a cap set at noon counts the morning."""
 
     zone_seq: int = 0
     periods: dict[str, Period] = {}
@@ -109,6 +159,13 @@ class ZoneChange(Row):
     name: str
 
 
+class TagRule(Row):
+    """A capped tag: how many rows of caps it has, and the receipt that last changed one."""
+
+    rows: int = 0
+    seq: int = 0
+
+
 class Org(Row):
     """An account follows the changes of time zone when it is next used, so the last of them are kept."""
 
@@ -118,6 +175,9 @@ class Org(Row):
     owners: int = 0
     zone_seq: int = 0
     zones: list[ZoneChange] = []
+    tag_rules: dict[str, TagRule] = {}
+
+    kind: ClassVar[str] = "org"
 
     @property
     def caps(self) -> list[Cap]:
@@ -131,6 +191,9 @@ class Org(Row):
 class Key(Row):
     entry: KeyEntry
     account: Account = field(default_factory=Account)
+    usual: list[Usual] = []
+
+    kind: ClassVar[str] = "key"
 
     @property
     def caps(self) -> list[Cap]:
@@ -141,11 +204,28 @@ class Key(Row):
         return cap_scope(self.entry.org_id, self.entry.id)
 
 
-Holder = Key | Org  # what has an account, and may have caps
+class TagAccount(Row):
+    """One value of a capped tag, with its caps as of the rule's `seq`."""
+
+    scope: str
+    name: str
+    value: str
+    account: Account = field(default_factory=Account)
+    caps: list[Cap] = []
+    seq: int = 0
+
+    kind: ClassVar[str] = "tag"
+
+
+Holder = Key | TagAccount | Org  # what has an account, and may have caps
 
 
 class Call(Row):
-    """A request that waits or holds money. calls.py has its phases."""
+    """A request that waits or holds money. calls.py has its phases.
+
+    level is the partition's when it came. capped are the tags on whose accounts it is held, which a cap that is set
+    or removed meanwhile must not change. estimate is its edge's last word on what it costs.
+    """
 
     id: str
     sender: str
@@ -172,6 +252,20 @@ class Call(Row):
     idempotency_key: str = ""
     request_hash: str = ""
     repeated: bool = False
+    level: int = 1
+    capped: list[str] = []
+    counted: bool = False
+    batch: bool = False
+    batch_id: str = ""
+    estimate: int | None = None
+    queued_at: int = 0
+    waited_for: str = ""
+    provider: str = ""
+    provider_request_id: str = ""
+    agent_id: str = ""
+    trace_id: str = ""
+    tools: list[str] = []
+    step: str = ""
 
 
 class ExpiringRow(Row):
@@ -199,6 +293,7 @@ class Booking(ExpiringRow):
     estimated: bool
     awaited: bool = False
     doubtful: bool = False
+    recorded_at: int = 0
 
 
 class Reference(ExpiringRow):
@@ -207,3 +302,5 @@ class Reference(ExpiringRow):
     call_id: str
     request_hash: str = ""
     hold: int = 0
+    model: str = ""
+    tier: str = ""

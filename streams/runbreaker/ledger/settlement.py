@@ -1,16 +1,24 @@
 """The commands that end a call. Each may come twice, after the call has lapsed, or before the call itself."""
 
-from runbreaker.ledger import calls, holds, leases
+from typing import Final
+
+from runbreaker.ledger import calls, holds, leases, stored, tokens
+from runbreaker.ledger.expiring import DAY
 from runbreaker.ledger.names import named
-from runbreaker.ledger.rows import Booking, Call, Reference, in_order
-from runbreaker.ledger.state import State
+from runbreaker.ledger.rows import Booking, Call, Org, Reference, in_order
+from runbreaker.ledger.state import Path, State
 from runbreaker.schemas.answers import Done
 from runbreaker.schemas.commands import Bill, Cancel, Defer, Quote, Settle, SettleHold
+from runbreaker.schemas.directory import BatchEntry
 from runbreaker.schemas.fields import call_id_of
 from runbreaker.schemas.money import format_usd
 
+BATCH_LASTS: Final = 30 * DAY
+
 
 def settle(state: State, command: Settle) -> None:
+    if command.owns:
+        stored.own_for_a_time(state, command.org_id, command.owns)
     call_id = call_id_of(state.sender, command.counter)
     if call := state.calls.find(command.org_id, call_id):
         if call.kind == "call":
@@ -19,6 +27,8 @@ def settle(state: State, command: Settle) -> None:
         if key := state.keys.get(named(command.org_id, command.key_id)):
             org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
             call = Call(call_id, state.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
+            call.level = state.head.level
+            state.choose_accounts(Path(state.orgs[org_id], key, [], ()), call)
             holds.settle(state, call, command.bill)
     elif (booking := booked(state, command.org_id, call_id)) and booking.call.kind == "call":
         holds.settle_late(state, booking, command.bill)
@@ -37,20 +47,35 @@ def cancel(state: State, command: Cancel) -> None:
 
 def defer(state: State, command: Defer) -> None:
     call_id, name = call_id_of(state.sender, command.counter), named(command.org_id, command.response_id)
-    if state.responses.get(name) is None:
-        state.responses.put(name, Reference(0, call_id))
     call = state.calls.find(command.org_id, call_id)
+    stored.own_for_a_time(state, command.org_id, command.owns)
+    if state.responses.get(name) is None:
+        asked = (command.model, command.tier) if state.head.level > 1 else ("", "")
+        state.responses.put(name, Reference(0, call_id, "", 0, *asked))
+        if command.batch is not None:
+            _list_batch(state, command, call_id, command.batch)
     if call and calls.is_admitted(call):
-        state.calls.detach(call, state.head.aged + command.ttl * 1000)
+        if command.batch is not None:
+            call.batch_id = command.response_id
+        state.calls.detach(call, state.head.aged + (command.ttl * 1000 if command.batch is None else BATCH_LASTS))
 
 
-def settle_hold(state: State, command: SettleHold) -> Done:
+def settle_hold(state: State, org: Org, command: SettleHold) -> Done:
     return _settle_tool(state, command) if command.hold_id else _settle_response(state, command)
 
 
 def booked(state: State, org_id: str, call_id: str) -> Booking | None:
     booking = state.bookings.get(call_id)
     return booking if booking and booking.call.org_id == org_id else None
+
+
+def _list_batch(state: State, command: Defer, call_id: str, note: str) -> None:
+    """Also if its call has lapsed meanwhile: its results then correct the estimate."""
+    booking = booked(state, command.org_id, call_id)
+    if call := state.calls.find(command.org_id, call_id) or (booking and booking.call):
+        entry = BatchEntry(command.org_id, command.response_id, call.key_id, call_id, state.head.now, note)
+        state.batches.put(named(entry.org_id, entry.id), entry)
+        state.publish(entry.org_id, "batch", entry.id, entry)
 
 
 def _take_back(state: State, call: Call) -> bool:
@@ -67,7 +92,12 @@ def _take_back(state: State, call: Call) -> bool:
 def _settle_tool(state: State, command: SettleHold) -> Done:
     live, booking = state.calls.find(command.org_id, command.hold_id), booked(state, command.org_id, command.hold_id)
     call = booking.call if booking else live
-    if call is None or not calls.is_detached(call) or (call.kind, call.key_id) != ("hold", command.key_id):
+    if (
+        call is None
+        or not calls.is_detached(call)
+        or (call.kind, call.key_id) != ("hold", command.key_id)
+        or (command.token and not tokens.reaches(command.token, state.runs.peek(named(call.org_id, call.run_id))))
+    ):
         return Done(command.counter, "not_found", "This key has no hold with that id.")
     if booking is None:
         holds.settle(state, call, command.bill)
@@ -80,6 +110,7 @@ def _settle_tool(state: State, command: SettleHold) -> Done:
 
 def _settle_response(state: State, command: SettleHold) -> Done:
     """A finished response may be fetched many times. Only the first fetch finds anything left to settle."""
+    state.drop_batch(command.org_id, command.response_id)
     reference = state.responses.get(named(command.org_id, command.response_id))
     if reference is None:
         return Done(command.counter, "not_found", "No background response has that id.")

@@ -1,9 +1,11 @@
 """Rows between the ledger and whatever stores its checkpoints. The store is only read; checkpoints carry the writes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Generic, Protocol, TypeVar
 
 from msgspec import msgpack
+
+from runbreaker.schemas.levels import LEVEL, as_at
 
 R = TypeVar("R")
 StoredRow = tuple[str, bytes, bytes | None]  # table, key, and the value or None to delete it
@@ -11,6 +13,10 @@ StoredRow = tuple[str, bytes, bytes | None]  # table, key, and the value or None
 TABLES: Final = ("runs", "live", "accounts", "memos")
 
 _encode: Final = msgpack.Encoder(order="deterministic").encode
+
+
+def _encoder(level: int) -> Callable[[object], bytes]:
+    return _encode if level == LEVEL else lambda row: _encode(as_at(row, level))
 
 
 class Store(Protocol):
@@ -85,12 +91,12 @@ class Table(Generic[R]):
             if (row := self.peek(key)) is not None:
                 yield key, row
 
-    def cut(self) -> list[StoredRow]:
+    def cut(self, level: int) -> list[StoredRow]:
         """Rows are encoded here and now, so that later changes cannot run ahead of the checkpoint's offset."""
         used, self._used = self._used, {}
         self._cut |= used
-        name, prefix = self._name, self._prefix
-        return [(name, prefix + key.encode(), None if row is None else _encode(row)) for key, row in used.items()]
+        name, prefix, encode = self._name, self._prefix, _encoder(level)
+        return [(name, prefix + key.encode(), None if row is None else encode(row)) for key, row in used.items()]
 
     def stored(self) -> None:
         self._cut = {}
@@ -118,7 +124,7 @@ class LiveTable(Generic[R]):
         if not self._changed.setdefault(key, True):
             del self._changed[key]
 
-    def cut(self) -> list[StoredRow]:
+    def cut(self, level: int) -> list[StoredRow]:
         changed, self._changed = self._changed, {}
-        rows, prefix = self.rows, self.prefix
-        return [("live", prefix + key.encode(), _encode(rows[key]) if key in rows else None) for key in changed]
+        rows, prefix, encode = self.rows, self.prefix, _encoder(level)
+        return [("live", prefix + key.encode(), encode(rows[key]) if key in rows else None) for key in changed]

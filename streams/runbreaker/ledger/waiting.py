@@ -1,18 +1,18 @@
 """The calls that wait, arranged so that a settlement looks only at those it can let through.
 
-Calls with the same key and run face the same limits, so they form a lane and only its head is ever examined. A head is
-parked at one scope: the one (a run, a key or an organization) that keeps it out. All of this is rebuilt from the
-calls' rows, and is ordered by ticket, so a restored ledger serves them in the same order.
+Calls with the same key, run and tags face the same limits, so they form a lane and only its head is ever examined. A
+head is parked at the one scope that keeps it out: a run, a key, a tag's value or an organization. All this is rebuilt
+from the calls' rows, and is ordered by ticket, so a restored ledger serves them in the same order.
 """
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 from runbreaker.ledger.due_queue import DueQueue
-from runbreaker.ledger.names import cap_scope, run_scope
+from runbreaker.ledger.names import cap_scope, run_scope, tag_scope
 from runbreaker.ledger.rows import Call
 
-_LaneName = tuple[str, str, str, bool]
+_LaneName = tuple[str, str, str, bool, tuple[tuple[str, str], ...]]
 
 
 class _Lane:
@@ -28,7 +28,8 @@ class _Lane:
 
 
 def _lane_name(call: Call) -> _LaneName:
-    return call.org_id, call.key_id, call.run_id, call.quote.free
+    # All its tags and not only the capped ones, so that a cap set meanwhile finds the lanes apart already.
+    return call.org_id, call.key_id, call.run_id, call.quote.free, tuple(call.tags.items()) if call.level > 1 else ()
 
 
 class Waiting:
@@ -40,11 +41,12 @@ class Waiting:
         self._lanes_under: dict[str, set[_Lane]] = {}
 
     def join(self, call: Call, ancestors: Iterable[str]) -> None:
-        lane = self.lanes.get(_lane_name(call))
+        lane = self.lanes.get(name := _lane_name(call))
         if lane is None:
             org_id = call.org_id
             runs = [run_scope(org_id, run_id) for run_id in (call.run_id, *ancestors) if run_id]
-            lane = self.lanes[_lane_name(call)] = _Lane([*runs, cap_scope(org_id, call.key_id), cap_scope(org_id)])
+            caps = [cap_scope(org_id, call.key_id), *(tag_scope(org_id, *tag) for tag in name[-1]), cap_scope(org_id)]
+            lane = self.lanes[name] = _Lane([*runs, *caps])
             for scope in lane.scopes:
                 self._lanes_under.setdefault(scope, set()).add(lane)
         lane.calls[call.id] = call
