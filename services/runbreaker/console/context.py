@@ -1,7 +1,8 @@
 """What the API and the pages share: the console's connections, and a signed-in member's session on them."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, TypeVar
 
@@ -9,20 +10,24 @@ from aiohttp import web
 
 from runbreaker.console import metrics
 from runbreaker.console.attempts import Attempts, client_address
-from runbreaker.console.errors import ConsoleError, ledger_away, not_found
+from runbreaker.console.errors import ConsoleError, ledger_away, not_adopted, not_found
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.history.database import Database
 from runbreaker.log.directory import Directory, Org
 from runbreaker.log.interface import Log, LogUnavailableError
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
-from runbreaker.schemas.answers import Done, Report
+from runbreaker.schemas.answers import Done, Holds, Report, Stored
 from runbreaker.schemas.codec import MalformedError
-from runbreaker.schemas.commands import Change, Inspect
+from runbreaker.schemas.commands import Change, Inspect, ListHolds, Tag
 from runbreaker.schemas.directory import MemberEntry
+from runbreaker.schemas.errors import UpgradeNotAdoptedError
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
+from runbreaker.schemas.levels import LEVEL
 
 R = TypeVar("R")
 
+REPEAT_SECONDS: Final = 60
+_ARRIVAL_SECONDS: Final = 10
 _RANKS: Final[dict[Role, int]] = {"developer": -1, "viewer": 0, "admin": 1, "owner": 2}
 _STATUSES: Final = {"not_found": 404, "conflict": 409, "forbidden": 403, "invalid": 400}
 
@@ -72,10 +77,14 @@ class Context:
 
 @dataclass(frozen=True)
 class Session:
-    """One member at work in their organization. Every action takes one, and takes the organization from it alone."""
+    """One member at work in their organization. Every action takes one, and takes the organization from it alone.
+
+    `seed` is a secret that is the same each time one form is sent, for the ids and secrets of what that form makes.
+    """
 
     context: Context
     member: MemberEntry
+    seed: str = field(default="", repr=False)
 
     @property
     def org_id(self) -> str:
@@ -87,8 +96,13 @@ class Session:
 
     @property
     def present(self) -> bool:
-        """The member has not been removed since signing in."""
-        return not self.org.members[self.member.id].removed_at
+        """The member has not been removed or given another role since this session began."""
+        now = self.org.members[self.member.id]
+        return not now.removed_at and now.role == self.member.role
+
+    @property
+    def adoption_due(self) -> bool:
+        return self.context.link.level(self.org_id) < LEVEL
 
     @property
     def own_keys(self) -> frozenset[str] | None:
@@ -117,27 +131,56 @@ class Session:
             raise not_found(what)
         return rows[row_id]
 
-    async def change(self, command: Change, *, malformed: ConsoleError | None = None) -> None:
+    async def change(self, command: Change, *, malformed: ConsoleError | None = None) -> Done:
         """Have the ledger make a change. `malformed` is raised for an id from a path that no id could be."""
         try:
             done = await self.context.link.change(command)
         except MalformedError as error:
             raise malformed or ConsoleError(400, "invalid_value", f"A value is out of bounds: {error}.") from None
+        except UpgradeNotAdoptedError:
+            raise not_adopted() from None
         except LogUnavailableError:
             raise ledger_away("The change may still take effect: look before you repeat it.") from None
         _raise_refusal(done)
+        return done
 
-    async def inspect(self, *, run_ids: Sequence[str] = (), key_ids: Sequence[str] = ()) -> Report:
-        """The ledger's own figures for these runs, and for the caps of the organization and of these keys."""
+    async def create(self, command: Change, created_at: Callable[[], int]) -> bool:
+        """Make something. False if the same form made it a moment ago. `created_at` is 0 until the directory has it."""
         try:
-            answer = await self.context.link.ask(
-                Inspect(org_id=self.org_id, run_ids=list(run_ids), key_ids=list(key_ids))
-            )
+            await self.change(command)
+        except ConsoleError as error:
+            if not self.seed or error.code != "conflict":
+                raise
+            deadline = time.monotonic() + _ARRIVAL_SECONDS
+            while not created_at():
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.05)
+            if time.time() - created_at() / 1000 > REPEAT_SECONDS:
+                message = "This form was sent before, and what it made is there. Its secret is not shown again."
+                raise ConsoleError(409, "conflict", message) from None
+            return False
+        return True
+
+    async def inspect(
+        self, *, run_ids: Sequence[str] = (), key_ids: Sequence[str] = (), tags: Sequence[Tag] = ()
+    ) -> Report:
+        """The ledger's own figures for these runs, and for the caps of the organization and these keys and tags."""
+        answer = await self.ask(
+            Inspect(org_id=self.org_id, run_ids=list(run_ids), key_ids=list(key_ids), tags=list(tags))
+        )
+        assert isinstance(answer, Report)
+        return answer
+
+    async def ask(self, command: Inspect | ListHolds) -> Done | Report | Holds | Stored:
+        try:
+            answer = await self.context.link.ask(command)
+        except UpgradeNotAdoptedError:
+            raise not_adopted() from None
         except LogUnavailableError:
             raise ledger_away("Try again shortly.") from None
         if isinstance(answer, Done):
             _raise_refusal(answer)
-        assert isinstance(answer, Report)
         return answer
 
 

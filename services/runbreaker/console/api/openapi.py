@@ -92,10 +92,13 @@ def _operation(route: Endpoint) -> dict[str, Any]:
         content["text/csv"] = {"schema": {"type": "string"}}
     errors = [400, 401, 429, 503]
     errors += [404] if in_path else []
-    errors += [403, 408, 409, 413] if route.method != "GET" else []
-    of_key = route.path.startswith("/keys/{key_id}/caps")
+    errors += [403] if route.method != "GET" or not route.action.developer else []
+    errors += [408, 409, 413] if route.method != "GET" else []
+    name = function.__name__  # two routes may share an action
+    name = name.replace("_cap", "_key_cap") if route.path.startswith("/keys/{key_id}/caps") else name
+    name = name.replace("_tag_cap", "_value_cap") if "value" in in_path else name
     return {
-        "operationId": function.__name__.replace("_cap", "_key_cap") if of_key else function.__name__,
+        "operationId": name,
         "summary": inspect.getdoc(function),
         "tags": [function.__module__.rpartition(".")[2]],
         "x-role": route.action.role,

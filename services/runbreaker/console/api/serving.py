@@ -31,6 +31,7 @@ def mount(app: web.Application, context: Context, streams: Streams) -> None:
     for route in ROUTES:
         # aiohttp's own pattern takes no braces and no slashes, and both are common in ids and model names.
         path = route.path.replace("{run_id}", "{run_id:.+}").replace("{model}", "{model:.+}")
+        path = path.replace("{name}", "{name:[^/]+}").replace("{value}", "{value:[^/]+}")
         app.router.add_route(route.method, PREFIX + path, _answering(partial(_handle, context, streams, route)))
     app.router.add_get(f"{PREFIX}/openapi.json", _answering(_openapi))
     app.router.add_route("*", r"/api/{rest:[\s\S]*}", _answering(_no_route))
