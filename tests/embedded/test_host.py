@@ -102,7 +102,7 @@ async def test_a_log_that_cannot_be_written_admits_nothing_and_loses_no_charge(t
 async def test_a_file_of_a_later_release_or_of_no_release_is_refused_and_left_alone(tmp_path):
     path = tmp_path / "ledger.sqlite3"
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
     with pytest.raises(SetupError, match="later release"):
         await Host(tmp_path).start()
     path.write_bytes(b"not a database" * 100)

@@ -118,6 +118,7 @@ async def test_the_largest_legal_records_fit(settings, topics, log):
         await log.append(1, Commands("me", 0, [beat, *[command] * (MAX_RECORD_COMMANDS - 1)]))
 
     records = await read_all(settings, topics.commands, 1)
+    del records[0]  # the adoption
     assert [len(COMMANDS.decode(record.value).commands) for record in records] == [MAX_RECORD_COMMANDS] * 2
     assert all(5 << 20 < len(record.value) < MAX_RECORD_BYTES for record in records)
 

@@ -30,13 +30,15 @@ class TickBench:
 
     def __init__(self, monkeypatch):
         self.now, self.ticks, self.away = 100.0, 0, False
+        self.ahead = 3600
         monkeypatch.setattr(ticker, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(ticker, "steady_time", lambda: self.now)
         self.ticker = ticker.Ticker(self, 0)
 
     def log_time(self):
-        return round((self.now + 3600) * 1000)
+        return round((self.now + self.ahead) * 1000)
 
-    async def append(self, partition, record):
+    async def append(self, partition, record, level):
         if self.away:
             raise LogUnavailableError
         self.ticks += 1
@@ -44,7 +46,7 @@ class TickBench:
 
     async def after(self, seconds, *, due=None, applied=True):
         self.now += seconds
-        self.ticker.poll(self.ticks if applied else 0, due)
+        self.ticker.poll(self.ticks if applied else 0, due, 1)
         await asyncio.sleep(0)
         return self.ticks
 
@@ -68,6 +70,17 @@ async def test_a_tick_is_repeated_each_second_until_the_ledger_has_passed_it(mon
     assert await ledgers.after(0.5, due=0, applied=False) == 1
     assert await ledgers.after(0.5, applied=False) == 2
     assert await ledgers.after(5) == 2
+
+
+async def test_a_tick_timed_while_the_brokers_clock_is_behind_delays_no_expiry(monkeypatch):
+    ledgers = TickBench(monkeypatch)
+    await ledgers.after(0)
+    due = ledgers.log_time() + 100_000
+    ledgers.ahead -= 8 * 3600
+    await ledgers.after(1, due=0)
+    ledgers.ahead += 8 * 3600
+    ticks = [await ledgers.after(1, due=due) for _ in range(100)]
+    assert ticks[50] == ticks[97] == ticks[99] - 2
 
 
 def test_the_watchdog_ends_a_process_that_is_stuck_and_names_the_cause():

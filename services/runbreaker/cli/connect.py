@@ -59,7 +59,7 @@ async def _open_log(stack: AsyncExitStack, data: Path, kafka: KafkaSettings) -> 
         return RemoteLog(data)
     if not (data / FILE_NAME).exists():
         raise SetupError(f"There is no ledger in {data}. Give the --data of `runbreaker up`, or a cluster's --kafka.")
-    host = Host(data)
+    host = Host(data, adopt=False)
     await host.start()
     stack.push_async_callback(host.stop)
     return host.log()

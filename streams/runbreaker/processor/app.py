@@ -14,6 +14,7 @@ from faust.types import StreamT
 from runbreaker.log.kafka.appender import Appender
 from runbreaker.log.kafka.connection import client_options, close
 from runbreaker.log.kafka.layout import Layout, Topics
+from runbreaker.log.kafka.marks import MEMBER_ID
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.processor import metrics
 from runbreaker.processor.faust_internals import App, Commands
@@ -184,10 +185,11 @@ class Processor:
         self._report(error)
 
 
-def _group_options(settings: LedgerSettings) -> dict[str, int]:
+def _group_options(settings: LedgerSettings) -> dict[str, object]:
     session_ms = round(settings.session_timeout_seconds * 1000)
     rebalance_ms = session_ms + round(_REST_SECONDS * 1000)
     return {
+        "client_id": MEMBER_ID,
         "session_timeout_ms": session_ms,
         "heartbeat_interval_ms": _HEARTBEAT_MS,
         "rebalance_timeout_ms": rebalance_ms,

@@ -96,9 +96,11 @@ class Partition:
         else:
             output = ledger.apply(record, time_ms)
             if output.answers:
-                publisher.answer(self.number, record.sender, record.reply_to, output.answers)
+                publisher.answer(self.number, ledger.level, record.sender, record.reply_to, output.answers)
             self._commands.inc(len(record.commands))
-        publisher.publish(self.number, output)
+        publisher.publish(self.number, ledger.level, output)
+        for warning in output.warnings:
+            logger.warning("Partition %d: %s", self.number, warning)
         if output.directory:
             self._wanted.set()
         self._sought = (0, 0.0)
@@ -108,7 +110,7 @@ class Partition:
         ledger = self._ledger
         if ledger is None or not self.serving:
             return
-        self._ticker.poll(ledger.next, ledger.next_due())
+        self._ticker.poll(ledger.next, ledger.next_due(), ledger.level)
         saved, saved_at = self._checkpointed
         if ledger.next != saved and time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
             self._wanted.set()
@@ -202,7 +204,7 @@ class Partition:
             rows.setdefault(table, []).append((key, value))
         assert rows, "a checkpoint always holds `next`, and an empty transaction would prove nothing"
         directory = [
-            (name.encode(), None if entry is None else DIRECTORY.encode(DirectoryRow(entry)))
+            (name.encode(), None if entry is None else DIRECTORY.encode(DirectoryRow(entry), ledger.level))
             for name, entry in checkpoint.directory
         ]
         with self._shared.watchdog.watching(f"a checkpoint of partition {self.number}"):

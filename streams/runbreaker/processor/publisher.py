@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final, TypeVar
 
@@ -39,13 +41,22 @@ def split(items: Sequence[T], encode: Callable[[Sequence[T]], bytes]) -> Iterato
     yield from split(items[half:], encode)
 
 
-def _encode_answers(partition: int, answers: Sequence[Answer]) -> bytes:
-    return ANSWERS.encode(Answers(partition, list(answers)))
+def _encode_answers(partition: int, level: int, answers: Sequence[Answer]) -> bytes:
+    return ANSWERS.encode(Answers(partition, list(answers)), level)
 
 
-def _encode_events(items: Sequence[Receipt | RunRow]) -> bytes:
+def _encode_events(level: int, items: Sequence[Receipt | RunRow]) -> bytes:
     receipts = [item for item in items if isinstance(item, Receipt)]
-    return EVENTS.encode(Events(receipts, [item for item in items if isinstance(item, RunRow)]))
+    return EVENTS.encode(Events(receipts, [item for item in items if isinstance(item, RunRow)]), level)
+
+
+@dataclass(slots=True)
+class _Held:
+    """Events that wait to share a record. One that spans an adoption has the later level, which can say them all."""
+
+    level: int = 1
+    receipts: list[Receipt] = field(default_factory=list)
+    runs: dict[tuple[str, str], RunRow] = field(default_factory=dict)
 
 
 class Publisher:
@@ -58,7 +69,7 @@ class Publisher:
         # A producer has one request under way for each broker, and an answer should never queue behind events.
         self._answers = OrderedProducer(options, on_failure)
         self._events = OrderedProducer(options, on_failure)
-        self._held: dict[int, tuple[list[Receipt], dict[tuple[str, str], RunRow]]] = {}
+        self._held: defaultdict[int, _Held] = defaultdict(_Held)
         self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
 
@@ -69,24 +80,25 @@ class Publisher:
     async def start(self) -> None:
         await asyncio.gather(self._answers.start(), self._events.start())
 
-    def answer(self, partition: int, sender: str, reply_to: int, answers: Sequence[Answer]) -> None:
-        for value in split(answers, partial(_encode_answers, partition)):
+    def answer(self, partition: int, level: int, sender: str, reply_to: int, answers: Sequence[Answer]) -> None:
+        for value in split(answers, partial(_encode_answers, partition, level)):
             self._answers.put(Record(self._topics.replies, value, sender.encode(), reply_to % self._reply_partitions))
 
-    def publish(self, partition: int, output: Output) -> None:
+    def publish(self, partition: int, level: int, output: Output) -> None:
         """All of an output but the answers to the record's own sender."""
         for (sender, reply_to), answers in output.others.items():
-            self.answer(partition, sender, reply_to, answers)
+            self.answer(partition, level, sender, reply_to, answers)
         if not output.receipts and not output.runs:
             return
-        receipts, runs = self._held.setdefault(partition, ([], {}))
-        receipts += output.receipts
+        held = self._held[partition]
+        held.level = max(held.level, level)
+        held.receipts += output.receipts
         for run in output.runs:
-            runs[run.org_id, run.id] = run
+            held.runs[run.org_id, run.id] = run
         for receipt in output.receipts:
             if receipt.event:
                 self._announce(partition, receipt)
-        if len(receipts) >= _EVENTS_RECEIPTS:
+        if len(held.receipts) >= _EVENTS_RECEIPTS:
             self._release_in(0.001)  # just long enough for the answers to leave first
         elif self._timer is None:
             self._release_in(_EVENTS_LINGER)
@@ -128,8 +140,8 @@ class Publisher:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        for partition, (receipts, runs) in self._held.items():
-            items: list[Receipt | RunRow] = [*receipts, *runs.values()]
-            for value in split(items, _encode_events):
+        for partition, held in self._held.items():
+            items: list[Receipt | RunRow] = [*held.receipts, *held.runs.values()]
+            for value in split(items, partial(_encode_events, held.level)):
                 self._events.put(Record(self._topics.events, value, None, partition))
         self._held.clear()

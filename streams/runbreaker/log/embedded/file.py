@@ -1,6 +1,7 @@
 """The SQLite file: the commands since the last checkpoint, the ledger's rows as of it, and every event up to it.
 
 Commands and events are msgpack here, by field name. Nothing else reads this file, and Avro costs ten times as much.
+Its `user_version` is the highest level that it may hold, so a release that knows only lower ones refuses it.
 """
 
 import fcntl
@@ -16,16 +17,16 @@ from runbreaker.ledger.machine import Checkpoint
 from runbreaker.schemas.commands import Command, Commands
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.events import Events
+from runbreaker.schemas.levels import LEVEL
 
 FILE_NAME: Final = "ledger.sqlite3"
-VERSION: Final = 1
 
 _SCHEMA: Final = f"""
     BEGIN;
     CREATE TABLE commands (offset INTEGER PRIMARY KEY, time INTEGER NOT NULL, record BLOB NOT NULL);
     CREATE TABLE rows (name TEXT, key BLOB, value BLOB NOT NULL, PRIMARY KEY (name, key)) WITHOUT ROWID;
     CREATE TABLE events (position INTEGER PRIMARY KEY, record BLOB NOT NULL);
-    PRAGMA user_version = {VERSION};
+    PRAGMA user_version = {LEVEL};
     COMMIT;
 """
 _LONG_WAL_PAGES: Final = 16_384
@@ -47,7 +48,7 @@ class LedgerFile:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._db = sqlite3.connect(path, isolation_level=None)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > VERSION:
+            if version > LEVEL:
                 raise SetupError(f"A later release of runbreaker wrote {path}. Upgrade to open it.")
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute(f"PRAGMA synchronous = {'FULL' if full_sync else 'NORMAL'}")
@@ -63,6 +64,9 @@ class LedgerFile:
             if isinstance(error, sqlite3.Error):
                 raise SetupError(f"{path} cannot be opened: {error}.") from None
             raise
+
+    def allow_newest_level(self) -> None:
+        self._db.execute(f"PRAGMA user_version = {LEVEL}")
 
     def get(self, table: str, key: bytes) -> bytes | None:
         row = self._db.execute("SELECT value FROM rows WHERE name = ? AND key = ?", (table, key)).fetchone()

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Final
 
 from runbreaker.ledger.machine import Checkpoint, Ledger, Output
+from runbreaker.log.clock import steady_time
 from runbreaker.log.directory import Directory
 from runbreaker.log.embedded.file import LedgerFile
 from runbreaker.log.embedded.service import LedgerService
 from runbreaker.log.interface import Log, LogUnavailableError, OnAnswers
-from runbreaker.schemas.commands import Commands, Tick
+from runbreaker.schemas.commands import AdoptRules, Commands, Tick
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.events import Events, Receipt, RunRow
+from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.trips import budget_line
 
 _CHECKPOINT_SECONDS: Final = 0.05  # often, so that none holds up a call for long
@@ -28,12 +30,18 @@ logger = logging.getLogger(__name__)
 
 
 class Host:
-    """`failure` gets the exception if the ledger raises. It then answers nothing more, and the process should exit."""
+    """`failure` gets the exception if the ledger raises. It then answers nothing more, and the process should exit.
 
-    def __init__(self, data: Path, *, full_sync: bool = False, clock: Callable[[], float] = time.time) -> None:
+    Without `adopt`, the log stays at its level, and the release that wrote it can still open it.
+    """
+
+    def __init__(
+        self, data: Path, *, adopt: bool = True, full_sync: bool = False, clock: Callable[[], float] = steady_time
+    ) -> None:
         self.directory = Directory()
         self.failing_since = 0.0
         self._data = data
+        self._adopt = adopt
         self._full_sync = full_sync
         self._clock = clock
         self._listeners: dict[str, OnAnswers] = {}
@@ -55,6 +63,8 @@ class Host:
             for row in self._ledger.directory():
                 self.directory.apply(*row)
             self._service = LedgerService(self._data, self.append, self._listeners, self._ledger.directory)
+            if self._adopt and self._ledger.level < LEVEL:
+                self._adopt_newest_level()
             await self._service.start()
         except BaseException:
             self._file.close()
@@ -109,7 +119,19 @@ class Host:
             self._ledger.checkpointed()
             self._stored, self._unstored = self._unstored[0].next, None
 
+    def _adopt_newest_level(self) -> None:
+        upgrading = self._ledger.next > 0
+        try:
+            self._file.allow_newest_level()
+            self.append(Commands("ledger", 0, [AdoptRules(LEVEL)]))
+        except (sqlite3.Error, LogUnavailableError) as error:
+            raise SetupError(f"The ledger in {self._data} could not be upgraded: {error}.") from error
+        if upgrading:
+            logger.info("Adopted level %d. Earlier releases can no longer open %s.", LEVEL, self._data)
+
     def _collect(self, output: Output) -> None:
+        for warning in output.warnings:
+            logger.warning("%s", warning)
         self._receipts += output.receipts
         for run in output.runs:
             self._runs[run.org_id, run.id] = run
@@ -131,8 +153,8 @@ class Host:
 
     async def _keep_time(self) -> None:
         while await self._pause(_CHECKPOINT_SECONDS):
-            due = self._ledger.next_due()
-            if due is not None and due <= self._clock() * 1000:
+            due, now = self._ledger.next_due(), self._clock() * 1000  # always read, so that it notices a step in time
+            if due is not None and due <= now:
                 with suppress(LogUnavailableError):
                     self.append(_TICK)
             self.checkpoint()

@@ -6,8 +6,10 @@ from typing import Any, Final
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from runbreaker.log.clock import steady_time
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, close
+from runbreaker.log.kafka.marks import HEADERS
 from runbreaker.schemas.codec import COMMANDS
 from runbreaker.schemas.commands import Commands
 
@@ -24,13 +26,14 @@ class Appender:
         self._connecting = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
 
-    async def append(self, partition: int, record: Commands) -> tuple[int, int]:
+    async def append(self, partition: int, record: Commands, level: int) -> tuple[int, int]:
         """The record's offset, and its time in the log, in Unix milliseconds. Raises LogUnavailableError."""
-        producer, value = self._producer, COMMANDS.encode(record)
+        stamped = Commands(record.sender, record.reply_to, record.commands, int(steady_time() * 1000))
+        producer, value = self._producer, COMMANDS.encode(stamped, level)
         try:
             async with asyncio.timeout(_APPEND_SECONDS):
                 producer = producer or await self._connect()
-                logged = await (await producer.send(self._topic, value, partition=partition))
+                logged = await (await producer.send(self._topic, value, partition=partition, headers=HEADERS))
         except (KafkaError, TimeoutError) as error:
             # A new producer asks the bootstrap servers again, and carries nothing over from the outage.
             if producer is not None and producer is self._producer:

@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.connection import REQUEST_SECONDS, client_options, close
 from runbreaker.log.kafka.layout import Topics, require_layout
+from runbreaker.log.kafka.marks import MEMBER_ID
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.codec import EVENTS, MalformedError, NewerSchemaError
 from runbreaker.schemas.errors import SetupError
@@ -42,7 +43,8 @@ class KafkaFeed:
     async def start(self) -> None:
         partitions = (await require_layout(self._settings)).partitions
         self._consumer = AIOKafkaConsumer(
-            **self._options | {"request_timeout_ms": 2 * _SESSION_MS},  # a join may wait out a whole session
+            # A join may wait out a whole session.
+            **self._options | {"client_id": MEMBER_ID, "request_timeout_ms": 2 * _SESSION_MS},
             group_id=self._group,
             auto_offset_reset="earliest",
             enable_auto_commit=False,

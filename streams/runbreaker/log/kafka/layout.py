@@ -15,6 +15,7 @@ from runbreaker.ledger.store import TABLES
 from runbreaker.log.kafka.connection import REQUEST_SECONDS, client_options, close, require_connection
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.levels import LEVEL
 
 # Tombstones are kept this long, so a worker's local tables can be caught up only if they are younger.
 TOMBSTONE_SECONDS: Final = 7 * 86_400
@@ -39,6 +40,7 @@ class Layout(msgspec.Struct, frozen=True):
     partitions: int
     # Many, so that few senders share one and are woken by each other's answers.
     reply_partitions: int = 32
+    level: int = 1  # that the installation began at
 
     def counts(self, topics: Topics) -> dict[str, int]:
         by_organization = [topics.commands, topics.events, topics.trips, topics.directory, *topics.changelogs.values()]
@@ -56,6 +58,8 @@ async def require_layout(settings: KafkaSettings) -> Layout:
             f"Kafka at {settings.kafka} has no topics for runbreaker (prefix {settings.topic_prefix!r}), or this user "
             "may not see them. Run `runbreaker migrate` first."
         )
+    if layout.level > LEVEL:
+        raise SetupError("A later release of runbreaker made this installation. Upgrade this process.")
     for topic, count in layout.counts(topics).items():
         if topic not in found:
             raise SetupError(f"The topic {topic} is missing, or this user may not see it. Run `runbreaker migrate`.")

@@ -18,6 +18,7 @@ from runbreaker.log.kafka.layout import Topics, require_layout
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.codec import ANSWERS, DIRECTORY, MalformedError, NewerSchemaError
 from runbreaker.schemas.commands import Commands
+from runbreaker.schemas.directory import LevelEntry
 from runbreaker.schemas.errors import SetupError
 
 _FIRST_READ_SECONDS: Final = 120
@@ -46,6 +47,8 @@ class KafkaLog:
         layout = await require_layout(self._settings)
         self.partitions, self._sender, self._on_answers = layout.partitions, sender.encode(), on_answers
         self._rows = [TopicPartition(self._topics.directory, number) for number in range(layout.partitions)]
+        if layout.level > 1:  # the adoption is the first command, though no worker may have applied it yet
+            self.directory.levels |= {n: LevelEntry(n, layout.level, 0) for n in range(layout.partitions)}
         replies = TopicPartition(self._topics.replies, reply_to % layout.reply_partitions)
         try:
             self._replies = Follower(self._options, await self._ends([replies]), self._take_answers)
@@ -62,7 +65,7 @@ class KafkaLog:
 
     async def append(self, partition: int, record: Commands) -> None:
         self._require_sound()
-        await self._appender.append(partition, record)
+        await self._appender.append(partition, record, self.directory.level(partition))
 
     async def refresh_directory(self) -> None:
         # A read under way may have begun too early for this caller, so callers share the one that is yet to begin.

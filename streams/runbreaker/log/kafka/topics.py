@@ -11,6 +11,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
+from runbreaker.log.kafka.adoption import append_adoption
 from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, client_options, close
 from runbreaker.log.kafka.layout import (
     TOMBSTONE_SECONDS,
@@ -23,6 +24,7 @@ from runbreaker.log.kafka.layout import (
 )
 from runbreaker.log.kafka.settings import DEFAULT_PARTITIONS, KafkaSettings, TopicSettings
 from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.levels import LEVEL
 
 Config = dict[str, str]
 
@@ -41,7 +43,8 @@ async def migrate(settings: KafkaSettings, wanted: TopicSettings) -> Layout:
         found = await partition_counts(admin)
         recorded = await read_layout(settings) if topics.layout in found else None
         partitions = wanted.partitions or found.get(topics.commands, DEFAULT_PARTITIONS)
-        layout = recorded or Layout(secrets.token_hex(8), partitions)
+        # Older processes may be using topics whose layout record alone was lost.
+        layout = recorded or Layout(secrets.token_hex(8), partitions, level=1 if topics.commands in found else LEVEL)
         if wanted.partitions not in (None, layout.partitions):
             raise SetupError(
                 f"This installation has {layout.partitions} partitions, and cannot change to {wanted.partitions}: "
@@ -161,7 +164,10 @@ async def _align(admin: AIOKafkaAdminClient, topics: Topics, existing: list[str]
 
 async def _record(settings: KafkaSettings, topics: Topics, layout: Layout) -> Layout:
     """Written last, so that a layout on record means a finished migrate. Of two at once, the first record counts."""
-    if recorded := await read_layout(settings):  # which also waits for the new topic's leader to serve
+    recorded = await read_layout(settings)  # which also waits for the new topic's leader to serve
+    if layout.level > 1:
+        await append_adoption(settings, layout.partitions)
+    if recorded:
         return recorded
     producer = AIOKafkaProducer(**client_options(settings), acks="all")
     try:

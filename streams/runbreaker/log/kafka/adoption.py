@@ -1,0 +1,155 @@
+"""Moves a cluster to the newest level, once no process is left that could not read it."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Final, NamedTuple
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError, for_code
+
+from runbreaker.log.interface import LogUnavailableError
+from runbreaker.log.kafka.appender import Appender
+from runbreaker.log.kafka.connection import client_options, close
+from runbreaker.log.kafka.layout import Topics, administer
+from runbreaker.log.kafka.log import KafkaLog
+from runbreaker.log.kafka.marks import level_of_member, writer_of
+from runbreaker.log.kafka.settings import KafkaSettings
+from runbreaker.schemas.codec import COMMANDS, MalformedError, NewerSchemaError
+from runbreaker.schemas.commands import AdoptRules, Change, Commands, Heartbeat, Inspect, Tick
+from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.levels import LEVEL
+
+QUIET_SECONDS: Final = 30
+_SENDER: Final = "migrate"
+_SCAN_SECONDS: Final = 120
+_APPLY_SECONDS: Final = 30
+_GROUPS: Final = {"ledger": "a ledger worker", "history": "a console"}
+_UNKNOWN: Final = "an edge or a console"
+
+
+class _Member(NamedTuple):
+    group: str
+    level: int
+    address: str
+
+
+async def lowest_level(settings: KafkaSettings) -> int:
+    async with _connected(settings) as log:
+        return _lowest(log)
+
+
+async def adopt(settings: KafkaSettings) -> bool:
+    """False if no worker has applied it yet. It is in the log all the same, and cannot be taken back."""
+    async with _connected(settings) as log:
+        if _lowest(log) >= LEVEL:
+            return True
+        members = await _members(settings)
+        older = [f"{_GROUPS[each.group]} at {each.address} is running" for each in members if each.level < LEVEL]
+        older += await _older_writers(settings, log.partitions)
+        if older:
+            raise SetupError(
+                f"Level {LEVEL} was not adopted, because it would stop these processes of an older release: "
+                f"{'; '.join(older)}. Upgrade or stop them, wait {QUIET_SECONDS} seconds, and run this again."
+            )
+        await append_adoption(settings, log.partitions)
+        deadline = time.monotonic() + _APPLY_SECONDS * any(each.group == "ledger" for each in members)
+        while _lowest(log) < LEVEL and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        return _lowest(log) >= LEVEL
+
+
+async def append_adoption(settings: KafkaSettings, partitions: int) -> None:
+    await _append_to_all(settings, partitions, AdoptRules(LEVEL))
+
+
+def _lowest(log: KafkaLog) -> int:
+    return min(map(log.directory.level, range(log.partitions)))
+
+
+@asynccontextmanager
+async def _connected(settings: KafkaSettings) -> AsyncIterator[KafkaLog]:
+    log = KafkaLog(settings)
+    await log.start(_SENDER, 0, lambda *_: None)
+    try:
+        yield log
+    finally:
+        await log.stop()
+
+
+async def _append_to_all(settings: KafkaSettings, partitions: int, command: AdoptRules | Tick) -> list[tuple[int, int]]:
+    """Each record's offset and time. Level 1 can say both commands, so an older worker stops with a clear message."""
+    appender = Appender(client_options(settings), Topics(settings.topic_prefix).commands)
+    try:
+        return [await appender.append(number, Commands(_SENDER, 0, [command]), 1) for number in range(partitions)]
+    except LogUnavailableError as error:
+        raise SetupError(f"{error}. Check that this user may write commands, and run this again.") from None
+    finally:
+        await appender.stop()
+
+
+async def _members(settings: KafkaSettings) -> list[_Member]:
+    """Workers and consoles, which may be idle and so write nothing."""
+    members = []
+    async with administer(settings) as admin:
+        for group in _GROUPS:
+            [described] = await admin.describe_consumer_groups([f"{settings.topic_prefix}.{group}"])
+            code, *_, found = described.groups[0][:6]
+            if code:
+                raise for_code(code)(f"{settings.topic_prefix}.{group}")
+            members += [_Member(group, level_of_member(client), host.lstrip("/")) for _, client, host, *_ in found]
+    return members
+
+
+async def _older_writers(settings: KafkaSettings, partitions: int) -> list[str]:
+    seen: dict[str, tuple[str, str, float]] = {}
+    try:
+        async with asyncio.timeout(_SCAN_SECONDS), aclosing(_recent(settings, partitions)) as recent:
+            async for record, age in recent:
+                level, host = writer_of(record.headers)
+                if level < LEVEL:
+                    with suppress(MalformedError, NewerSchemaError):  # not runbreaker's
+                        commands = COMMANDS.decode(record.value or b"")
+                        role, _, least = seen.get(commands.sender, (_UNKNOWN, "", age))
+                        seen[commands.sender] = _role(commands) or role, host, min(age, least)
+    except (KafkaError, TimeoutError) as error:
+        raise SetupError(f"The latest commands could not be read, so nothing was adopted: {error!r}") from None
+    return [
+        f"{role}{f' on {host}' if host else ''} (sender {sender}) wrote {age:.0f} s ago"
+        for sender, (role, host, age) in seen.items()
+    ]
+
+
+async def _recent(settings: KafkaSettings, partitions: int) -> AsyncGenerator[tuple[ConsumerRecord, float], None]:
+    """The last QUIET_SECONDS of commands, with their ages. A tick tells each partition's end, and its broker's time."""
+    topic = Topics(settings.topic_prefix).commands
+    ticks = {
+        TopicPartition(topic, n): tick for n, tick in enumerate(await _append_to_all(settings, partitions, Tick()))
+    }
+    reader = AIOKafkaConsumer(**client_options(settings), fetch_max_wait_ms=10)
+    try:
+        await reader.start()
+        reader.assign(list(ticks))
+        since = {where: now - QUIET_SECONDS * 1000 for where, (_, now) in ticks.items()}
+        for where, first in (await reader.offsets_for_times(since)).items():
+            end, now = ticks[where]
+            reader.seek(where, end if first is None else first.offset)
+            while await reader.position(where) < end:
+                for record in (await reader.getmany(where, timeout_ms=100)).get(where, ()):
+                    if abs(now - record.timestamp) <= QUIET_SECONDS * 1000:
+                        yield record, max(0, now - record.timestamp) / 1000
+    finally:
+        await close(reader.stop())
+
+
+def _role(record: Commands) -> str:
+    """As far as its commands tell."""
+    for command in record.commands:
+        if isinstance(command, Tick):
+            return "a ledger worker"
+        if isinstance(command, Change):
+            return "a console or an operator's command"
+        if not isinstance(command, Heartbeat | Inspect):
+            return "an edge"
+    return ""
