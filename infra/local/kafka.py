@@ -53,6 +53,7 @@ def free_ports(count: int) -> list[int]:
 class Broker:
     def __init__(self, folder: Path, port: int, properties: Mapping[str, object], jvm: Sequence[str]) -> None:
         self.folder, self.port = folder, port
+        self.environment: dict[str, str] | None = None
         self.log = folder / "broker.log"
         self.process: subprocess.Popen[bytes] | None = None
         self._properties = {**properties, "log.dirs": folder / "log"}
@@ -79,7 +80,7 @@ class Broker:
                     raise self._failure("could not format its directory")
             # Its own session, so that Ctrl-C reaches it only after its clients have stopped.
             self.process = subprocess.Popen(
-                [*command, "kafka.Kafka", config], stdout=log, stderr=log, start_new_session=True
+                [*command, "kafka.Kafka", config], env=self.environment, stdout=log, stderr=log, start_new_session=True
             )
 
     def wait(self, brokers: int) -> None:

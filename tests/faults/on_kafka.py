@@ -34,10 +34,13 @@ class OnKafka(Stage):
         self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers)
         stack.callback(self.kafka.kill)
         self.kafka.start()
+        self._start_cluster(stack, self.kafka.bootstrap, variables, ledgers=3)
+
+    def _start_cluster(self, stack, broker, variables, **shape):
         self.clickhouse = stack.enter_context(clickhouse(self.folder))
         history = {"RUNBREAKER_CLICKHOUSE": self.clickhouse.dsn}
         own = {"RUNBREAKER_PARTITIONS": self.partitions, "RUNBREAKER_SESSION_TIMEOUT_SECONDS": SESSION_SECONDS}
-        cluster = Cluster(self.folder, self.kafka.bootstrap, variables | history | own, ledgers=3)
+        cluster = Cluster(self.folder, broker, own | history | variables, **shape)
         cluster.variables |= history
         self.deployment = stack.enter_context(cluster)
         self.edges, self.console = cluster.edge_processes, cluster.console_process

@@ -7,16 +7,16 @@ import httpx
 
 from tests.support.broker import fresh_prefix
 from tests.support.deployment import Deployment, http
-from tests.support.processes import Process, free_port, run
+from tests.support.processes import RUNBREAKER, Process, free_port, run
 
 
 class Member(Process):
     """One process of a role, with a port and a data directory of its own. It also has kill, stop and start."""
 
-    def __init__(self, role, data, variables):
+    def __init__(self, role, data, variables, program=RUNBREAKER):
         port, self.data = free_port(), data
         own = {"RUNBREAKER_DATA": data, f"RUNBREAKER_{role.upper()}_PORT": port}
-        super().__init__([role], variables | own, data.with_name(f"{data.name}-{port}.log"), [port])
+        super().__init__([role], variables | own, data.with_name(f"{data.name}-{port}.log"), [port], program)
 
     def term(self):
         """SIGTERM, without waiting for the exit."""
@@ -52,8 +52,9 @@ class Cluster(Deployment):
     The processes are `ledgers`, `edge_processes` and `console_process`, and all of them `processes`.
     """
 
-    def __init__(self, folder, broker, settings, *, edges=2, ledgers=2):
+    def __init__(self, folder, broker, settings, *, edges=2, ledgers=2, program=RUNBREAKER):
         super().__init__()
+        self._program = program
         self.broker, self.prefix = broker, fresh_prefix()
         self.variables = {
             "RUNBREAKER_KAFKA": broker,
@@ -66,10 +67,12 @@ class Cluster(Deployment):
             "RUNBREAKER_DRAIN_SECONDS": 20,
         }
         self._shared = shared = self.variables | own | settings
-        self.ledgers = [Member("ledger", folder / f"ledger-{number}", shared) for number in range(ledgers)]
-        self.edge_processes = [Member("edge", folder / f"edge-{number}", shared) for number in range(edges)]
+        self.ledgers = [Member("ledger", folder / f"ledger-{number}", shared, program) for number in range(ledgers)]
+        self.edge_processes = [Member("edge", folder / f"edge-{number}", shared, program) for number in range(edges)]
         self.edges = [edge.url for edge in self.edge_processes]
-        self.console_process = Member("console", folder / "console", {"RUNBREAKER_EDGE_URL": self.edges[0]} | shared)
+        self.console_process = Member(
+            "console", folder / "console", {"RUNBREAKER_EDGE_URL": self.edges[0]} | shared, program
+        )
         self.console = self.console_process.url
         self.processes = [*self.edge_processes, self.console_process, *self.ledgers]
 
@@ -90,7 +93,8 @@ class Cluster(Deployment):
     def __enter__(self):
         # A console on chDB makes its own tables, so the engine need not be started twice.
         on_chdb = self._shared["RUNBREAKER_CLICKHOUSE"].startswith("chdb:")
-        migrated = run("migrate", variables=self._shared | ({"RUNBREAKER_CLICKHOUSE": None} if on_chdb else {}))
+        variables = self._shared | ({"RUNBREAKER_CLICKHOUSE": None} if on_chdb else {})
+        migrated = run("migrate", variables=variables, executable=self._program)
         assert migrated.returncode == 0, migrated.stderr
         try:
             self.revive()

@@ -1,0 +1,111 @@
+"""A released cluster under load is upgraded role by role, rolled back, upgraded again and adopted."""
+
+import re
+from collections import defaultdict
+
+import pytest
+
+from runbreaker.schemas.codec import EVENTS
+from runbreaker.schemas.events import Events
+from tests.faults.judge import CHECKS
+from tests.faults.on_kafka import OnKafka
+from tests.faults.stage import fault
+from tests.support.deployment import http
+from tests.support.processes import RUNBREAKER, run
+
+pytestmark = pytest.mark.timeout(1800)
+
+
+class Upgrade(OnKafka):
+    partitions = 2
+
+    def __init__(self, folder, broker, release):
+        super().__init__(folder, seed=1)
+        self.broker, self.released = broker, str(release.program)
+
+    def set_up(self, stack, variables):
+        patient = {"RUNBREAKER_SESSION_TIMEOUT_SECONDS": 20}  # nothing is killed here
+        self._start_cluster(stack, self.broker, variables | patient, program=self.released)
+
+    @fault()
+    def upgrade(self, rng):
+        workers, edges = self.deployment.ledgers, self.edges
+        assert "An adoption is due" in self.command(RUNBREAKER, "migrate")
+        assert "a ledger worker at 127.0.0.1 is running" in self.refused_adoption()
+        self.replace(RUNBREAKER, *workers)
+        assert "a console at 127.0.0.1 is running" in self.refused_adoption()
+        self.replace(RUNBREAKER, self.console, edges[0])
+        assert re.search(r"an edge \(sender \w+\) wrote \d s ago", self.refused_adoption())
+        self.replace(RUNBREAKER, edges[1])
+        assert self.try_level_2() == [(400, "upgrade_not_adopted"), (409, "upgrade_not_adopted")]
+
+        self.replace(self.released, *workers, self.console, *edges)
+        self.command(self.released, "migrate")
+        self.command(self.released, "verify", "--wait", 60)
+
+        self.replace(RUNBREAKER, *edges, self.console, *workers)  # the order does not matter
+        self.until(lambda: self.pause(3) or self.adoption().returncode == 0, "that the adoption is allowed")
+        assert "Level: 2, the newest" in self.command(RUNBREAKER, "migrate")
+        self.until(lambda: self.try_level_2() == [(200, None)] * 2, "that what needs level 2 works")
+        self.pause(3)
+
+    def replace(self, program, *processes):
+        for process in processes:
+            with self.supervisor.aside(process):
+                self.terminate(process)
+                process.command[0] = program
+            self.until(self.supervisor.all_ready, "that every process is ready")
+        self.load.wait_until_served()
+
+    def command(self, program, *arguments):
+        result = run(*arguments, variables=self.deployment.variables, executable=program)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def adoption(self):
+        return self.deployment.command("migrate", "--adopt")
+
+    def refused_adoption(self):
+        result = self.adoption()
+        assert result.returncode == 1, result.stdout + result.stderr
+        return result.stderr
+
+    def try_level_2(self):
+        org = self.load.orgs[0]
+        headers = {
+            "Authorization": f"Bearer {org.key}",
+            "x-recovea-run-id": "counted",
+            "x-runbreaker-run-max-calls": "9",
+        }
+        replies = (
+            http.post(f"{org.edges[0]}/runbreaker/v1/check", headers=headers, json={}),
+            org.api("PATCH", "/policy", json={"unpriced_models": "nearest"}),
+        )
+        return [(reply.status_code, reply.json().get("error", {}).get("code")) for reply in replies]
+
+
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory, broker, release):
+    stage = Upgrade(tmp_path_factory.mktemp("upgrade"), broker, release)
+    return stage, stage.play({"upgrade": 1})
+
+
+def test_no_process_exits_by_itself(upgraded):
+    stage, _ = upgraded
+    assert stage.supervisor.unplanned == 0
+    assert [process.log for process in stage.deployment.processes if "Traceback" in process.output] == []
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_across_the_adoption(upgraded, check):
+    """The auditor holds every run to its bound, and what the released workers decided to a replay by this code."""
+    assert list(check(upgraded[1])) == []
+
+
+def test_runs_were_served_and_tripped_at_both_levels(upgraded):
+    kinds = defaultdict(set)
+    for partition in upgraded[1].partitions:
+        for value in partition.events:
+            kinds[value[:10]] |= {receipt.kind for receipt in EVENTS.decode(value).receipts}
+    for level in 1, 2:
+        assert kinds[EVENTS.encode(Events([], []), level)[:10]] >= {"served", "tripped", "charged"}

@@ -1,0 +1,26 @@
+"""Steps the clock of chosen processes with libfaketime, as a bad time server would step a machine's."""
+
+from pathlib import Path
+
+import pytest
+
+
+class SteppedClock:
+    """Give `variables` to a process. Its monotonic clocks stay true."""
+
+    def __init__(self, folder):
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+        if library is None:
+            pytest.skip("libfaketime is not installed; `make test` installs it on Debian")
+        self._file = folder / "clock"
+        self.set_ahead(0)
+        self.variables = {
+            "LD_PRELOAD": library,
+            "FAKETIME_TIMESTAMP_FILE": self._file,
+            "FAKETIME_NO_CACHE": 1,
+            "FAKETIME_DONT_FAKE_MONOTONIC": 1,
+        }
+
+    def set_ahead(self, seconds):
+        self._file.with_suffix(".new").write_text(f"{seconds:+}\n")
+        self._file.with_suffix(".new").replace(self._file)
