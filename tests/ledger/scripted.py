@@ -11,8 +11,10 @@ import msgspec
 
 from runbreaker.ledger.machine import Ledger
 from runbreaker.ledger.store import MemoryStore
+from runbreaker.log.directory import Directory
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy
+from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.money import DOLLAR
 from tests.simulation.witness import Witness
 
@@ -38,26 +40,36 @@ def why(verdict):
 
 
 class ScriptedLedger:
-    def __init__(self, start="2026-06-10T10:00Z", audited=True):
+    def __init__(self, start="2026-06-10T10:00Z", audited=True, level=LEVEL):
         self.time = moment(start)
         self.store = MemoryStore()
         self.receipts = []
         self.latest = {}  # the last answer to each counter
         self._witness = Witness() if audited else Ledger(MemoryStore())
         self._counters = count(1)
+        self.directory = Directory()
+        self.warnings = []
+        self.clock = 0  # what writers' own clocks say, if anything
+        self.adopt(level)
         self.change(c.CreateOrg, name="Acme", owner=MemberEntry(ORG, "ada", "Ada", "owner", "ada's"))
         for key in "k", "other":
             self.change(c.CreateKey, key=KeyEntry(ORG, key, key, key))
 
     def send(self, *commands, sender="edge"):
-        record, ledger = c.Commands(sender, 0, list(commands)), Ledger(self.store)
+        record, ledger = c.Commands(sender, 0, list(commands), self.clock), Ledger(self.store)
         output = ledger.apply(record, self.time)
         assert msgspec.msgpack.encode(output) == msgspec.msgpack.encode(self._witness.apply(record, self.time))
         self.store.write(ledger.checkpoint().rows)
         self.receipts += output.receipts
+        self.warnings += output.warnings
+        for row in output.directory:
+            self.directory.apply(*row)
         for answers in output.answers, *output.others.values():
             self.latest |= {answer.counter: answer for answer in answers}
         return output
+
+    def adopt(self, level=LEVEL):
+        self.send(c.AdoptRules(level), sender="ledger")
 
     def command(self, kind, **fields):
         return kind(counter=next(self._counters), org_id=ORG, **fields)
@@ -121,6 +133,13 @@ class ScriptedLedger:
 
     def caps(self, key="k"):
         return self.ask(c.Inspect, sender="console", key_ids=[key]).caps
+
+    def key(self, key_id, **fields):
+        return self.change(c.CreateKey, key=KeyEntry(ORG, key_id, key_id, key_id, **fields))
+
+    def tag_cap(self, tag, limit, value="", window="day", **fields):
+        cap = None if limit is None else Cap(window, usd(limit), **fields)
+        return self.change(c.SetCap, tag=tag, value=value, window=window, cap=cap)
 
     def of_kind(self, *kinds):
         return [receipt for receipt in self.receipts if receipt.kind in kinds]
