@@ -12,9 +12,9 @@ def pytest_asyncio_loop_factories(config, item):
 
 
 @pytest.fixture
-async def gateway(tmp_path, provider, caplog):
+async def gateway(request, tmp_path, provider, caplog):
     gateway = Gateway(tmp_path, provider)
-    await gateway.open()
+    await gateway.open(**getattr(request, "param", {}))
     await gateway.start()
     yield gateway
     provider.release(gateway.tag)

@@ -100,8 +100,8 @@ class Gateway:
         self._receipts = {}
         self._writers = []
 
-    async def open(self):
-        self.host = Host(self._data, clock=lambda: time.time() + self.skipped)
+    async def open(self, adopt=True):
+        self.host = Host(self._data, adopt=adopt, clock=lambda: time.time() + self.skipped)
         await self.host.start()
         self.link = Link(self.host.log())
         await self.link.start()

@@ -44,7 +44,7 @@ def record_soon(link: Link, org_id: str, provider_id: str) -> None:
 
     async def record() -> None:
         with suppress(RefusedError):
-            await ask(link, Own(org_id=org_id, names=[name_of(provider_id)]))
+            await ask(link, Own(org_id=org_id, names=[name_of(provider_id)], lapses=True))
 
     _recordings.add(task := asyncio.create_task(record()))
     task.add_done_callback(_recordings.discard)

@@ -13,7 +13,7 @@ _RETRY: Final = {"Retry-After": "1"}
 _NO_RETRY: Final = {"x-should-retry": "false"}
 _MAX_QUOTED: Final = 80
 
-UNKNOWN_TOKEN: Final = "The run token is unknown, or was replaced by a later one."
+UNKNOWN_TOKEN: Final = "The run token is unknown."
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,10 +54,16 @@ class RunRoutes:
                 answer = await ask(self._link, command)
             if not isinstance(answer, Report):
                 answer = await ask(self._link, Inspect(org_id=key.org_id, run_ids=[run_id], token=caller.token))
-        if not isinstance(answer, Report) or not answer.runs:
+        if not isinstance(answer, Report) or not answer.runs or not _may_read(caller, answer.runs[0]):
             advice = "A run token reads only its run and sub-runs." if caller.token else "Its first call opens it."
             raise refusals.NOT_FOUND(problem=f"There is no run {quoted(run_id)}. {advice}")
         return json_response(_view(answer.runs[0]))
+
+
+def _may_read(caller: Caller, run: RunRow) -> bool:
+    """A developer's key reads only the runs of that developer's keys."""
+    opener = caller.org.keys.get(run.key_id)
+    return not caller.key.member_id or (opener is not None and opener.member_id == caller.key.member_id)
 
 
 def _view(run: RunRow) -> dict[str, object]:

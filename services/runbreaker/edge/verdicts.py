@@ -11,7 +11,7 @@ from runbreaker.schemas.money import format_usd
 _PARENT_RULE: Final = "A parent is an existing run, opened by its own first call or check."
 # By schemas.receipts.Reason. At level 1 the ledger gives a sentence itself.
 _REASONS: Final = {
-    "parent_unknown": "names a run that does not exist",
+    "parent_unknown": "names no run of this organization",
     "parent_too_deep": "would nest runs more than 8 levels deep",
     "edge_lost": "Calls lost with a failed gateway process are counted at their estimates and leave no room. "
     "Correct their estimated charges to go on.",
