@@ -4,10 +4,11 @@ from datetime import datetime
 
 import pytest
 
-from runbreaker.history import deliveries, receipts, runs, spend
+from runbreaker.history import calls, deliveries, receipts, run_spend, runs, spend
 from runbreaker.history.deliveries import Delivery
 from runbreaker.history.paging import BadCursorError
 from runbreaker.history.runs import RunFilter
+from runbreaker.history.scope import Scope
 from tests.history.story import AWKWARD, NOON, Story
 
 
@@ -50,16 +51,18 @@ async def test_each_filter(database, story):
         return [run.id for run in await every_page(runs.list_runs, database, story.org_id, RunFilter(**where))]
 
     assert await ids(state="tripped") == ["child-2"]
-    assert await ids(state="open", tags={"team": "ads"}) == ["child-1"]
-    assert await ids(key_id="key_b") == ["child-1"]
-    assert await ids(tags={"team": "ads", "customer": "Ärzte"}) == ["child-1"]
-    assert await ids(tags={"note": ""}) == ["Nightly-1"]
+    assert await ids(state="open", tags=[{"team": "ads"}]) == ["child-1"]
+    assert await ids(scope=Scope(key_ids=["key_b"])) == ["child-1"]
+    assert await ids(tags=[{"team": "ads", "customer": "Ärzte"}]) == ["child-1"]
+    assert await ids(tags=[{"note": ""}]) == ["Nightly-1"]
     assert await ids(parent_id="Nightly-1") == ["child-3", "child-2", "child-1"]
     assert await ids(top_level=True) == ["Nightly-1"]
     assert await ids(search="nIGHT") == ["Nightly-1"]
     assert await ids(search="ärz") == ["child-1"]
     assert await ids(search="%") == await ids(search="_") == []
-    assert [run.id for run in (await runs.sub_runs(database, story.org_id, "child-1")).data] == ["grandchild"]
+    assert await ids(parent_id="child-1") == ["grandchild"]
+    assert await ids(scope=Scope(key_ids=[])) == []
+    assert await ids(scope=Scope(NOON + 2, NOON + 4)) == ["child-2", "child-1"]
 
 
 async def test_awkward_text_stays_text(database, story):
@@ -71,10 +74,10 @@ async def test_awkward_text_stays_text(database, story):
     for text in AWKWARD:
         run = story.runs[text]
         assert await runs.get_run(database, story.org_id, text) == run
-        assert (await runs.list_runs(database, story.org_id, RunFilter(search=text, tags={text: text}))).data == [run]
+        assert (await runs.list_runs(database, story.org_id, RunFilter(search=text, tags=[{text: text}]))).data == [run]
         assert len((await receipts.run_receipts(database, story.org_id, text)).data) == 2
-        assert (await spend.spend(database, story.org_id, f"tag:{text}"))[-1].group == text
-        assert (await spend.spend_over_time(database, run))[-1].spent == 5
+        assert (await spend.spend(database, story.org_id, [f"tag:{text}"]))[-1].groups == (text,)
+        assert (await run_spend.spend_over_time(database, run))[-1].spent == 5
     assert [each.run_id for each in (await receipts.events_after(database, story.org_id, 0)).receipts] == AWKWARD
 
 
@@ -98,15 +101,13 @@ async def test_another_organization_with_the_same_ids_is_not_seen(database, stor
     org, run = story.org_id, story.runs["r"]
     assert await runs.get_run(database, org, "r") == run
     assert await runs.get_run(database, org, "child") is None
-    assert (await runs.sub_runs(database, org, "r")).data == []
+    assert (await runs.list_runs(database, org, RunFilter(parent_id="r"))).data == []
     assert (await runs.count_runs(database, org)).spent == 1
     assert (await receipts.run_receipts(database, org, "r")).data == story.receipts[::2]
     assert (await receipts.changes(database, org)).data == story.receipts[2:]
     assert (await receipts.events_after(database, org, 0)).receipts == story.receipts[2:]
-    assert [row.cost for row in await spend.spend(database, org, "key") + await spend.run_spend(database, run)] == [
-        1,
-        1,
-    ]
+    assert [row.cost for row in await spend.spend(database, org, ["key"])] == [1]
+    assert [row.spent for row in await run_spend.by_item(database, run)] == [1]
     assert await spend.tag_names(database, org) == ["1"]
 
 
@@ -124,9 +125,11 @@ async def test_counts(database, story, monkeypatch):
     story.close("child", "tripped")
     await story.store(database)
 
-    assert await runs.count_runs(database, story.org_id, since) == runs.RunCounts({"open": 1, "tripped": 1}, 7, False)
+    assert await runs.count_runs(database, story.org_id, Scope(since)) == runs.RunCounts(
+        {"open": 1, "tripped": 1}, 7, False, since
+    )
     monkeypatch.setattr(runs, "MAX_COUNTED", 1)
-    assert await runs.count_runs(database, story.org_id) == runs.RunCounts({"tripped": 1}, 7, True)
+    assert await runs.count_runs(database, story.org_id) == runs.RunCounts({"tripped": 1}, 7, True, since + 1)
 
 
 async def test_a_runs_receipts_page_both_ways(database, story):
@@ -170,19 +173,60 @@ async def test_spend_in_groups(database, story):
     last = story.add("charged", key_id="b", cost=20)
     await story.store(database)
 
-    async def groups(group_by, **period):
-        return [
-            (row.group, row.cost, row.calls) for row in await spend.spend(database, story.org_id, group_by, **period)
-        ]
+    async def groups(*groupings, **scope):
+        rows = await spend.spend(database, story.org_id, groupings, Scope(**scope))
+        return [(*row.groups, row.cost, row.calls) for row in rows]
 
-    assert (await spend.spend(database, story.org_id, "model"))[1] == spend.SpendRow("m", 8, 1, 3, 4, 0, 0)
+    assert (await spend.spend(database, story.org_id, ["model"]))[1] == spend.SpendRow(("m",), 8, 1, 3, 4, 0, 0, 0)
     assert await groups("key") == [("b", 20, 1), ("a", 8, 1)]
     assert await groups("tag:team") == [("", 20, 1), ("x", 8, 1)]
+    assert await groups("day", "tag:team") == [("2026-03-01", "", 20, 1), ("2026-03-01", "x", 8, 1)]
     assert await groups("key", start=last.recorded_at, end=10**15) == [("b", 20, 1)]
     assert await groups("key", start=-(10**14), end=last.recorded_at) == [("a", 8, 1)]
-    for bad in "", "run", "tag", "tag:", "key:x":
-        with pytest.raises(spend.BadGroupError):
-            await groups(bad)
+    assert await groups("model", key_ids=["a"]) == [("m", 8, 1)]
+    assert await groups("day", key_ids=[]) == []
+
+
+@pytest.mark.parametrize("dated", [True, False], ids=["level 2", "level 1"])
+async def test_a_correction_counts_on_its_calls_day(database, story, dated):
+    story.now = at("2026-12-18T10:00:00Z")
+    estimate = story.add("served", call_id="e-1", cost=500, estimated=True)
+    story.add("served", call_id="e-2", cost=7, estimated=True)
+    story.now = at("2026-12-26T10:00:00Z")
+    story.add("served", call_id="e-3", cost=1)
+    story.add("corrected", call_id="e-1", cost=-462, spent_at=estimate.recorded_at * dated)
+    await story.store(database)
+
+    async def days(**scope):
+        rows = await spend.spend(database, story.org_id, ["day"], Scope(**scope))
+        return [(row.groups[0][-2:], row.cost, row.estimated) for row in rows]
+
+    assert await days() == [("18", 45, 7), ("26", 1, 0)]
+    assert await days(end=at("2026-12-19T00:00:00Z")) == [("18", 45, 7)]
+    assert await days(start=at("2026-12-19T00:00:00Z")) == [("26", 1, 0)]
+
+
+async def test_estimates_are_those_that_no_true_cost_has_replaced(database, story):
+    story.open("r")
+    for number, run_id in enumerate(["r", "", "r", "r"]):
+        story.add("served", run_id, call_id=f"e-{number}", cost=50, estimated=True)
+    story.add("served", "r", call_id="exact", cost=1)
+    story.add("corrected", "r", call_id="e-2", cost=-40)
+    story.add("corrected", "r", call_id="e-3", cost=-30, estimated=True)
+    await story.store(database)
+    await story.store(database)
+
+    listed = await every_page(calls.estimates, database, story.org_id)
+    assert [(each.first.call_id, each.cost) for each in listed] == [("e-3", 20), ("e-1", 50), ("e-0", 50)]
+    assert (await spend.spend(database, story.org_id, ["key"]))[0].estimated == 120
+
+
+async def test_a_tags_values_page_by_spend_through_a_tie(database, story):
+    for value, cost in ("b", 5), ("a", 5), ("c", 5), ("d", 4), ("d", 4), ("", 99):
+        story.add("served", cost=cost, tags={"customer": value} if value else {})
+    await story.store(database)
+    values = await every_page(spend.tag_values, database, story.org_id, "customer")
+    assert [(each.value, each.cost, each.calls) for each in values] == [("d", 8, 2), *((it, 5, 1) for it in "abc")]
 
 
 async def test_days_are_the_policys(database, story):
@@ -193,7 +237,10 @@ async def test_days_are_the_policys(database, story):
     await story.store(database)
 
     async def days(timezone):
-        return {row.group[-2:]: row.cost for row in await spend.spend(database, story.org_id, "day", timezone=timezone)}
+        return {
+            row.groups[0][-2:]: row.cost
+            for row in await spend.spend(database, story.org_id, ["day"], timezone=timezone)
+        }
 
     assert await days("America/New_York") == {"07": 1, "08": 6, "09": 8}
     assert await days("Asia/Kathmandu") == {"08": 3, "09": 12}
@@ -212,13 +259,16 @@ async def test_a_runs_curve_has_its_sub_runs_and_few_points(database, story):
     await story.store(database)
 
     top = story.runs["top"]
-    curve = await spend.spend_over_time(database, top, points=20)
+    curve = await run_spend.spend_over_time(database, top, points=20)
     assert len(curve) == 21
-    assert (curve[0], curve[-1]) == (spend.SpendPoint(top.opened_at, 0), spend.SpendPoint(last.recorded_at, 20_200))
+    assert (curve[0], curve[-1]) == (
+        run_spend.SpendPoint(top.opened_at, 0),
+        run_spend.SpendPoint(last.recorded_at, 20_200),
+    )
     for point in curve:
         before = [each for each in story.receipts if each.recorded_at <= point.at and each.run_id != "stranger"]
         assert point.spent == sum(each.cost for each in before)
-    assert [(row.group, row.cost) for row in await spend.run_spend(database, top)] == [("image", 20_000), ("m", 200)]
+    assert [(row.name, row.spent) for row in await run_spend.by_item(database, top)] == [("image", 20_000), ("m", 200)]
 
 
 async def test_deliveries_and_positions(database, story):

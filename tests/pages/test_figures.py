@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from runbreaker.console.pages import display
 from runbreaker.console.pages.chart import day_chart, spend_chart
-from runbreaker.console.pages.sentences import verdict
-from runbreaker.schemas.events import RunRow
+from runbreaker.console.pages.standing import Standing
+from runbreaker.schemas.events import Receipt, RunRow
 from runbreaker.schemas.money import DOLLAR, MAX_LIMIT
 
 CENT = DOLLAR // 100
@@ -60,9 +60,16 @@ def test_durations():
         ({"state": "expired"}, "This run expired because its 1 h time limit ran out, at $0.40 of its $1.00 budget."),
         ({"state": "finished"}, "This run finished after 1 min 30 s, at $0.40 of its $1.00 budget."),
         ({"state": "tripped", "budget": 0}, "This run tripped because its budget is $0.00."),
-        ({"state": "tripped"}, "This run tripped when it reached its $1.00 budget; corrections leave $0.40."),
         (
-            {"state": "tripped", "mode": "strict"},
+            {"state": "tripped", "code": "loop"},
+            "This run tripped because it was caught in a loop, at $0.40 of its $1.00 budget.",
+        ),
+        (
+            {"state": "tripped", "code": "max_calls", "max_calls": 3},
+            "This run tripped at its limit of 3 calls, at $0.40 of its $1.00 budget.",
+        ),
+        (
+            {"state": "tripped", "mode": "strict", "code": "no_room"},
             "This run tripped because it spent $0.40 of its $1.00 budget, "
             "and in strict mode its next call did not fit.",
         ),
@@ -74,7 +81,9 @@ def test_durations():
     ],
 )
 def test_verdicts(changes, sentence):
-    assert verdict(replace(RUN, **changes), stopped_by="", closed_ancestor=None, last_refusal="") == sentence
+    run = replace(RUN, **changes)
+    closing = Receipt("o", 1, run.state, run.closed_at, code=run.code, run_spent=run.spent, run_budget=run.budget)
+    assert Standing(run).verdict(closing) == sentence
 
 
 def test_the_chart_steps_up_to_its_line_and_marks_the_trip_before_a_late_charge():

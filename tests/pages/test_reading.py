@@ -149,7 +149,7 @@ def test_users_text_stays_text_and_its_links_work(new_team, browse):
     expect(page.locator("#groups tbody th")).to_have_count(len(HOSTILE))
     assert sorted(page.locator("#groups tbody th").all_inner_texts()) == sorted(HOSTILE)
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download CSV").click()
+        page.get_by_role("button", name="Download CSV").click()
     rows = {row["group"]: row["cost_usd"] for row in csv.DictReader(download.value.path().read_text().splitlines())}
     assert rows["'=1+1"] == rows[SCRIPT] == "0.510500"
 
@@ -230,6 +230,7 @@ def test_live_updates_keep_focus_typing_and_selection(team, browse):
     team.call("first")
     expect(page.locator("#lately")).to_contain_text("$0.063")
     assert page.evaluate("getSelection().toString().trim()") == "$0.0210"
+    expect(page.locator("#live")).to_have_text("Paused: text is selected")
     page.evaluate("getSelection().empty()")
     expect(page.locator("#runs tbody tr").last).to_contain_text("Open $0.0315")
 

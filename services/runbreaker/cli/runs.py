@@ -1,4 +1,4 @@
-"""`runbreaker runs`: list, show and stop runs."""
+"""`runbreaker runs`: list, show, raise and stop runs."""
 
 from typing import Any, get_args
 
@@ -13,11 +13,11 @@ from runbreaker.schemas.fields import RunState
 
 @click.group("runs")
 def command() -> None:
-    """List, show and stop runs."""
+    """List, show, raise and stop runs."""
 
 
 @command.command("list")
-@click.option("--state", type=click.Choice(get_args(RunState)), help="Only runs in this state.")
+@click.option("--state", type=click.Choice([*get_args(RunState), "paused"]), help="Only runs in this state.")
 @click.option("--key-id", metavar="ID", help="Only runs that this key opened.")
 @click.option("--parent-id", metavar="ID", help="Only this run's own sub-runs.")
 @click.option("--tag", metavar="NAME=VALUE", help="Only runs with this tag.")
@@ -39,7 +39,7 @@ def list_runs(api: ApiSettings, limit: int, as_json: bool, **filters: str | None
             (
                 [
                     run["id"],
-                    run["state"],
+                    "paused" if run["state"] == "open" and run.get("paused_at") else run["state"],
                     run["spent_usd"],
                     run["budget_usd"],
                     run["key_id"],
@@ -85,6 +85,25 @@ def stop(api: ApiSettings, run_id: str, as_json: bool) -> None:
     else:
         state = "is stopped" if run["state"] == "stopped" else f"was already {run['state']}"
         click.echo(harmless(f"Run {run['id']} {state}, at ${run['spent_usd']} of ${run['budget_usd']}."))
+
+
+@command.command("raise")
+@click.argument("run_id", metavar="ID")
+@click.argument("budget", metavar="DOLLARS", required=False)
+@click.option("--budget", "--budget-usd", "option", metavar="DOLLARS", help="The same as the argument.")
+@json_option
+@with_settings(api=ApiSettings)
+def raise_run(api: ApiSettings, run_id: str, budget: str | None, option: str | None, as_json: bool) -> None:
+    """Raise the budget of the open run with this ID to DOLLARS. A paused run goes on."""
+    if (budget is None) == (option is None):
+        raise click.UsageError("Give the run's whole new budget once, as in: runbreaker runs raise nightly-7 5.00")
+    run = Api(api).call("POST", "/runs/-/raise", {"run_id": run_id}, {"budget_usd": budget or option})
+    if as_json:
+        print_json(run)
+    else:
+        click.echo(
+            harmless(f"Run {run['id']} has a budget of ${run['budget_usd']}, and has spent ${run['spent_usd']}.")
+        )
 
 
 def _receipt_row(receipt: dict[str, Any]) -> list[object]:

@@ -30,8 +30,11 @@ def page_of(rows: list[T], limit: int, position: Callable[[T], object]) -> Page[
     """A page from a query that asked for `limit + 1` rows."""
     if len(rows) <= limit:
         return Page(rows, None)
-    cursor = base64.urlsafe_b64encode(msgspec.json.encode(position(rows[limit - 1])))
-    return Page(rows[:limit], cursor.decode().rstrip("="))
+    return Page(rows[:limit], cursor_at(position(rows[limit - 1])))
+
+
+def cursor_at(position: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode().rstrip("=")
 
 
 def position_of(cursor: str, kind: type[P]) -> P:

@@ -7,9 +7,11 @@ from msgspec import Struct
 
 from runbreaker.history.database import Database
 from runbreaker.history.paging import MAX_SEQ, Page, page_of, seq_of
-from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.events import Receipt, RunRow
 
 STRETCH: Final = 131_072  # as in receipt_log's key
+MONEY: Final = "kind IN ('served', 'charged', 'corrected')"
+RECORDED: Final = "fromUnixTimestamp64Milli(recorded_at, 'UTC')"  # as in its partitions and its index
 
 _RECEIPTS: Final = "SELECT * FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String}"
 _MARKS: Final = "FROM runbreaker.receipt_marks WHERE org_id = {org_id:String}"
@@ -43,6 +45,17 @@ async def run_receipts(
     return page_of(rows, limit, lambda receipt: (receipt.seq,))
 
 
+async def latest_of_kinds(database: Database, run: RunRow, kinds: Sequence[str]) -> dict[str, Receipt]:
+    """The run's latest receipt of each of these kinds that it has."""
+    rows = await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND run_id = {{run_id:String}} AND seq IN (SELECT max(seq) FROM runbreaker.receipt_log"
+        " WHERE org_id = {org_id:String} AND run_id = {run_id:String} AND kind IN {kinds:Array(String)} GROUP BY kind)",
+        {"org_id": run.org_id, "run_id": run.id, "kinds": list(kinds)},
+    )
+    return {receipt.kind: receipt for receipt in rows}
+
+
 async def stored_through(database: Database, org_id: str) -> int:
     """The seq up to which every receipt is stored; 0 if none is."""
     return await database.value(int, f"SELECT max(seq) {_MARKS} AND mark = 'head'", {"org_id": org_id})
@@ -74,6 +87,20 @@ async def latest_events(
     """The public events, newest first; only these types if any are given."""
     marks = await _marks(database, org_id, "event", 0, seq_of(cursor, MAX_SEQ), "DESC", limit + 1, types)
     return await _newest_first(database, org_id, marks, limit)
+
+
+async def recent_events(
+    database: Database, org_id: str, types: Sequence[str], since: int, *, limit: int
+) -> list[Receipt]:
+    """The latest events of these types since a time, newest first. The older ones are not read."""
+    marks = await database.tuples(
+        tuple[int, str],
+        f"SELECT seq, run_id {_MARKS} AND mark = 'event' AND event IN {{types:Array(String)}}"
+        " AND stored_at >= fromUnixTimestamp64Milli({since:Int64}, 'UTC')"
+        " ORDER BY org_id DESC, mark DESC, place DESC LIMIT 1 BY seq LIMIT {limit:UInt32}",
+        {"org_id": org_id, "types": list(types), "since": since, "limit": limit},
+    )
+    return [each for each in reversed(await _marked(database, org_id, marks)) if each.recorded_at >= since]
 
 
 async def events_at(database: Database, org_id: str, seqs: Sequence[int]) -> list[Receipt]:

@@ -1,140 +1,157 @@
-"""Where the money went: an organization's spend in groups, and one run's over time. Money is in nano-dollars."""
+"""Where an organization's money went in a period. Money is in nano-dollars and time in Unix milliseconds."""
 
-from datetime import datetime
-from typing import Final
+from collections.abc import Sequence
+from datetime import UTC, datetime, time, timedelta
+from typing import Annotated, Any, Final
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from runbreaker.history.database import Database
-from runbreaker.history.receipts import stored_through
-from runbreaker.schemas.events import RunRow
+from runbreaker.history.paging import Page, page_of, position_of
+from runbreaker.history.receipts import MONEY, RECORDED, stored_through
+from runbreaker.history.scope import EVERYTHING, OF_KEYS, Scope
+from runbreaker.schemas.fields import Time
+from runbreaker.schemas.model_names import DATE_SUFFIX
 from runbreaker.schemas.zones import zone
 
 MAX_GROUPS: Final = 100_000
+UNDATED_MODEL: Final = f"replaceRegexpOne(model, {DATE_SUFFIX!r}, '')"
 
-_QUARTER_HOUR: Final = 900_000  # every zone's midnight falls on one
-_END_OF_TIME: Final = 9_000_000_000_000  # the year 2255, which DateTime64 still holds
-_GROUPS: Final = {
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+# `tag:NAME` is a grouping too. `tags` is all of a call's tags, as JSON.
+_GROUPINGS: Final = {
     "key": "key_id",
-    "model": "model",
-    "day": f"toString(intDiv(recorded_at, {_QUARTER_HOUR}))",
-    "tag": "tags[{tag:String}]",
+    "model": UNDATED_MODEL,
+    "provider": "provider",
+    "label": "label",
+    "tags": "toJSONString(mapSort(tags))",
+    "day": "toString(roundDown(at, {midnights:Array(Int64)}))",
 }
-_SPENDING: Final = (
-    "FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String} AND kind IN ('served', 'charged', 'corrected')"
+_AT: Final = (
+    "WITH (SELECT (groupArray(name), groupArray(first_at)) FROM runbreaker.undated_corrections) AS undated,"
+    " multiIf(spent_at != 0, spent_at, kind != 'corrected', recorded_at,"
+    " transform(concat(org_id, '/', call_id), undated.1, undated.2, recorded_at)) AS at"
 )
-_RECORDED: Final = "fromUnixTimestamp64Milli(recorded_at, 'UTC')"
+# A correction is recorded after the time at which it counts. The terms on recorded_at let the indexes serve.
+_IN_PERIOD: Final = (
+    f"WHERE org_id = {{org_id:String}} AND {MONEY} AND {OF_KEYS} AND at >= {{start:Int64}} AND at < {{end:Int64}}"
+    f" AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')"
+    f" AND ({RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') OR kind = 'corrected')"
+)
+STILL_ESTIMATED: Final = (
+    "estimated AND call_id NOT IN (SELECT call_id FROM runbreaker.receipt_log"
+    " WHERE org_id = {org_id:String} AND kind = 'corrected' AND NOT estimated)"
+)
 _TOTALS: Final = (
-    "sum(cost) AS cost, countIf(kind != 'corrected') AS calls, sum(input_tokens) AS input_tokens,"
-    " sum(output_tokens) AS output_tokens, sum(cache_read_tokens) AS cache_read_tokens,"
-    " sum(cache_write_tokens) AS cache_write_tokens"
-)
-_IN_RUN: Final = (
-    "run_id IN (SELECT id FROM runbreaker.run_tree WHERE org_id = {org_id:String} AND root_id = {id:String})"
-    f" AND {_RECORDED} >= fromUnixTimestamp64Milli({{opened_at:Int64}}, 'UTC')"
+    "[sum(cost), toInt64(countIf(kind != 'corrected')), sum(input_tokens), sum(output_tokens),"
+    f" sum(cache_read_tokens), sum(cache_write_tokens), sumIf(cost, {STILL_ESTIMATED})]"
 )
 
 
-class BadGroupError(ValueError):
-    """The spend cannot be grouped that way."""
+class TooManyGroupsError(ValueError):
+    """There are more than MAX_GROUPS."""
 
 
 class SpendRow(Struct):
-    """group is a key's id, a model, a date or a tag's value; empty for spend that has none. Calls include charges."""
+    """groups has a value for each grouping, empty for spend that has none. Calls include charges."""
 
-    group: str
+    groups: tuple[str, ...]
     cost: int
     calls: int
     input_tokens: int
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
+    estimated: int
 
 
-class SpendPoint(Struct):
-    """What a run had spent at a time in Unix milliseconds."""
-
-    at: int
-    spent: int
+class TagSpend(Struct):
+    value: str
+    cost: int
+    calls: int
 
 
 async def spend(
+    database: Database, org_id: str, groupings: Sequence[str], scope: Scope = EVERYTHING, timezone: str = "UTC"
+) -> list[SpendRow]:
+    """A model's dated names count as the model. Raises TooManyGroupsError.
+
+    Days are YYYY-MM-DD in timezone, oldest first. Other groups come dearest first.
+    """
+    parameters = scope.parameters() | {"org_id": org_id}
+    days = await _days(database, parameters, timezone) if "day" in groupings else {}
+    columns = [
+        f"tags[{{tag{n}:String}}]" if each.startswith("tag:") else _GROUPINGS[each] for n, each in enumerate(groupings)
+    ]
+    rows = await database.tuples(
+        tuple[list[str], list[int]],
+        f"{_AT} SELECT [{', '.join(columns)}], {_TOTALS} FROM runbreaker.receipt_log FINAL {_IN_PERIOD}"
+        f" GROUP BY {', '.join(dict.fromkeys(columns))} LIMIT {MAX_GROUPS + 1}",
+        parameters | {"midnights": list(days)} | {f"tag{n}": each[len("tag:") :] for n, each in enumerate(groupings)},
+    )
+    if len(rows) > MAX_GROUPS:
+        raise TooManyGroupsError
+    named = [
+        SpendRow(tuple(days[int(it)] if by == "day" else it for by, it in zip(groupings, values, strict=True)), *totals)
+        for values, totals in rows
+    ]
+    return _in_order(named, groupings)
+
+
+async def _days(database: Database, parameters: dict[str, Any], timezone: str) -> dict[int, str]:
+    """Each day by its first moment. They are cut here, so that they follow the same zone rules as the ledger's caps."""
+    [(first, last)] = await database.tuples(
+        tuple[Time, Time], f"{_AT} SELECT min(at), max(at) FROM runbreaker.receipt_log {_IN_PERIOD}", parameters
+    )
+    now = round(datetime.now(UTC).timestamp() * 1000)
+    start, end = (datetime.fromtimestamp((at or now) // 1000, zone(timezone)).date() for at in (first, last))
+    # One day more, for a receipt that is stored between the two queries.
+    dates = [start + timedelta(days) for days in range((end - start).days + 2)]
+    return {round(datetime.combine(day, time(), zone(timezone)).timestamp() * 1000): str(day) for day in dates}
+
+
+def _in_order(rows: list[SpendRow], groupings: Sequence[str]) -> list[SpendRow]:
+    """The rows of one first group stay together."""
+    totals: dict[str, int] = {}
+    for row in rows:
+        totals[row.groups[0]] = totals.get(row.groups[0], 0) + row.cost
+
+    def place(row: SpendRow) -> tuple[object, ...]:
+        first = 0 if groupings[0] == "day" else -totals[row.groups[0]]
+        return first, row.groups[0], 0 if groupings[-1] == "day" else -row.cost, row.groups
+
+    return sorted(rows, key=place)
+
+
+async def tag_values(
     database: Database,
     org_id: str,
-    group_by: str,
+    name: str,
+    scope: Scope = EVERYTHING,
     *,
-    start: int | None = None,
-    end: int | None = None,
-    timezone: str = "UTC",
-) -> list[SpendRow]:
-    """Spend recorded from start up to but not at end, by `key`, `model`, `day` or `tag:NAME`.
-
-    Days are YYYY-MM-DD in timezone, oldest first. Other groups come dearest first. Raises BadGroupError.
-    """
-    kind, colon, tag = group_by.partition(":")
-    if kind not in _GROUPS or not (tag if kind == "tag" else not colon):
-        raise BadGroupError("group_by must be key, model, day or tag:NAME")
-    rows = await database.rows(
-        SpendRow,
-        f"SELECT {_GROUPS[kind]} AS `group`, {_TOTALS} {_SPENDING}"
-        f" AND {_RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')"
-        f" AND {_RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') GROUP BY `group`"
-        f" ORDER BY cost DESC, `group`{'' if kind == 'day' else f' LIMIT {MAX_GROUPS + 1}'}",
-        {"org_id": org_id, "tag": tag, "start": _bound(start, 0), "end": _bound(end, _END_OF_TIME)},
+    cursor: str | None = None,
+    limit: int = 100,
+) -> Page[TagSpend]:
+    """A tag's values, dearest first. Raises BadCursorError."""
+    cost, value = position_of(cursor, tuple[_Int64, str]) if cursor else (2**63 - 1, "")
+    rows = await database.tuples(
+        tuple[str, int, int],
+        f"{_AT} SELECT tags[{{name:String}}] AS value, sum(cost) AS total, countIf(kind != 'corrected')"
+        f" FROM runbreaker.receipt_log FINAL {_IN_PERIOD} AND value != '' GROUP BY value"
+        " HAVING total < {cost:Int64} OR total = {cost:Int64} AND value > {after:String}"
+        " ORDER BY total DESC, value LIMIT {limit:UInt32}",
+        scope.parameters() | {"org_id": org_id, "name": name, "cost": cost, "after": value, "limit": limit + 1},
     )
-    if kind == "day":
-        return _by_day(rows, timezone)
-    if len(rows) > MAX_GROUPS:
-        raise BadGroupError(f"group_by gives more than {MAX_GROUPS:,} groups; choose a shorter period")
-    return rows
+    return page_of([TagSpend(*row) for row in rows], limit, lambda row: (row.cost, row.value))
 
 
-def _bound(time: int | None, default: int) -> int:
-    return default if time is None else min(max(time, 0), _END_OF_TIME)
-
-
-def _by_day(quarters: list[SpendRow], timezone: str) -> list[SpendRow]:
-    """Days are cut here, not in ClickHouse, so that they follow the same zone rules as the ledger's caps."""
-    days: dict[str, SpendRow] = {}
-    for quarter in quarters:
-        date = datetime.fromtimestamp(int(quarter.group) * _QUARTER_HOUR // 1000, zone(timezone)).date().isoformat()
-        day = days.setdefault(date, SpendRow(date, 0, 0, 0, 0, 0, 0))
-        for field in SpendRow.__struct_fields__[1:]:
-            setattr(day, field, getattr(day, field) + getattr(quarter, field))
-    return [days[date] for date in sorted(days)]
-
-
-async def spend_over_time(database: Database, run: RunRow, *, points: int = 240) -> list[SpendPoint]:
-    """A run's spend as it grew, sub-runs included: 0 at its opening, then at most `points` steps."""
-    steps = await database.tuples(
-        tuple[int, int],
-        "SELECT max(at), sum(cost) FROM (SELECT recorded_at AS at, sum(cost) AS cost, max(at) OVER () AS last"
-        f" {_SPENDING} AND {_IN_RUN} GROUP BY at)"
-        " GROUP BY intDiv((at - {opened_at:Int64}) * {points:Int64}, last - {opened_at:Int64} + 1) ORDER BY 1",
-        {"org_id": run.org_id, "id": run.id, "opened_at": run.opened_at, "points": points},
-    )
-    curve = [SpendPoint(run.opened_at, 0)]
-    for at, cost in steps:
-        curve.append(SpendPoint(at, curve[-1].spent + cost))
-    return curve
-
-
-async def run_spend(database: Database, run: RunRow, *, limit: int = 50) -> list[SpendRow]:
-    """A run's spend by model, or by label where there is none, sub-runs included. Dearest first."""
-    return await database.rows(
-        SpendRow,
-        f"SELECT if(model = '', label, model) AS `group`, {_TOTALS} {_SPENDING} AND {_IN_RUN}"
-        " GROUP BY `group` ORDER BY cost DESC, `group` LIMIT {limit:UInt32}",
-        {"org_id": run.org_id, "id": run.id, "opened_at": run.opened_at, "limit": limit},
-    )
-
-
-async def tag_names(database: Database, org_id: str, *, limit: int = 100) -> list[str]:
-    """The commonest tag names among the latest 100,000 receipts, in alphabetical order."""
+async def tag_names(database: Database, org_id: str, scope: Scope = EVERYTHING, *, limit: int = 100) -> list[str]:
+    """The commonest tag names among the latest 100,000 receipts of the scope's keys, in alphabetical order."""
+    after = max(await stored_through(database, org_id) - 100_000, 0)
     rows = await database.tuples(
         tuple[str],
         "SELECT arrayJoin(mapKeys(tags)) AS name FROM runbreaker.receipt_log WHERE org_id = {org_id:String}"
-        " AND seq > {after:UInt64} GROUP BY name ORDER BY count() DESC, name LIMIT {limit:UInt32}",
-        {"org_id": org_id, "after": max(await stored_through(database, org_id) - 100_000, 0), "limit": limit},
+        f" AND seq > {{after:UInt64}} AND {OF_KEYS} GROUP BY name ORDER BY count() DESC, name LIMIT {{limit:UInt32}}",
+        scope.parameters() | {"org_id": org_id, "after": after, "limit": limit},
     )
     return sorted(name for (name,) in rows)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.receipts import Opened
 
 _MAX_GENERATIONS: Final = 16  # more than the ledger allows; forged receipts could make a run its own ancestor
 
@@ -20,7 +21,7 @@ class Tally:
 
     def add(self, receipts: Sequence[Receipt]) -> None:
         """The next receipts of the chain."""
-        opened = [(r.run_id, r.detail.get("parent_id", ""), r.seq) for r in receipts if r.kind == "opened"]
+        opened = [(r.run_id, Opened.of(r).parent_id, r.seq) for r in receipts if r.kind == "opened"]
         self._file.executemany("INSERT OR IGNORE INTO runs (id, parent_id, seq) VALUES (?, ?, ?)", opened)
         costs: Counter[str] = Counter()
         for receipt in receipts:

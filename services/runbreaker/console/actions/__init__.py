@@ -52,7 +52,7 @@ def action(
 class Endpoint(NamedTuple):
     """The action is called with the path's names, and with `body` and `query` where the route has them.
 
-    `csv` answers `?format=csv` from the action's view.
+    `file` is called with the query in the action's place, when its `format` is not `json`.
     """
 
     method: str
@@ -61,4 +61,4 @@ class Endpoint(NamedTuple):
     body: type[Input] | None = None
     query: type[Input] | None = None
     status: int = 200
-    csv: Callable[[Any], web.Response] | None = None
+    file: Action[..., web.Response] | None = None

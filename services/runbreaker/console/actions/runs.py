@@ -1,50 +1,60 @@
-"""Runs and their receipts, and what a member may do to them."""
+"""Finding, reading and stopping runs."""
 
-import json
-from typing import Annotated, Final
+from contextlib import suppress
+from typing import Final, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
-from runbreaker.console.errors import ConsoleError, not_found
-from runbreaker.console.inputs import CostUsd, Data, Input, LimitUsd, RunId, parse
+from runbreaker.console.errors import ConsoleError, invalid, not_found
+from runbreaker.console.inputs import Data, parse, tag_pairs
 from runbreaker.console.paging import Page, Paging, viewed
+from runbreaker.console.periods import Period
 from runbreaker.console.views import Time, Usd, View
-from runbreaker.history import runs
-from runbreaker.history.receipts import run_receipts
-from runbreaker.schemas import events
+from runbreaker.history import paging, runs
 from runbreaker.schemas.codec import MalformedError
-from runbreaker.schemas.commands import Approve, Correct, Stop
+from runbreaker.schemas.commands import Stop
 from runbreaker.schemas.events import RunRow
-from runbreaker.schemas.fields import Mode, RunState
+from runbreaker.schemas.fields import MAX_TAGS, AtLine, HoldSize, Mode, OnLoop, RunState
 
 
-def _pair(text: str) -> str:
-    if text and "=" not in text[1:]:
-        raise ValueError("must be NAME=VALUE, such as team=search")
-    return text
+class WhichRuns(Period):
+    """The period is the one in which they opened."""
 
-
-class RunQuery(Paging):
-    state: RunState | None = None
     key_id: str = Field(default="", description="Only runs that this key opened.")
+    tag: str = Field(default="", description="Only runs with this NAME=VALUE, or these, on themselves or their key.")
+
+    def filter(self, session: Session, *, state: str = "", parent_id: str = "", search: str = "") -> runs.RunFilter:
+        name, equals, value = self.tag.partition("=")
+        if self.tag and not (name.strip() and equals):
+            raise invalid("tag", "must be NAME=VALUE, such as team=search")
+        # A value may itself hold commas, spaces and equals signs, so the text is also taken as it stands.
+        readings = [{name: value}, _as_typed(self.tag)] if self.tag else []
+        return runs.RunFilter(
+            state=state,
+            tags=[tags for tags in readings if tags],
+            parent_id=parent_id,
+            search=search,
+            search_tags=_as_typed(search),
+            key_tags={key.id: key.tags for key in session.org.keys.values()} if self.tag or search else {},
+            scope=self.scope(session, self.key_id),
+        )
+
+
+class RunQuery(WhichRuns, Paging):
+    state: Literal[RunState, "paused"] | None = None
     parent_id: str = Field(default="", description="Only this run's own sub-runs.")
-    tag: Annotated[str, AfterValidator(_pair)] = Field(default="", description="Only runs with this NAME=VALUE.")
-    search: str = Field(default="", max_length=256, description="Any part of the id or of a tag's value, in any case.")
-
-
-class NewApproval(Input):
-    run_id: RunId
-    budget_usd: LimitUsd
-
-
-class NewCorrection(Input):
-    cost_usd: CostUsd
+    search: str = Field(
+        default="", max_length=256, description="Any part of the id or of a tag's value, or NAME=VALUE, in any case."
+    )
 
 
 class Run(View):
-    """`spent_usd` includes sub-runs and `own_spent_usd` does not. `declared_usd` is what its caller asked for."""
+    """`spent_usd` includes sub-runs and `own_spent_usd` does not. `declared_usd` is what its caller asked for.
+
+    A paused run is `open`, with `paused_at`. `code` is `loop`, `max_calls` or `no_room` if that tripped or paused it.
+    """
 
     id: str
     key_id: str
@@ -59,8 +69,16 @@ class Run(View):
     own_spent_usd: Usd
     held_usd: Usd
     opened_at: Time
-    expires_at: Time
+    expires_at: Time | None
     closed_at: Time | None
+    holds: HoldSize
+    on_loop: OnLoop | None
+    at_line: AtLine
+    max_calls: int | None
+    calls: int
+    paused_at: Time | None
+    looping_at: Time | None
+    code: str | None
 
     @classmethod
     def of(cls, run: RunRow) -> "Run":
@@ -78,96 +96,33 @@ class Run(View):
             own_spent_usd=run.own_spent,
             held_usd=run.held,
             opened_at=run.opened_at,
-            expires_at=run.expires_at,
+            expires_at=run.expires_at or None,
             closed_at=run.closed_at or None,
+            holds=run.holds,
+            on_loop=run.on_loop or None,
+            at_line=run.at_line,
+            max_calls=run.max_calls or None,
+            calls=run.calls,
+            paused_at=run.paused_at or None,
+            looping_at=run.looping_at or None,
+            code=run.code or None,
         )
 
 
-class Receipt(View):
-    """One decision of the ledger. The run's figures are as they stood just after it."""
-
-    seq: int
-    kind: str
-    recorded_at: Time
-    run_id: str | None
-    key_id: str | None
-    tags: dict[str, str]
-    call_id: str | None
-    model: str | None
-    label: str | None
-    input_tokens: int
-    output_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    cost_usd: Usd
-    hold_usd: Usd
-    estimated: bool
-    code: str | None
-    run_spent_usd: Usd
-    run_held_usd: Usd
-    run_budget_usd: Usd
-    actor: str | None
-    pricing: dict[str, object] | None
-    detail: dict[str, str]
-    hash: str
-
-    @classmethod
-    def of(cls, receipt: events.Receipt) -> "Receipt":
-        return cls(
-            seq=receipt.seq,
-            kind=receipt.kind,
-            recorded_at=receipt.recorded_at,
-            run_id=receipt.run_id or None,
-            key_id=receipt.key_id or None,
-            tags=receipt.tags,
-            call_id=receipt.call_id or None,
-            model=receipt.model or None,
-            label=receipt.label or None,
-            input_tokens=receipt.input_tokens,
-            output_tokens=receipt.output_tokens,
-            cache_read_tokens=receipt.cache_read_tokens,
-            cache_write_tokens=receipt.cache_write_tokens,
-            cost_usd=receipt.cost,
-            hold_usd=receipt.hold,
-            estimated=receipt.estimated,
-            code=receipt.code or None,
-            run_spent_usd=receipt.run_spent,
-            run_held_usd=receipt.run_held,
-            run_budget_usd=receipt.run_budget,
-            actor=receipt.actor or None,
-            pricing=json.loads(receipt.pricing) if receipt.pricing else None,
-            detail=receipt.detail,
-            hash=receipt.hash,
-        )
+@action("viewer", developer=True)
+async def run_rows(session: Session, query: Data) -> paging.Page[RunRow]:
+    asked = parse(RunQuery, query)
+    where = asked.filter(session, state=asked.state or "", parent_id=asked.parent_id, search=asked.search)
+    return await runs.list_runs(session.context.database, session.org_id, where, cursor=asked.cursor, limit=asked.limit)
 
 
-class Approval(View):
-    run_id: str
-    budget_usd: Usd
-
-
-class Correction(View):
-    call_id: str
-    cost_usd: Usd
-
-
-@action("viewer")
+@action("viewer", developer=True)
 async def list_runs(session: Session, query: Data) -> Page[Run]:
     """List runs, newest first."""
-    asked = parse(RunQuery, query)
-    name, _, value = asked.tag.partition("=")
-    where = runs.RunFilter(
-        state=asked.state or "",
-        key_id=asked.key_id,
-        parent_id=asked.parent_id,
-        tags={name: value} if name else {},
-        search=asked.search,
-    )
-    page = await runs.list_runs(session.context.database, session.org_id, where, cursor=asked.cursor, limit=asked.limit)
-    return viewed(page, Run.of)
+    return viewed(await run_rows(session, query), Run.of)
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def run_row(session: Session, run_id: str) -> RunRow:
     """The run as the ledger has it now or, while that is away, as the history last saw it."""
     try:
@@ -178,61 +133,38 @@ async def run_row(session: Session, run_id: str) -> RunRow:
         found = await runs.get_runs(session.context.database, session.org_id, [run_id])
         if not found:
             raise
-    if not found:
+    if not found or not session.sees_key(found[0].key_id):
         raise not_found("run")
     return found[0]
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def get_run(session: Session, run_id: str) -> Run:
     """Read a run, as the ledger has it now."""
     return Run.of(await run_row(session, run_id))
 
 
-@action("viewer")
-async def list_receipts(session: Session, run_id: str, query: Data) -> Page[Receipt]:
-    """List a run's own receipts, oldest first."""
-    asked = parse(Paging, query)
-    page = await run_receipts(session.context.database, session.org_id, run_id, cursor=asked.cursor, limit=asked.limit)
-    if not page.data:
-        await run_row(session, run_id)  # a run too new for the history is not an unknown one
-    return viewed(page, Receipt.of)
-
-
-@action("admin")
+@action("admin", developer=True)
 async def stop_run(session: Session, run_id: str) -> Run:
     """Stop a run. Its next call is refused; calls under way finish."""
+    if session.own_keys is not None:
+        await run_row(session, run_id)
     await session.change(
         Stop(org_id=session.org_id, actor=session.member.id, run_id=run_id), malformed=not_found("run")
     )
     return await get_run(session, run_id)
 
 
-@action("admin")
-async def approve(session: Session, body: Data) -> Approval:
-    """Let a run, open or yet to open, declare a budget above the self-declare threshold."""
-    new = parse(NewApproval, body)
-    await session.change(
-        Approve(org_id=session.org_id, actor=session.member.id, run_id=new.run_id, budget=new.budget_usd)
-    )
-    return Approval(run_id=new.run_id, budget_usd=new.budget_usd)
-
-
-@action("admin")
-async def correct_call(session: Session, call_id: str, body: Data) -> Correction:
-    """Replace an estimated charge with the true cost, by a new receipt."""
-    new = parse(NewCorrection, body)
-    command = Correct(org_id=session.org_id, actor=session.member.id, call_id=call_id, cost=new.cost_usd)
-    await session.change(command, malformed=not_found("call"))
-    return Correction(call_id=call_id, cost_usd=new.cost_usd)
+def _as_typed(text: str) -> dict[str, str]:
+    """The tags that the text lists, if it is such a list."""
+    with suppress(ConsoleError):
+        if len(tags := tag_pairs(text, "tag")) <= 2 * MAX_TAGS:  # a run's own, and its key's
+            return tags
+    return {}
 
 
 ENDPOINTS: Final = (
     Endpoint("GET", "/runs", list_runs, query=RunQuery),
-    # Before the run itself, whose id may hold a slash.
-    Endpoint("GET", "/runs/{run_id}/receipts", list_receipts, query=Paging),
     Endpoint("POST", "/runs/{run_id}/stop", stop_run),
     Endpoint("GET", "/runs/{run_id}", get_run),
-    Endpoint("POST", "/approvals", approve, body=NewApproval),
-    Endpoint("POST", "/calls/{call_id}/correct", correct_call, body=NewCorrection),
 )

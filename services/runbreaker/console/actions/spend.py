@@ -1,37 +1,47 @@
-"""Where the money went, as rows or as CSV."""
+"""Where the money went, as rows, as CSV or as FOCUS."""
 
-import csv
-import io
 import re
-from datetime import date, datetime, time, timedelta, tzinfo
+from collections.abc import Sequence
 from typing import Final, Literal
 
 from aiohttp import web
 from pydantic import Field
 
+from runbreaker.console import focus
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid
-from runbreaker.console.inputs import Data, Input, parse
+from runbreaker.console.inputs import Data, parse
+from runbreaker.console.periods import Period
+from runbreaker.console.spreadsheets import csv_file, inert
 from runbreaker.console.views import Usd, View
-from runbreaker.history.spend import BadGroupError, spend
-from runbreaker.history.spend import SpendRow as StoredRow
-from runbreaker.schemas.zones import zone
+from runbreaker.history import spend
 
-_FORMULA_STARTS: Final = tuple("=+-@\N{FULLWIDTH EQUALS SIGN}\N{FULLWIDTH PLUS SIGN}")
-# An offset's + that was not escaped in the URL arrives as a space.
-_LOST_PLUS: Final = re.compile(r"(:\d\d(?:\.\d+)?) (?=\d\d(?::?\d\d)?$)")
+_GROUPING: Final = "key|model|provider|day|tag:.+?"
+_GROUP_BY: Final = re.compile(f"({_GROUPING})(?:, ?({_GROUPING}))?", re.DOTALL)
+_NONE: Final = {"model": "Tools and other charges", "provider": "No provider recorded"}
 
 
-class SpendQuery(Input):
-    start: str = Field(default="", alias="from", description="The first day, or an RFC 3339 time. Default: all time.")
-    end: str = Field(default="", alias="to", description="The last day, included; or an RFC 3339 time, excluded.")
-    group_by: str = Field(default="day", description="`key`, `model`, `day` or `tag:NAME`.")
-    format: Literal["json", "csv"] = "json"
+class SpendQuery(Period):
+    group_by: str = Field(
+        default="day", description="`key`, `model`, `provider`, `day` or `tag:NAME`; or two, with a comma between."
+    )
+    format: Literal["json", "csv", "focus"] = Field(default="json", description="`focus` has its own grouping.")
+
+    @property
+    def groupings(self) -> list[str]:
+        match = _GROUP_BY.fullmatch(self.group_by)
+        if match is None or match[1] == match[2]:
+            raise invalid("group_by", "must be key, model, provider, day or tag:NAME, or two different ones: day,model")
+        return [each for each in match.groups() if each]
 
 
 class SpendRow(View):
-    """`group` is a key's id, a model, a day or a tag's value; null for spend that has none. `name` is a key's."""
+    """`group` is a key's id, a model, a provider, a day or a tag's value; null for spend that has none.
+
+    `name` is a key's. `subgroup` and `subgroup_name` are the same for a second grouping. `estimated_usd` is the part
+    of the cost that is still an estimate.
+    """
 
     group: str | None
     name: str | None
@@ -41,6 +51,9 @@ class SpendRow(View):
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
+    estimated_usd: Usd
+    subgroup: str | None
+    subgroup_name: str | None
 
 
 class Spend(View):
@@ -51,76 +64,80 @@ class Spend(View):
     group_by: str
     timezone: str
     total_usd: Usd
+    estimated_usd: Usd
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def get_spend(session: Session, query: Data) -> Spend:
-    """Sum spend by key, model, day or tag. Days are in the policy's time zone."""
-    asked, timezone = parse(SpendQuery, query), session.org.entry.policy.timezone
-    start = _instant("from", asked.start, zone(timezone), days_on=0)
-    end = _instant("to", asked.end, zone(timezone), days_on=1)
-    if start is not None and end is not None and end < start:
-        raise invalid("to", "must not be before `from`")
-    try:
-        rows = await spend(
-            session.context.database, session.org_id, asked.group_by, start=start, end=end, timezone=timezone
-        )
-    except BadGroupError as error:
-        raise invalid("group_by", str(error).removeprefix("group_by ")) from None
+    """Sum spend in one or two groupings. Days are in the policy's time zone, and a correction counts on its call's."""
+    asked = parse(SpendQuery, query)
+    groupings = asked.groupings
+    rows = await _rows(session, asked, groupings)
 
-    def view(row: StoredRow) -> SpendRow:
-        key = session.org.keys.get(row.group) if asked.group_by == "key" else None
+    def group(row: spend.SpendRow, place: int) -> tuple[str | None, str | None]:
+        if place >= len(groupings):
+            return None, None
+        key = session.org.keys.get(row.groups[place]) if groupings[place] == "key" else None
+        return row.groups[place] or None, key.name if key else None
+
+    def view(row: spend.SpendRow) -> SpendRow:
+        (first, name), (second, second_name) = group(row, 0), group(row, 1)
         return SpendRow(
-            group=row.group or None,
-            name=key.name if key else None,
+            group=first,
+            name=name,
             cost_usd=row.cost,
             calls=row.calls,
             input_tokens=row.input_tokens,
             output_tokens=row.output_tokens,
             cache_read_tokens=row.cache_read_tokens,
             cache_write_tokens=row.cache_write_tokens,
+            estimated_usd=row.estimated,
+            subgroup=second,
+            subgroup_name=second_name,
         )
 
     return Spend(
         data=[view(row) for row in rows],
         next_cursor=None,
         group_by=asked.group_by,
-        timezone=timezone,
+        timezone=session.org.entry.policy.timezone,
         total_usd=sum(row.cost for row in rows),
+        estimated_usd=sum(row.estimated for row in rows),
     )
 
 
-def csv_response(report: Spend) -> web.Response:
-    out = io.StringIO()
-    writer = csv.DictWriter(out, list(SpendRow.model_fields))
-    writer.writeheader()
-    for row in report.data:
-        writer.writerow(row.model_dump() | {"group": _inert(row.group), "name": _inert(row.name)})
-    headers = {"Content-Disposition": 'attachment; filename="spend.csv"'}
-    return web.Response(text=out.getvalue(), content_type="text/csv", headers=headers)
+@action("viewer", developer=True)
+async def spend_file(session: Session, query: Data) -> web.Response:
+    asked = parse(SpendQuery, query)
+    period = [asked.start, "to" if asked.end else "on" if asked.start else "all", asked.end]
+    groupings = asked.groupings
+    if asked.format == "focus":
+        rows = await _rows(session, asked, focus.GROUPINGS)
+        return csv_file(["focus", *period], focus.COLUMNS, (focus.focus_row(session.org, row) for row in rows))
+
+    def line(row: SpendRow) -> dict[str, object]:
+        return row.model_dump() | {
+            "group": inert(row.group),
+            "name": inert(row.name or row.group or no_group(groupings[0])),
+            "subgroup": inert(row.subgroup),
+            "subgroup_name": inert(row.subgroup_name or row.subgroup or no_group(groupings[-1])),
+        }
+
+    columns = [name for name in SpendRow.model_fields if len(groupings) > 1 or not name.startswith("subgroup")]
+    return csv_file(["spend", *period, "by", *groupings], columns, map(line, (await get_spend(session, query)).data))
 
 
-def _inert(text: str | None) -> str | None:
-    """A spreadsheet runs a cell that begins like a formula, unless an apostrophe marks it as text."""
-    if text and (text[0] in "\t\r\n" or text.lstrip().startswith(_FORMULA_STARTS)):
-        return f"'{text}"
-    return text
+def no_group(grouping: str) -> str:
+    """What the spend is called that has no value in this grouping."""
+    return _NONE.get(grouping, "Not tagged")
 
 
-def _instant(param: str, text: str, timezone: tzinfo, *, days_on: int) -> int | None:
-    """Unix milliseconds. A day stands for its midnight, `days_on` days later."""
-    if not text:
-        return None
+async def _rows(session: Session, period: Period, groupings: Sequence[str]) -> list[spend.SpendRow]:
+    timezone = session.org.entry.policy.timezone
     try:
-        if len(text) <= len("2026-01-31"):
-            moment = datetime.combine(date.fromisoformat(text), time(), timezone)
-            moment += timedelta(days=days_on if moment.date() < date.max else 0)
-        else:
-            moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+", text))
-        return round((moment if moment.tzinfo else moment.replace(tzinfo=timezone)).timestamp() * 1000)
-    except (ValueError, OverflowError):
-        problem = "must be a day such as 2026-01-31 or a time such as 2026-01-31T09:00:00Z"
-        raise invalid(param, problem) from None
+        return await spend.spend(session.context.database, session.org_id, groupings, period.scope(session), timezone)
+    except spend.TooManyGroupsError:
+        raise invalid("group_by", f"gives more than {spend.MAX_GROUPS:,} groups; choose a shorter period") from None
 
 
-ENDPOINTS: Final = (Endpoint("GET", "/spend", get_spend, query=SpendQuery, csv=csv_response),)
+ENDPOINTS: Final = (Endpoint("GET", "/spend", get_spend, query=SpendQuery, file=spend_file),)

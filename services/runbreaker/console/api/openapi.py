@@ -88,7 +88,7 @@ def _operation(route: Endpoint) -> dict[str, Any]:
     if route.action is follow_events:
         parameters.append(_parameter("Last-Event-ID", "header", {"type": "string"}))
         content = {"text/event-stream": {"schema": {"type": "string", "description": "Each `data` is an Event."}}}
-    elif route.csv:
+    elif route.file:
         content["text/csv"] = {"schema": {"type": "string"}}
     errors = [400, 401, 429, 503]
     errors += [404] if in_path else []

@@ -2,7 +2,22 @@
 
 from typing import Final
 
-from runbreaker.console.actions import Endpoint, audit, caps, keys, members, policy, prices, runs, spend, webhooks
+from runbreaker.console.actions import (
+    Endpoint,
+    audit,
+    budgets,
+    caps,
+    corrections,
+    keys,
+    members,
+    policy,
+    prices,
+    receipts,
+    runs,
+    spend,
+    webhooks,
+    what_if,
+)
 from runbreaker.console.api import stream
 
 PREFIX: Final = "/api/v1"
@@ -13,7 +28,11 @@ ROUTES: Final[tuple[Endpoint, ...]] = (
     *caps.ENDPOINTS,
     *policy.ENDPOINTS,
     *prices.ENDPOINTS,
+    *receipts.ENDPOINTS,  # before the run itself, whose id may hold a slash
     *runs.ENDPOINTS,
+    *budgets.ENDPOINTS,
+    *corrections.ENDPOINTS,
+    *what_if.ENDPOINTS,
     *spend.ENDPOINTS,
     *audit.ENDPOINTS,
     *stream.ENDPOINTS,

@@ -53,11 +53,11 @@ async def _handle(context: Context, streams: Streams, route: Endpoint, request: 
         after = await follow_events(session, query, request.headers.get("Last-Event-ID", ""))
         return await streams.serve(request, session, after)
     try:
+        if route.file and query.get("format", "json") != "json":
+            return await route.file(session, query)
         view = await route.action(session, **arguments)
     finally:
         metrics.REQUEST_SECONDS.observe(time.monotonic() - began)
-    if route.csv and query.get("format") == "csv":
-        return route.csv(view)
     return web.json_response(text=view.model_dump_json(), status=route.status)
 
 

@@ -5,13 +5,28 @@ from typing import Final
 from aiohttp import web
 
 from runbreaker.console.context import Context
-from runbreaker.console.pages import changes, keys, members, policy, run, runs, spend, webhooks
+from runbreaker.console.pages import (
+    budgets,
+    changes,
+    corrections,
+    keys,
+    members,
+    policy,
+    run,
+    runs,
+    spend,
+    webhooks,
+    what_if,
+)
 from runbreaker.console.pages.rendering import ASSETS, redirect, serve_asset
 from runbreaker.console.pages.serving import PageServer, answering
 
 ROUTES: Final = (
     *runs.ROUTES,
     *run.ROUTES,
+    *budgets.ROUTES,
+    *corrections.ROUTES,
+    *what_if.ROUTES,
     *spend.ROUTES,
     *keys.ROUTES,
     *policy.ROUTES,

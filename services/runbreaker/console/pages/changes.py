@@ -6,10 +6,10 @@ from typing import Final
 from aiohttp import web
 
 from runbreaker.console.pages.display import exact, plain
-from runbreaker.console.pages.sentences import nanos
 from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history.receipts import changes
 from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.money import parse_usd
 
 PAGE_SIZE: Final = 50
 
@@ -46,13 +46,15 @@ def _change(visit: Visit, receipt: Receipt) -> tuple[str, dict[str, str]]:
         "corrected": f"Corrected an estimate by {exact(receipt.cost)}" + (" in the run" if receipt.run_id else ""),
     }
     values = {
-        field: plain(nanos(text)) if field.endswith(("_usd", "_per_mtok")) else text
+        field: plain(parse_usd(text, decimals=9, most=2**63)) if field.endswith(("_usd", "_per_mtok")) else text
         for field, text in detail.items()
         if text
     }
     if rates := json.loads(values.get("fallback_price", "null")):
         del values["fallback_price"]
-        values |= {f"fallback_price.{field}": plain(nanos(text)) for field, text in rates.items()}
+        values |= {
+            f"fallback_price.{field}": plain(parse_usd(text, decimals=9, most=2**63)) for field, text in rates.items()
+        }
     return sentences.get(receipt.kind, receipt.kind), values
 
 

@@ -1,11 +1,14 @@
 """The geometry of the charts, in percentages of the plot. The templates draw it as SVG."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, tzinfo
+from math import log
 from typing import Final
 
-from runbreaker.console.pages.display import exact, local, usd
+from runbreaker.console.pages.display import count, exact, local, usd
 from runbreaker.schemas.money import DOLLAR
 
 # A line this many times the spend would flatten the curve into the axis, so it is named and not drawn.
@@ -41,6 +44,17 @@ class DayChart:
     columns: list[Column]
     amounts: list[Tick]
     times: list[Tick]
+
+
+@dataclass(frozen=True)
+class BudgetChart:
+    """Budgets run along it, by their logarithm. The columns are the spread of the runs' costs; the path is savings."""
+
+    columns: list[Column]
+    path: str
+    amounts: list[Tick]
+    times: list[Tick]  # the budgets, named as the other charts name this axis
+    line: float | None
 
 
 def spend_chart(
@@ -83,6 +97,36 @@ def day_chart(days: Sequence[tuple[date, int]]) -> DayChart:
         for place, (n, (day, _)) in enumerate(labelled)
     ]
     return DayChart(columns, amounts, times)
+
+
+def budget_steps(least: int, most: int) -> list[int]:
+    """Round budgets, about evenly spaced by ratio, from below `least` up to at least `most`."""
+    steps = [tenths * 10**power for power in range(18) for tenths in (10, 15, 20, 30, 50, 70)]
+    first = max(bisect_left(steps, least) - 1, 0)
+    return steps[first : max(bisect_left(steps, most), first + 1) + 1]
+
+
+def budget_chart(steps: Sequence[int], costs: Sequence[int], saved: Sequence[int], budget: int | None) -> BudgetChart:
+    """`saved` is what each of the steps would have saved."""
+    top, amounts = _scale(max(saved))
+
+    def x(amount: int) -> float:
+        return round(100 * log(max(amount, steps[0]) / steps[0]) / log(steps[-1] / steps[0]), 2)
+
+    spread = Counter(min(max(bisect_left(steps, cost), 1), len(steps) - 1) for cost in costs)
+    columns = [
+        Column(
+            x(steps[n - 1]),
+            round((x(steps[n]) - x(steps[n - 1])) * 0.96, 2),
+            max(round(80 * runs / max(spread.values()), 2), 1),
+            f"{count(runs, 'run')} cost over {exact(steps[n - 1])}, up to {exact(steps[n])}",
+        )
+        for n, runs in sorted(spread.items())
+    ]
+    path = "M" + "L".join(f"{x(at):g} {100 - 100 * it / top:.2f}" for at, it in zip(steps, saved, strict=True))
+    labelled = steps[:: -(-len(steps) // 7)]
+    times = [Tick(x(step), exact(step), minor=bool(place % 2)) for place, step in enumerate(labelled)]
+    return BudgetChart(columns, path, amounts, times, x(budget) if budget else None)
 
 
 def _scale(most: int) -> tuple[int, list[Tick]]:

@@ -1,26 +1,32 @@
-"""A run's page, and what an Admin can do from it."""
+"""A run's page, and stopping the run."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from typing import Final
 
 from aiohttp import web
 
-from runbreaker.console.actions import runs
+from runbreaker.console.actions import budgets, corrections, runs
 from runbreaker.console.pages import sentences
 from runbreaker.console.pages.chart import spend_chart
+from runbreaker.console.pages.findings import MOST_AGENTS, findings
 from runbreaker.console.pages.rendering import url
+from runbreaker.console.pages.standing import since_closing, standing, standings
 from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.history import run_spend
+from runbreaker.history.calls import Charge, charges
 from runbreaker.history.database import HistoryUnavailableError
-from runbreaker.history.receipts import run_receipts
-from runbreaker.history.runs import get_runs, sub_runs
-from runbreaker.history.spend import run_spend, spend_over_time
+from runbreaker.history.receipts import latest_of_kinds, run_receipts
+from runbreaker.history.runs import RunFilter, list_runs
+from runbreaker.history.scope import Scope
 from runbreaker.schemas.events import Receipt, RunRow
 
 PAGE_SIZE: Final = 50
 
 _SUB_RUNS: Final = 20
 _GROUPS: Final = 6
+_REQUESTS: Final = ("served", "charged", "held", "refused")
 _SHOWN: Final = {
     "": ("All", ()),
     "spend": ("Spend", ("served", "charged", "corrected")),
@@ -31,114 +37,107 @@ _SHOWN: Final = {
 async def run_page(visit: Visit) -> web.Response:
     run = await runs.run_row(visit.session, visit.query("id"))
     try:
-        past = await _past(visit, run)
+        parts = await asyncio.gather(_outcome(visit, run), _money(visit, run), _receipts(visit, run))
+        past: dict[str, object] = {"away": False} | parts[0] | parts[1] | parts[2]
     except HistoryUnavailableError:  # the ledger's figures are still worth showing, and the run can still be stopped
-        past = {"verdict": sentences.verdict(run, stopped_by="", closed_ancestor=None, last_refusal=""), "away": True}
+        stands = standing(visit, run)
+        past = {"away": True, "standing": stands, "verdict": stands.verdict()}
     return visit.render(
         "run.html",
         run=run,
         clamp=sentences.CLAMPS.get(run.clamp_reason),
-        editor=visit.may(runs.stop_run),
+        may_stop=visit.may(runs.stop_run),
+        may_raise=visit.may(budgets.raise_run),
+        may_correct=visit.may(corrections.correct_call),
         **past,
     )
 
 
 async def stop_page(visit: Visit) -> web.Response:
-    run = await runs.run_row(visit.session, visit.query("id"))
-    return await visit.confirm(
-        lambda: runs.stop_run(visit.session, run.id),
+    run, back = await runs.run_row(visit.session, visit.query("id")), url("/run", id=visit.query("id"))
+    if visit.posted:
+        with visit.form:
+            state = (await runs.stop_run(visit.session, run.id)).state
+            return visit.done(back, "The run is stopped." if state == "stopped" else f"The run had already {state}.")
+    return visit.render(
+        "confirm.html",
         question=f"Stop the run {run.id}?",
         consequence="Its next call is refused, and so are those of its sub-runs. Replies under way finish. "
         "A stopped run cannot be reopened.",
         verb="Stop run",
-        back=url("/run", id=run.id),
-        done="The run is stopped." if run.state == "open" else "The run was closed already.",
+        back=back,
     )
 
 
-async def approval_page(visit: Visit) -> web.Response:
-    """For the run that the address names, or else for one that is yet to open."""
-    run = await runs.run_row(visit.session, visit.query("id")) if visit.query("id") else None
-    back = url("/run", id=run.id) if run else "/policy"
-    if visit.posted:
-        with visit.form:
-            await runs.approve(visit.session, visit.form.given("run_id", "budget_usd"))
-            return visit.done(back, "The approval is recorded.")
-    return visit.render("approval.html", run=run, back=back)
-
-
-async def correction_page(visit: Visit) -> web.Response:
-    back = url("/run", id=visit.query("id"))
-    if visit.posted:
-        with visit.form:
-            await runs.correct_call(visit.session, visit.query("call"), visit.form.given("cost_usd"))
-            return visit.done(back, "The estimate is corrected.")
-    return visit.render("correction.html", back=back)
-
-
-async def _past(visit: Visit, run: RunRow) -> dict[str, object]:
-    """All that the page takes from the history."""
-    database, org_id = visit.database, run.org_id
-    _, kinds = _SHOWN.get(visit.query("show"), _SHOWN[""])
-    newest_first = visit.query("order") != "oldest"
-    curve, groups, children, receipts, last = await asyncio.gather(
-        spend_over_time(database, run),
-        run_spend(database, run, limit=_GROUPS + 1),
-        sub_runs(database, org_id, run.id, cursor=visit.query("sub_cursor"), limit=_SUB_RUNS),
-        run_receipts(
-            database,
-            org_id,
-            run.id,
-            cursor=visit.query("cursor"),
-            limit=PAGE_SIZE,
-            newest_first=newest_first,
-            kinds=kinds,
-        ),
-        _latest(visit, run, "served", "charged", "held", "refused"),
+async def _outcome(visit: Visit, run: RunRow) -> dict[str, object]:
+    [stands], latest = await asyncio.gather(
+        standings(visit, [run]), latest_of_kinds(visit.database, run, [*_REQUESTS, "looping", run.state])
     )
-    stop = await _latest(visit, run, "stopped") if run.state == "stopped" else None
-    ancestors = await get_runs(database, org_id, run.ancestors) if run.ancestors and run.state == "open" else []
-    closed_ancestor = max((each for each in ancestors if each.state != "open"), key=_depth, default=None)
+    closing, looping = latest.get(run.state), latest.get("looping")
+    last = max((latest[kind] for kind in _REQUESTS if kind in latest), key=lambda each: each.seq, default=None)
     refused = last if last and last.kind == "refused" else None
-    points = [(point.at, point.spent) for point in curve]
+    return {
+        "standing": stands,
+        "verdict": stands.verdict(closing, visit.actor_name(closing.actor) if closing else "", refused),
+        "since_closing": since_closing(run, closing),
+        "refused": refused,
+        "loop": sentences.loop(looping) if looping else "",
+    }
+
+
+async def _money(visit: Visit, run: RunRow) -> dict[str, object]:
+    database, sub_runs = visit.database, RunFilter(parent_id=run.id, scope=Scope(key_ids=visit.session.own_keys))
+    curve, groups, found, children = await asyncio.gather(
+        run_spend.spend_over_time(database, run),
+        run_spend.by_item(database, run, limit=_GROUPS + 1),
+        findings(database, run),
+        list_runs(database, run.org_id, sub_runs, cursor=visit.query("sub_cursor"), limit=_SUB_RUNS),
+    )
     # An expiry comes long after the last call; drawn to scale it would squeeze the whole story into the margin.
     closed_at = 0 if run.state == "expired" else run.closed_at
     end = visit.now if run.state == "open" else run.opened_at
+    points = [(point.at, point.spent) for point in curve]
+
+    def rest(rows: Sequence[run_spend.Item | run_spend.Agent], shown: int) -> int:
+        return max(run.spent - sum(row.spent for row in rows[:shown]), 0) if len(rows) > shown else 0
+
     return {
-        "away": False,
-        "verdict": sentences.verdict(
-            run,
-            stopped_by=visit.actor_name(stop.actor) if stop else "",
-            closed_ancestor=closed_ancestor,
-            last_refusal=sentences.refusal(refused) if refused else "",
-        ),
-        "blocked": bool(closed_ancestor or refused),
-        "refused": refused,
         "chart": spend_chart(
             points, budget=run.budget, start=run.opened_at, end=end, closed_at=closed_at, zone=visit.zone
         ),
         "groups": groups[:_GROUPS],
-        "rest": max(run.spent - sum(group.cost for group in groups[:_GROUPS]), 0) if len(groups) > _GROUPS else 0,
-        "children": children,
-        "receipts": receipts,
+        "rest": rest(groups, _GROUPS),
+        "findings": found,
+        "agents": found.agents[:MOST_AGENTS],
+        "other_agents": rest(found.agents, MOST_AGENTS),
+        "children": (await standings(visit, [run, *children.data]))[1:] if children.data else [],
+        "more_children": children.next_cursor,
+    }
+
+
+async def _receipts(visit: Visit, run: RunRow) -> dict[str, object]:
+    _, kinds = _SHOWN.get(visit.query("show"), _SHOWN[""])
+    newest_first, cursor = visit.query("order") != "oldest", visit.query("cursor")
+    page = await run_receipts(
+        visit.database, run.org_id, run.id, cursor=cursor, limit=PAGE_SIZE, newest_first=newest_first, kinds=kinds
+    )
+    return {
+        "receipts": page,
+        "charges": await _charges(visit, run, page.data),
         "newest_first": newest_first,
         "tabs": [(name, label) for name, (label, _) in _SHOWN.items()],
+        "kind": sentences.kind,
         "note": partial(sentences.note, visit),
     }
 
 
-async def _latest(visit: Visit, run: RunRow, *kinds: str) -> Receipt | None:
-    page = await run_receipts(visit.database, run.org_id, run.id, limit=1, newest_first=True, kinds=kinds)
-    return next(iter(page.data), None)
-
-
-def _depth(run: RunRow) -> int:
-    return len(run.ancestors)
+async def _charges(visit: Visit, run: RunRow, receipts: list[Receipt]) -> dict[str, Charge]:
+    """What these receipts' calls cost by now. A correction may be on another page."""
+    call_ids = {receipt.call_id for receipt in receipts if receipt.kind in (*_SHOWN["spend"][1], "held")}
+    return await charges(visit.database, run.org_id, list(call_ids), run.id)
 
 
 ROUTES = [
-    PageRoute("/run", run_page),
+    PageRoute("/run", run_page, developer=True),
     PageRoute("/run/stop", stop_page, runs.stop_run, form_only=True),
-    PageRoute("/run/correct", correction_page, runs.correct_call, form_only=True),
-    PageRoute("/approvals", approval_page, runs.approve, form_only=True),
 ]

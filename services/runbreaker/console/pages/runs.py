@@ -7,19 +7,22 @@ from aiohttp import web
 
 from runbreaker.console.actions import runs
 from runbreaker.console.pages import sentences
+from runbreaker.console.pages.standing import standings
 from runbreaker.console.pages.visit import PageRoute, Visit
-from runbreaker.history.receipts import latest_events
-from runbreaker.history.runs import count_runs
+from runbreaker.history.receipts import recent_events
+from runbreaker.history.runs import count_runs, get_runs
+from runbreaker.history.scope import Scope
 from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.fields import RunState
 
 PAGE_SIZE: Final = 50
 
 _DAY: Final = 86_400_000
-_FILTERS: Final = ("search", "state", "key_id", "tag")
+_FILTERS: Final = ("search", "state", "key_id", "tag", "from", "to")
 _MOST_ALARMS: Final = 4
+_MOST_EVENTS: Final = 50
 # Not expiries: every run that ends without saying so expires. One that then tries to go on is `run.refused`.
-_ALARMS: Final = ("run.tripped", "run.stopped", "run.refused", "cap.reached")
+_CAUSES: Final = ("run.tripped", "run.stopped", "run.paused", "run.looping", "cap.reached")
 
 
 async def runs_page(visit: Visit) -> web.Response:
@@ -27,34 +30,43 @@ async def runs_page(visit: Visit) -> web.Response:
     with visit.form:
         query = visit.form.given(*_FILTERS, "cursor")
         query["limit"] = PAGE_SIZE
-        page = await runs.list_runs(visit.session, query)
+        page = await runs.run_rows(visit.session, query)
     counts = None
     alarms: list[Receipt] = []
     if page and page.data and not filters and not visit.query("cursor"):
-        counts, alarms = await asyncio.gather(
-            count_runs(visit.database, visit.member.org_id, visit.now - _DAY), _alarms(visit)
-        )
-    keys = sorted(visit.org.keys.values(), key=lambda key: key.name.casefold())
+        # To the minute, so that the links that carry this time do not change at every refresh.
+        scope = Scope(start=(visit.now - _DAY) // 60_000 * 60_000, key_ids=visit.session.own_keys)
+        counts, alarms = await asyncio.gather(count_runs(visit.database, visit.member.org_id, scope), _alarms(visit))
     return visit.render(
         "runs.html",
         page=page,
+        standings=await standings(visit, page.data) if page else [],
         filtered=bool(filters),
         counts=counts,
         alarms=[(receipt, sentences.alarm(visit, receipt)) for receipt in alarms],
         states=[(state, state.capitalize()) for state in get_args(RunState)],
-        keys=[(key.id, key.name + " (revoked)" * bool(key.revoked_at)) for key in keys],
     )
 
 
 async def _alarms(visit: Visit) -> list[Receipt]:
-    """The last day's latest, one for each run or cap. Why a run closed says more than the refusal that followed."""
-    events = await latest_events(visit.database, visit.member.org_id, types=_ALARMS, limit=5 * _MOST_ALARMS)
+    """The last day's latest, one for each run or cap. Causes come before the refusals that follow from them."""
+    database, org_id = visit.database, visit.member.org_id
+    causes, refusals = await asyncio.gather(
+        recent_events(database, org_id, _CAUSES, visit.now - _DAY, limit=_MOST_EVENTS),
+        recent_events(database, org_id, ["run.refused"], visit.now - _DAY, limit=_MOST_ALARMS * 2),
+    )
     latest: dict[object, Receipt] = {}
-    for receipt in events.data:
-        subject = receipt.run_id or (receipt.key_id, receipt.detail.get("window"))
-        if receipt.recorded_at > visit.now - _DAY and (receipt.run_id or subject not in latest):
-            latest[subject] = receipt
-    return sorted(latest.values(), key=lambda receipt: -receipt.seq)[:_MOST_ALARMS]
+    for receipt in (*causes, *refusals):
+        if visit.session.sees_key(receipt.key_id):
+            cap = (receipt.key_id, *(receipt.detail.get(name) for name in ("window", "tag", "value")))
+            latest.setdefault(receipt.run_id or cap, receipt)
+    rows = await get_runs(database, org_id, [each.run_id for each in latest.values() if each.run_id]) if latest else []
+    closed = {run.id for run in rows if run.state != "open"}
+    for run in rows:
+        resumed = latest[run.id].kind == "paused" and not run.paused_at
+        if resumed or closed.intersection(run.ancestors):  # the run above it says it all
+            del latest[run.id]
+    return list(latest.values())[:_MOST_ALARMS]
 
 
-ROUTES = [PageRoute("/runs", runs_page)]
+ROUTES = [PageRoute("/runs", runs_page, developer=True)]

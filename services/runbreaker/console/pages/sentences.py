@@ -1,12 +1,13 @@
-"""Receipts and runs in plain words."""
+"""Receipts in plain words. They hold codes, and this is where the pages word them."""
 
 import json
 from typing import Final
 
-from runbreaker.console.pages.display import duration, exact, usd
+from runbreaker.console.actions.budgets import SHORTFALLS
+from runbreaker.console.pages.display import count, duration, exact, usd
 from runbreaker.console.pages.visit import Visit
-from runbreaker.schemas.events import Receipt, RunRow
-from runbreaker.schemas.money import parse_usd
+from runbreaker.schemas import receipts
+from runbreaker.schemas.events import Receipt
 
 CLAMPS: Final = {
     "policy_max": "the self-declare threshold",
@@ -14,121 +15,187 @@ CLAMPS: Final = {
     "org_cap": "the organization's total cap",
     "parent_run": "its parent's budget",
 }
+WAITED_FOR: Final = {
+    "run": "room in the budget",
+    "parent": "room in a parent's budget",
+    "pause": "a decision on the pause",
+    "key": "room under the key's cap",
+    "tag": "room under a tag's cap",
+    "org": "room under the organization's cap",
+}
 _REFUSALS: Final = {
     "budget_exceeded": "{run} had reached its budget",
     "run_expired": "{run} had expired",
     "run_stopped": "{run} had been stopped or had finished",
+    "run_paused": "{run} was paused at its budget",
+    "loop_detected": "{run} had been caught in a loop",
+    "max_calls": "{run} had made all the calls that it may",
     "budget_busy": "it waited too long behind the holds of other calls",
     "budget_unverifiable": "spend could not be verified",
     "unbounded_request": "its cost has no ceiling, which strict mode needs",
-    "invalid_api_key": "its key was revoked",
+    "invalid_api_key": "its key or run token no longer works",
+    "invalid_run_parent": "its parent run cannot be used",
     "idempotency_conflict": "its idempotency key was used for another request",
+    "hold_settled": "it repeated a hold that was settled already",
+    "model_not_priced": "its model has no price",
+    "tag_required": "it lacked a tag that its key requires",
+    "batch_too_large": "the batch could cost more than was left",
+    "forbidden": "it may not use that run",
 }
+_REASONS: Final[dict[receipts.Reason | str, str]] = {
+    "parent_unknown": "there is no such run",
+    "parent_too_deep": "runs would be nested too deep",
+    "edge_lost": "the estimates of a lost edge are in the way",
+    "ledger_full": "the ledger has too many calls in hand",
+    "turn_lapsed": "its turn came and was not taken",
+    "no_room": "in strict mode the call did not fit",
+    "above_limit": "the hold is more than the whole limit",
+    "key_expired": "the key has expired",
+    "token_unknown": "the token is not the run's",
+    "outside_token": "the run is not its token's",
+    "other_key": "another key opened the run",
+    "other_member": "the run is another member's",
+}
+# What a call that did not end in the usual way is called, and what happened to it.
 _ENDINGS: Final = {
-    "edge_lost": "The edge was lost before it settled",
-    "hold_expired": "The hold was never settled",
+    "edge_lost": ("Lost", "The edge was lost before it settled"),
+    "hold_expired": ("Lapsed", "The hold was never settled"),
+    "caller_hung_up": ("Abandoned", "The caller left before the end"),
+    "stream_broken": ("Broken off", "The provider's reply broke off"),
+    "upstream_unreachable": ("Failed", "The provider could not be reached"),
+    "internal_error": ("Failed", "The edge met an error"),
+    "provider_error": ("Provider error", "The provider's reply ended in an error"),
+    "provider_refusal": ("Declined", "The provider declined to answer"),
+    "provider_cancelled": ("Cancelled", "It was cancelled at the provider"),
+    "usage_missing": ("", "The reply gave no usage"),
+}
+_TONES: Final = {
+    **dict.fromkeys(("tripped", "stopped", "refused"), "bad"),
+    **dict.fromkeys(("expired", "warned", "would_refuse", "looping", "paused"), "warn"),
 }
 
 
-def verdict(run: RunRow, *, stopped_by: str, closed_ancestor: RunRow | None, last_refusal: str) -> str:
-    """Why the run stopped, or that it has not."""
-    figures = _run_figures(run.spent, run.budget)
-    took = duration(run.closed_at - run.opened_at)
-    match run.state:
-        case "tripped" if run.budget == 0:
-            return "This run tripped because its budget is $0.00."
-        case "tripped" if run.spent >= run.budget:
-            return f"This run tripped because it spent {figures}."
-        case "tripped" if run.mode == "strict":
-            return f"This run tripped because it spent {figures}, and in strict mode its next call did not fit."
-        case "tripped":
-            return (
-                f"This run tripped when it reached its {exact(run.budget)} budget; corrections leave {usd(run.spent)}."
-            )
-        case "expired":
-            ttl = duration(run.expires_at - run.opened_at)
-            return f"This run expired because its {ttl} time limit ran out, at {figures}."
-        case "stopped":
-            return f"{stopped_by or 'A member'} stopped this run after {took}, at {figures}."
-        case "finished":
-            return f"This run finished after {took}, at {figures}."
-    if closed_ancestor:
-        how = "was stopped" if closed_ancestor.state == "stopped" else closed_ancestor.state
-        return f"This run's calls are refused because {closed_ancestor.id}, the run above it, {how}."
-    if last_refusal:
-        return f"This run is open, but its last request was refused because {last_refusal}."
-    return f"This run is open, and has spent {figures}."
+def kind(receipt: Receipt) -> tuple[str, str]:
+    """What a receipt is called, and its tone if it should stand out."""
+    if receipt.kind in ("served", "charged") and (word := _ending(receipt)[0]):
+        return word, "warn"
+    return receipt.kind.replace("_", " ").capitalize(), _TONES.get(receipt.kind, "")
 
 
 def refusal(receipt: Receipt) -> str:
     """Completes "It was refused because"."""
-    detail = receipt.detail
-    if detail.get("scope") in ("key", "org"):
-        owner = "its key's" if detail["scope"] == "key" else "the organization's"
-        return f"{owner} {detail['window']} cap was reached, at {_cap_figures(receipt)}"
-    run = f"the run above it, {detail['ancestor']}," if "ancestor" in detail else "the run"
-    reason = f" ({detail['reason'].rstrip('.')})" if "reason" in detail else ""
+    detail = receipts.Refused.of(receipt)
+    reason = f" ({_REASONS.get(detail.reason, detail.reason).rstrip('.')})" if detail.reason else ""
+    if detail.scope in ("key", "tag", "org") and detail.spent_usd is not None and detail.limit_usd is not None:
+        owner = {"key": "its key's", "tag": f"the tag {detail.tag}={detail.value}'s", "org": "the organization's"}
+        cap, figures = f"{owner[detail.scope]} {detail.window} cap", _of(detail.spent_usd, detail.limit_usd)
+        if detail.spent_usd < detail.limit_usd:
+            return f"it did not fit {cap}, at {figures}{reason}"
+        return f"{cap} was reached, at {figures}"
+    run = f"the run above it, {detail.ancestor}," if detail.ancestor else "the run"
+    if detail.reason == "no_room":
+        return f"{run} had no room for it in strict mode"
     return _REFUSALS.get(receipt.code, "of {code}").format(run=run, code=receipt.code) + reason
 
 
 def note(visit: Visit, receipt: Receipt) -> str:
     """What a row of a run's receipts says beyond its kind and its figures."""
-    detail, lowered = receipt.detail, CLAMPS.get(receipt.code)
+    parts = [_particulars(receipt)]
+    if receipt.waited_ms >= 1000:
+        parts.append(f"waited {duration(receipt.waited_ms)}")
+    if receipt.actor:
+        parts.append(f"by {visit.actor_name(receipt.actor)}")
+    text = ", ".join(filter(None, parts))
+    return text[:1].upper() + text[1:]
+
+
+def _particulars(receipt: Receipt) -> str:
+    lowered = CLAMPS.get(receipt.code)
     match receipt.kind:
         case "refused" | "would_refuse":
-            text = refusal(receipt)
-            return text[:1].upper() + text[1:]
+            return refusal(receipt)
         case "opened" if lowered:
-            return f"It declared {_dollars(detail['declared_usd'])}, lowered to {lowered}"
+            return f"Lowered from {exact(receipts.Opened.of(receipt).declared_usd or 0)} to {lowered}"
         case "budget_changed":
-            return f"From {_dollars(detail['from_usd'])}" + (f", limited by {lowered}" if lowered else "")
-        case "tripped" if receipt.code == "no_room":
-            return "No room for another call in strict mode"
-        case "tripped":
-            return "Spend reached the budget"
+            before = exact(receipts.BudgetChanged.of(receipt).from_usd)
+            return f"From {before}" + (f", limited by {lowered}" if lowered else "")
+        case "tripped" | "paused":
+            return _limit_met(receipt)
+        case "tightened":
+            terms = receipts.Tightened.of(receipt)
+            calls = f"at most {count(terms.max_calls, 'call')}" if terms.max_calls else ""
+            return ", ".join(filter(None, [calls, terms.on_loop and f"on a loop: {terms.on_loop}"]))
         case "warned":
-            return f"Spend passed {float(detail['warn_at']) * 100:g}% of the budget"
+            return f"Spend passed {receipts.Warned.of(receipt).warn_at * 100:g}% of the budget"
+        case "looping":
+            return loop(receipt)
         case "expired":
-            return "Observed only: the run goes on" if detail.get("armed") == "false" else "Its time ran out"
+            observed = receipts.Expired.of(receipt).armed is False
+            return "Observed only: the run goes on" if observed else "Its time ran out"
         case "held":
             return f"{exact(receipt.hold)} held"
-        case "approved":
-            return f"Up to {_dollars(detail['budget_usd'])}, by {visit.actor_name(receipt.actor)}"
-    if receipt.actor:
-        return f"By {visit.actor_name(receipt.actor)}"
-    if receipt.code.startswith("provider_"):
-        return f"The provider answered {receipt.code.removeprefix('provider_')}"
-    if receipt.estimated and (unpriced := json.loads(receipt.pricing or "{}").get("no_rate")):
-        return f"No rate is known for {', '.join(unpriced)}"
-    return _ENDINGS.get(receipt.code, receipt.code.replace("_", " ").capitalize())
+        case "approved" | "approval_withdrawn":
+            approved = receipts.Approved.of(receipt)
+            unchanged = approved.effect == "none" and SHORTFALLS.get(approved.reason or "", "").partition(".")[0]
+            return f"Up to {exact(approved.budget_usd)}" + (f", with no effect ({unchanged})" if unchanged else "")
+    return why_estimated(receipt) if receipt.estimated else _ending(receipt)[1]
+
+
+def why_estimated(receipt: Receipt) -> str:
+    pricing = json.loads(receipt.pricing or "{}")
+    if receipt.code:
+        return _ending(receipt)[1]
+    if pricing.get("no_rate"):
+        return f"No rate is known for {', '.join(pricing['no_rate'])}"
+    return "Priced as the nearest listed model" if "nearest_model" in pricing.get("estimated_because", ()) else ""
+
+
+def loop(receipt: Receipt) -> str:
+    looping = receipts.Looping.of(receipt)
+    cycle = f", in a cycle of {looping.period}" if looping.period > 1 else ""
+    return f"{count(looping.steps, 'step')} brought nothing new{cycle}"
 
 
 def alarm(visit: Visit, receipt: Receipt) -> str:
-    """Follows the name of the run or key that a public event is about."""
-    figures = _run_figures(receipt.run_spent, receipt.run_budget)
-    match receipt.kind:
-        case "cap_reached":
-            cap = "shadow cap" if receipt.detail["armed"] == "false" else "cap"
-            return f"reached its {receipt.detail['window']} {cap}, at {_cap_figures(receipt)}"
-        case "stopped":
+    """Follows the name of the run, key, tag or model that a public event is about."""
+    figures = run_figures(receipt.run_spent, receipt.run_budget)
+    match receipt.kind, receipt.code:
+        case "cap_reached", _:
+            cap = receipts.CapFigures.of(receipt)
+            shadow = "" if cap.armed else "shadow "
+            return f"reached its {cap.window} {shadow}cap, at {_of(cap.spent_usd, cap.limit_usd)}"
+        case "stopped", _:
             return f"was stopped by {visit.actor_name(receipt.actor)}, at {figures}"
-        case "refused":
+        case "refused", _:
             return f"was refused because {refusal(receipt)}"
+        case "paused", _:
+            return f"paused for a decision, at {figures}"
+        case ("looping", _) | (_, "loop"):
+            return f"was caught in a loop, at {figures}"
+        case _, "max_calls":
+            return f"made all the calls that it may, at {figures}"
     return f"spent {figures}" + (", leaving no room for another call" if receipt.code == "no_room" else "")
 
 
-def _run_figures(spent: int, budget: int) -> str:
+def run_figures(spent: int, budget: int) -> str:
     return f"{usd(spent, against=budget)} of its {exact(budget)} budget"
 
 
-def _cap_figures(receipt: Receipt) -> str:
-    spent, limit = nanos(receipt.detail["spent_usd"]), nanos(receipt.detail["limit_usd"])
+def _limit_met(receipt: Receipt) -> str:
+    if receipt.code == "no_room":
+        needed = receipts.AtLimit.of(receipt).needed_usd
+        return "No room for another call in strict mode" + (f": it needed {usd(needed)}" if needed else "")
+    words = {"loop": "It was caught in a loop", "max_calls": "It made all the calls that it may"}
+    return words.get(receipt.code, "Spend reached the budget")
+
+
+def _ending(receipt: Receipt) -> tuple[str, str]:
+    if receipt.code in _ENDINGS:
+        return _ENDINGS[receipt.code]
+    if receipt.code.startswith("provider_"):
+        return "Provider error", f"The provider answered {receipt.code.removeprefix('provider_')}"
+    return "", receipt.code.replace("_", " ").capitalize()
+
+
+def _of(spent: int, limit: int) -> str:
     return f"{usd(spent, against=limit)} of {exact(limit)}"
-
-
-def _dollars(text: str) -> str:
-    return exact(nanos(text))
-
-
-def nanos(text: str) -> int:
-    return parse_usd(text, decimals=9, most=2**63)

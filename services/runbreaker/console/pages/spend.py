@@ -6,13 +6,13 @@ from typing import Final
 
 from aiohttp import web
 
-from runbreaker.console.actions.spend import Spend, csv_response, get_spend
-from runbreaker.console.inputs import Form
+from runbreaker.console.actions.spend import Spend, SpendQuery, get_spend, no_group, spend_file
+from runbreaker.console.inputs import Form, parse
 from runbreaker.console.pages.chart import DayChart, day_chart
 from runbreaker.console.pages.display import local
-from runbreaker.console.pages.rendering import url
 from runbreaker.console.pages.visit import PageRoute, Visit
-from runbreaker.history.runs import list_runs
+from runbreaker.history.runs import RunFilter, list_runs
+from runbreaker.history.scope import Scope
 from runbreaker.history.spend import tag_names
 
 MOST_ROWS: Final = 400
@@ -22,43 +22,62 @@ _MOST_COLUMNS: Final = 366
 
 
 async def spend_page(visit: Visit) -> web.Response:
-    query, today = _query(visit), local(visit.now, visit.zone).date()
+    query, scope = _query(visit), Scope(key_ids=visit.session.own_keys)
     report = chart = None
+    groupings = [query["group_by"]]
     with visit.form:
         report = by_day = await get_spend(visit.session, query)
-        if report.group_by != "day":
+        groupings = parse(SpendQuery, query).groupings
+        if groupings != ["day"]:
             by_day = await get_spend(visit.session, Form(query, group_by="day"))
         chart = _chart(by_day, query)
     tags, any_runs = await asyncio.gather(
-        tag_names(visit.database, visit.member.org_id), list_runs(visit.database, visit.member.org_id, limit=1)
+        tag_names(visit.database, visit.member.org_id, scope),
+        list_runs(visit.database, visit.member.org_id, RunFilter(scope=scope), limit=1),
     )
-    groups = {"day": "Day", "key": "Key", "model": "Model"} | {f"tag:{name}": f"Tag {name}" for name in tags}
-    groups.setdefault(query["group_by"], query["group_by"].replace(":", " ", 1).capitalize())
-    periods = [
-        (label, {"from": str(today - timedelta(days=days - 1)), "to": str(today)})
-        for label, days in (("Today", 1), ("7 days", 7), ("30 days", _DEFAULT_DAYS))
-    ]
+    offered = ["day", "key", "model", "provider", *(f"tag:{name}" for name in tags), *groupings]
+    rows = report.data if report else []
+    if groupings[0] == "day":
+        rows = sorted(rows, key=lambda row: row.group or "", reverse=True)
     return visit.render(
         "spend.html",
         query=query,
         report=report,
-        rows=(report.data[::-1] if report.group_by == "day" else report.data)[:MOST_ROWS] if report else [],
+        rows=rows[:MOST_ROWS],
         chart=chart,
-        groups=groups,
-        periods=periods,
+        groupings=groupings,
+        offered={each: each[:1].upper() + each[1:].replace(":", " ", 1) for each in offered},
+        no_group=no_group,
+        periods=_periods(local(visit.now, visit.zone).date()),
         fresh=not any_runs.data,
-        csv=url("/spend.csv", **query),
     )
 
 
 async def spend_csv(visit: Visit) -> web.Response:
-    return csv_response(await get_spend(visit.session, _query(visit)))
+    return await spend_file(visit.session, Form(_query(visit), format=visit.query("format", "csv")))
 
 
 def _query(visit: Visit) -> Form:
     today = local(visit.now, visit.zone).date()
     defaults = {"from": str(today - timedelta(days=_DEFAULT_DAYS - 1)), "to": str(today), "group_by": "model"}
-    return Form(defaults | visit.form.given(*defaults))
+    query = Form(defaults | visit.form.given(*defaults))
+    if visit.form["then_by"] not in ("", query["group_by"]):
+        query["group_by"] += f",{visit.form['then_by']}"
+    return query
+
+
+def _periods(today: date) -> dict[str, dict[str, str]]:
+    """A week begins on Monday, as a cap's does."""
+    monday, first, day = today - timedelta(today.weekday()), today.replace(day=1), timedelta(1)
+    periods = {
+        "Today": (today, today),
+        "7 days": (today - 6 * day, today),
+        "30 days": (today - (_DEFAULT_DAYS - 1) * day, today),
+        "Last week": (monday - 7 * day, monday - day),
+        "This month": (first, today),
+        "Last month": ((first - day).replace(day=1), first - day),
+    }
+    return {label: {"from": str(start), "to": str(end)} for label, (start, end) in periods.items()}
 
 
 def _chart(by_day: Spend, query: Form) -> DayChart | None:
@@ -75,4 +94,4 @@ def _chart(by_day: Spend, query: Form) -> DayChart | None:
     return day_chart([(day, costs.get(day, 0)) for day in days]) if len(days) > 1 else None
 
 
-ROUTES = [PageRoute("/spend", spend_page), PageRoute("/spend.csv", spend_csv)]
+ROUTES = [PageRoute("/spend", spend_page, developer=True), PageRoute("/spend.csv", spend_csv, developer=True)]

@@ -32,6 +32,8 @@ ALTER TABLE runbreaker.receipt_log
 ALTER TABLE runbreaker.receipt_log
     MATERIALIZE INDEX by_call, MATERIALIZE INDEX by_kind, MATERIALIZE INDEX by_estimated, MATERIALIZE INDEX by_spent_at;
 
+ALTER TABLE runbreaker.receipt_marks ADD INDEX IF NOT EXISTS by_time stored_at TYPE minmax GRANULARITY 8;
+
 ALTER TABLE runbreaker.run_states
     ADD COLUMN IF NOT EXISTS holds LowCardinality(String) DEFAULT 'limit',
     ADD COLUMN IF NOT EXISTS on_loop LowCardinality(String),

@@ -9,6 +9,7 @@ function morph(old, fresh) {
     old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.nodeName === "DETAILS") fresh.open = old.open;
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
@@ -47,13 +48,17 @@ function keepLive(button) {
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     const selection = getSelection();
     const focused = document.activeElement;
+    let held = false;
     for (const region of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(region.id);
-      if (fresh && (selection.isCollapsed || !selection.containsNode(region, true))) morph(region, fresh);
+      // Someone may be about to copy it.
+      if (!selection.isCollapsed && selection.containsNode(region, true)) held = true;
+      else if (fresh) morph(region, fresh);
     }
     if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
     document.title = page.title;
-    show("Live", "good");
+    if (held) show("Paused: text is selected", "plain");
+    else show("Live", "good");
   }
 
   async function tick() {

@@ -1,0 +1,139 @@
+"""Giving a run more: an approval lifts the self-declare threshold for it, and a raise sets its budget."""
+
+import time
+from typing import Final, Literal
+
+from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.actions.runs import Run, get_run
+from runbreaker.console.context import Session
+from runbreaker.console.errors import not_found
+from runbreaker.console.inputs import Data, Input, LimitUsd, RunId, parse
+from runbreaker.console.paging import Page, Paging, page_in_memory
+from runbreaker.console.views import Removed, Time, Usd, View
+from runbreaker.schemas.commands import Approve, Raise, WithdrawApproval
+from runbreaker.schemas.directory import ApprovalEntry
+from runbreaker.schemas.events import RunRow
+
+Effect = Literal["raised", "pending", "none"]
+
+SHORTFALLS: Final = {
+    "not_open": "The run has not opened yet. If it does, it may declare up to this much.",
+    "closed": "The run, or one above it, is closed, and a closed run never reopens.",
+    "not_higher": "The run's budget is that much or more already.",
+    "spent": "The run has spent that much already.",
+    "declared": "An approval gives a run no more than it asked for. Raise the run to go beyond that.",
+    "key_cap": "A run's budget cannot pass its key's total cap.",
+    "org_cap": "A run's budget cannot pass the organization's total cap.",
+    "parent_run": "A sub-run's budget cannot pass its parent's. Give the parent more.",
+}
+
+
+class NewBudget(Input):
+    budget_usd: LimitUsd
+
+
+class NewApproval(Input):
+    run_id: RunId
+    budget_usd: LimitUsd
+
+
+class Approval(View):
+    """`budget_usd` was approved, and `run_budget_usd` is what the run now has, if it has opened.
+
+    `reason` says why it has less than was approved, and `code` names that reason. The effect is `pending` until the
+    run opens, or until its parent has more.
+    """
+
+    run_id: str
+    budget_usd: Usd
+    effect: Effect
+    reason: str | None
+    code: str | None
+    run_budget_usd: Usd | None
+
+
+class PendingApproval(View):
+    """An approval whose run has yet to open. `actor` is the member who gave it."""
+
+    run_id: str
+    budget_usd: Usd
+    actor: str
+    created_at: Time
+    expires_at: Time
+
+    @classmethod
+    def of(cls, entry: ApprovalEntry) -> "PendingApproval":
+        return cls(
+            run_id=entry.run_id,
+            budget_usd=entry.budget,
+            actor=entry.actor,
+            created_at=entry.created_at,
+            expires_at=entry.expires_at,
+        )
+
+
+@action("admin")
+async def raise_run(session: Session, run_id: str, body: Data) -> Run:
+    """Raise an open run's budget, within its parent's and the total caps. A paused run goes on."""
+    budget = parse(NewBudget, body).budget_usd
+    command = Raise(org_id=session.org_id, actor=session.member.id, run_id=run_id, budget=budget)
+    await session.change(command, malformed=not_found("run"))
+    return await get_run(session, run_id)
+
+
+@action("admin")
+async def approve(session: Session, body: Data) -> Approval:
+    """Let a run, open or yet to open, declare a budget above the self-declare threshold."""
+    new = parse(NewApproval, body)
+    before = await _run(session, new.run_id)
+    done = await session.change(
+        Approve(org_id=session.org_id, actor=session.member.id, run_id=new.run_id, budget=new.budget_usd)
+    )
+    run = await _run(session, new.run_id)
+    effect, code = (done.effect, done.reason) if done.effect else _level_1_effect(before, run, new.budget_usd)
+    return Approval(
+        run_id=new.run_id,
+        budget_usd=new.budget_usd,
+        effect=effect,
+        reason=SHORTFALLS.get(code, code) or None,
+        code=code or None,
+        run_budget_usd=run.budget if run else None,
+    )
+
+
+@action("viewer")
+async def list_approvals(session: Session, query: Data) -> Page[PendingApproval]:
+    """List the approvals whose runs have yet to open, newest first."""
+    now = time.time() * 1000
+    pending = (entry for entry in session.org.approvals.values() if entry.expires_at > now)
+    return page_in_memory(pending, query, lambda entry: (-entry.created_at, entry.run_id), PendingApproval.of)
+
+
+@action("admin")
+async def withdraw_approval(session: Session, run_id: str) -> Removed:
+    """Take back an approval whose run has yet to open."""
+    command = WithdrawApproval(org_id=session.org_id, actor=session.member.id, run_id=run_id)
+    await session.change(command, malformed=not_found("approval"))
+    return Removed(removed=True)
+
+
+async def _run(session: Session, run_id: str) -> RunRow | None:
+    return next(iter((await session.inspect(run_ids=[run_id])).runs), None)
+
+
+def _level_1_effect(before: RunRow | None, run: RunRow | None, approved: int) -> tuple[Effect, str]:
+    """A level 1 ledger does not say what an approval did, so it is read off the run."""
+    if run is None or before is None:
+        return "pending", "not_open"
+    limit = run.clamp_reason if run.clamp_reason in SHORTFALLS else "declared"
+    if run.budget > before.budget:
+        return "raised", limit if run.budget < approved else ""
+    return "none", "closed" if run.state != "open" else "not_higher" if approved <= run.budget else limit
+
+
+ENDPOINTS: Final = (
+    Endpoint("POST", "/runs/{run_id}/raise", raise_run, body=NewBudget),
+    Endpoint("GET", "/approvals", list_approvals, query=Paging),
+    Endpoint("POST", "/approvals", approve, body=NewApproval),
+    Endpoint("DELETE", "/approvals/{run_id}", withdraw_approval),
+)

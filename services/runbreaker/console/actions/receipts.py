@@ -1,0 +1,114 @@
+"""A run's receipts."""
+
+import json
+from typing import Final
+
+from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.actions.runs import run_row
+from runbreaker.console.context import Session
+from runbreaker.console.inputs import Data, parse
+from runbreaker.console.paging import Page, Paging, viewed
+from runbreaker.console.views import Time, Usd, View
+from runbreaker.history.calls import charges
+from runbreaker.history.receipts import run_receipts
+from runbreaker.schemas import events
+
+
+class Receipt(View):
+    """One decision of the ledger. The run's figures are as they stood just after it.
+
+    `spent_at` is when its cost counts, which for a correction is when its call was charged.
+    """
+
+    seq: int
+    kind: str
+    recorded_at: Time
+    run_id: str | None
+    key_id: str | None
+    tags: dict[str, str]
+    call_id: str | None
+    model: str | None
+    label: str | None
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: Usd
+    hold_usd: Usd
+    estimated: bool
+    code: str | None
+    run_spent_usd: Usd
+    run_held_usd: Usd
+    run_budget_usd: Usd
+    actor: str | None
+    pricing: dict[str, object] | None
+    detail: dict[str, str]
+    hash: str
+    spent_at: Time
+    provider: str | None
+    provider_request_id: str | None
+    waited_ms: int
+    duration_ms: int
+    agent_id: str | None
+    trace_id: str | None
+    tools: list[str]
+    step: str | None
+
+    @classmethod
+    def of(cls, receipt: events.Receipt, spent_at: int = 0) -> "Receipt":
+        return cls(
+            seq=receipt.seq,
+            kind=receipt.kind,
+            recorded_at=receipt.recorded_at,
+            run_id=receipt.run_id or None,
+            key_id=receipt.key_id or None,
+            tags=receipt.tags,
+            call_id=receipt.call_id or None,
+            model=receipt.model or None,
+            label=receipt.label or None,
+            input_tokens=receipt.input_tokens,
+            output_tokens=receipt.output_tokens,
+            cache_read_tokens=receipt.cache_read_tokens,
+            cache_write_tokens=receipt.cache_write_tokens,
+            cost_usd=receipt.cost,
+            hold_usd=receipt.hold,
+            estimated=receipt.estimated,
+            code=receipt.code or None,
+            run_spent_usd=receipt.run_spent,
+            run_held_usd=receipt.run_held,
+            run_budget_usd=receipt.run_budget,
+            actor=receipt.actor or None,
+            pricing=json.loads(receipt.pricing) if receipt.pricing else None,
+            detail=receipt.detail,
+            hash=receipt.hash,
+            spent_at=spent_at or receipt.spent_at or receipt.recorded_at,
+            provider=receipt.provider or None,
+            provider_request_id=receipt.provider_request_id or None,
+            waited_ms=receipt.waited_ms,
+            duration_ms=receipt.duration_ms,
+            agent_id=receipt.agent_id or None,
+            trace_id=receipt.trace_id or None,
+            tools=receipt.tools,
+            step=receipt.step or None,
+        )
+
+
+@action("viewer", developer=True)
+async def list_receipts(session: Session, run_id: str, query: Data) -> Page[Receipt]:
+    """List a run's own receipts, oldest first."""
+    asked, database = parse(Paging, query), session.context.database
+    page = await run_receipts(database, session.org_id, run_id, cursor=asked.cursor, limit=asked.limit)
+    if not page.data or session.own_keys is not None:
+        await run_row(session, run_id)  # a run too new for the history is not an unknown one
+    # A level 1 correction does not say when its call was charged.
+    undated = [each.call_id for each in page.data if each.kind == "corrected" and not each.spent_at]
+    found = await charges(database, session.org_id, undated, run_id)
+
+    def view(receipt: events.Receipt) -> Receipt:
+        charge = found.get(receipt.call_id) if receipt.kind == "corrected" else None
+        return Receipt.of(receipt, charge.first.recorded_at if charge else 0)
+
+    return viewed(page, view)
+
+
+ENDPOINTS: Final = (Endpoint("GET", "/runs/{run_id}/receipts", list_receipts, query=Paging),)

@@ -1,0 +1,78 @@
+"""Choosing a budget, by what it would have done to past runs."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.actions.runs import WhichRuns
+from runbreaker.console.context import Session
+from runbreaker.console.inputs import Data, LimitUsd, parse
+from runbreaker.console.views import Usd, View
+from runbreaker.history import what_if
+from runbreaker.history.what_if import PastRun
+from runbreaker.schemas.money import MAX_LIMIT
+
+_LEAST_BUDGET: Final = 1000  # a budget has six decimals
+
+
+class WhatIfQuery(WhichRuns):
+    budget_usd: LimitUsd
+
+
+class WhatIf(View):
+    """Of `runs` past top-level runs, `cut` would have had a call refused, and `finished_cut` of those in fact finished.
+
+    `saved_usd` is the part of `spent_usd` that those calls cost. With `capped`, only the newest runs were replayed.
+    """
+
+    budget_usd: Usd
+    runs: int
+    cut: int
+    finished_cut: int
+    saved_usd: Usd
+    spent_usd: Usd
+    capped: bool
+    suggested_budget_usd: Usd | None
+
+
+@action("viewer", developer=True)
+async def get_what_if(session: Session, query: Data) -> WhatIf:
+    """Replay past top-level runs, call by call, under a budget."""
+    asked, database = parse(WhatIfQuery, query), session.context.database
+    where = asked.filter(session)
+    runs = await what_if.past_runs(database, session.org_id, where)
+    [outcome] = await what_if.replay(database, session.org_id, where, runs, [asked.budget_usd])
+    return WhatIf(
+        budget_usd=asked.budget_usd,
+        runs=len(runs),
+        cut=outcome.cut,
+        finished_cut=outcome.finished_cut,
+        saved_usd=outcome.saved,
+        spent_usd=sum(run.spent for run in runs),
+        capped=len(runs) == what_if.MAX_REPLAYED,
+        suggested_budget_usd=suggested_budget(runs),
+    )
+
+
+def went_well(runs: Sequence[PastRun]) -> list[PastRun]:
+    """Those that finished. Many agents never say so; where none did, those that nothing tripped or stopped."""
+    sound = [run for run in runs if run.spent > 0 and not run.looped and run.state not in ("tripped", "stopped")]
+    return [run for run in sound if run.state == "finished"] or sound
+
+
+def suggested_budget(runs: Sequence[PastRun]) -> int | None:
+    """A quarter more than 99 in 100 of the runs that went well needed, rounded up to two digits."""
+    costs = sorted(run.spent for run in went_well(runs))
+    if not costs:
+        return None
+    wanted = quantile(costs, 99) * 5 // 4
+    unit = max(int("1".ljust(len(str(wanted)) - 1, "0")), _LEAST_BUDGET)
+    return min(-(-wanted // unit) * unit, MAX_LIMIT)
+
+
+def quantile(costs: Sequence[int], percent: int) -> int:
+    """The least of these sorted costs that so many in 100 do not pass."""
+    return costs[-(-len(costs) * percent // 100) - 1]
+
+
+ENDPOINTS: Final = (Endpoint("GET", "/what-if", get_what_if, query=WhatIfQuery),)
