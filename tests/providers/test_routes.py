@@ -44,7 +44,6 @@ def test_routes(request_line, provider, path, metered):
         "GET /v1/models/m?x=1",
         "GET /v1/models/%2e%2e",
         "GET /v1/responses/..",
-        "POST /upstreams/local/v1/messages",
         "POST /upstreams/a/upstreams/b/v1/responses",
     ],
 )

@@ -9,7 +9,20 @@ from runbreaker.cli.settings import LogSettings
 from runbreaker.schemas.trips import format_time
 
 # At `info` these narrate every rebalance; at `debug` they would log requests' paths and records' contents.
-_LIBRARIES: Final = ("aiohttp", "aiokafka", "asyncio", "clickhouse_connect", "faust", "httpx", "mode", "urllib3")
+_LIBRARIES: Final = (
+    "aiohttp",
+    "aiokafka",
+    "asyncio",
+    "azure",
+    "botocore",
+    "clickhouse_connect",
+    "faust",
+    "google",
+    "httpx",
+    "mode",
+    "msal",
+    "urllib3",
+)
 _ESCAPES: Final = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 
 

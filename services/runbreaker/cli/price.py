@@ -45,8 +45,10 @@ def command(
     book = PriceBook(settings, settings.upstreams)
     _update(book)
     own, fallback = _set_prices(Api(api)) if api.token else ({}, None)
-    routes = [Route(PROVIDERS[name], "", upstream=upstream or "") for name in ([provider] if provider else PROVIDERS)]
-    found = (book.find(route, model, own, book.clock()) for route in routes)
+    routes = [Route(PROVIDERS[name], "") for name in ([provider] if provider else PROVIDERS)]
+    if upstream:
+        routes = [Route(settings.upstreams[upstream].provider, "", upstream=upstream)]
+    found = (book.find(route, book.model_of(route, model, own), own, book.clock()) for route in routes)
     tariff = next(filter(None, found), None) or book.fallback(fallback)
     if tariff is None:
         unseen = "" if api.token else " The organization's own prices were not looked at: that needs RUNBREAKER_TOKEN."

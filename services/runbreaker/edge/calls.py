@@ -68,6 +68,7 @@ class Calls:
                     content_type = reply.headers.get("content-type", "")
                     first = await read_reply(reply) if call.is_unlabelled(content_type) else b""
                     meter = call.meter(content_type, first)
+                    meter.see_headers(reply.headers)
                 body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
             except (Exception, asyncio.CancelledError) as error:
                 if (fault := fault_of(exchange, error)) is None:
@@ -127,16 +128,20 @@ class Calls:
         caller.notes = CallNotes(self._link, exchange, caller, command, call.take_conversation())
         caller.require_model(call.model)
         command.provider = route.upstream or route.provider.name
+        return await self.admit(exchange, caller, command, None if call.priced else call)
+
+    async def admit(self, exchange: Exchange, caller: Caller, command: Admit, unpriced: Call | None) -> Verdict:
+        """For a call or a batch. Under no armed limit, it goes ahead without the ledger's answer."""
         if caller.limited:
-            if not call.priced:
-                return await self._admit_unpriced(exchange, call, command)
+            if unpriced is not None:
+                return await self._admit_unpriced(exchange, unpriced, command)
             return await admit(exchange, self._link, self._metrics, command)
         command.started = True
         try:
             self._link.begin(command)
         except LogUnavailableError as error:
             raise refusals.unverifiable(error) from None
-        return Verdict(command.counter, "admitted", self._link.call_id(command.counter), call.quote.estimate)
+        return Verdict(command.counter, "admitted", self._link.call_id(command.counter), command.quote.estimate)
 
     async def _admit_unpriced(self, exchange: Exchange, call: Call, command: Admit) -> Verdict:
         """The ledger gives the refusal, so that it has a receipt and an event. Without a ledger it is given here."""

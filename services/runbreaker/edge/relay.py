@@ -15,6 +15,7 @@ from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.caller import HOP_HEADERS, OWN_PREFIXES
 from runbreaker.edge.connection import break_off
 from runbreaker.edge.settings import MIB
+from runbreaker.edge.signing import NotSignedError
 from runbreaker.edge.traffic import Exchange, Interruption
 from runbreaker.edge.upstreams import SLICE_BYTES
 from runbreaker.providers.meter import Meter
@@ -63,6 +64,8 @@ def fault_of(exchange: Exchange, error: BaseException) -> str | None:
             return "sent a reply that could not be read as HTTP"
         case aiohttp.ClientError():
             return "dropped the connection before its reply was whole"
+        case NotSignedError():
+            return "was not called, since the edge could get no credentials from its cloud (the edge's log says why)"
         case ReplyTooLargeError():
             return f"sent a reply of over {MAX_REPLY_BYTES // MIB} MiB, which must be streamed or asked for in parts"
     return None

@@ -44,6 +44,7 @@ class Router:
     ) -> None:
         self._traffic = traffic
         self._link = link
+        self._upstreams = upstreams
         self._metrics = metrics
         self._spans = spans
         self._ownership = Ownership(link)
@@ -114,7 +115,7 @@ class Router:
         if path.startswith(spend.PREFIX):
             if handler := self._spend.route(method, request.rel_url.raw_path):
                 return handler, None
-        elif route := find_route(method, path, lambda sign: sign in request.headers or sign in request.query):
+        elif route := self._upstreams.route(request):
             return partial(self._calls.serve if route.metered else self._serve_free, route), route
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 

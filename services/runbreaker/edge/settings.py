@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, StringConstraints, create_model
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, StringConstraints, create_model, model_validator
 
-from runbreaker.providers.routes import PROVIDERS
+from runbreaker.providers.provider import Provider
+from runbreaker.providers.routes import KINDS, PROVIDERS
 from runbreaker.providers.settings import PricedUpstream, PriceSettings
 
 MIB: Final = 1024 * 1024
@@ -31,20 +32,44 @@ def _api_key(secret: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _kind(name: str) -> str:
+    if name not in KINDS:
+        raise ValueError(f"must be one of {', '.join(KINDS)}")
+    return name
+
+
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 ApiKey = Annotated[SecretStr, AfterValidator(_api_key)]
 UpstreamName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
 class NamedUpstream(PricedUpstream):
-    """An OpenAI-compatible service, reached at /upstreams/NAME/v1."""
+    """A service that is reached at /upstreams/NAME, followed by the paths of its kind."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    base_url: BaseUrl
+    kind: Annotated[str, AfterValidator(_kind)] = "openai"
+    base_url: BaseUrl = ""
+    region: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,39}$")] = ""
     api_key: ApiKey | None = None
     api_key_file: Path | None = None
-    api_key_header: Literal["authorization", "api-key", "x-api-key"] = "authorization"
+    api_key_header: Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"] | None = None
+
+    @property
+    def provider(self) -> Provider:
+        return KINDS[self.kind]
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        provider, cloud = self.provider, self.provider.cloud
+        if not self.base_url and not (cloud.address if cloud else not provider.widely_copied):
+            raise ValueError(f"an upstream of the kind {self.kind} needs a base_url")
+        if self.region and not (cloud and cloud.address):
+            raise ValueError(f"an upstream of the kind {self.kind} has no region")
+        keyed = self.api_key or self.api_key_file
+        if cloud and cloud.needs_region and not self.region and not (self.base_url and keyed):
+            raise ValueError(f"an upstream of the kind {self.kind} needs a region, or else a base_url and an api_key")
+        return self
 
 
 def _provider_fields() -> Iterator[tuple[str, Any]]:
@@ -72,8 +97,8 @@ class EdgeSettings(_ProviderSettings):
 
     upstreams: dict[UpstreamName, NamedUpstream] = Field(
         {},
-        description='OpenAI-compatible services by name, as JSON: {"NAME": {"base_url", "api_key", "api_key_file", '
-        '"api_key_header", "price_list", "prices"}}. Only base_url is required.',
+        description='Clouds and other services by name, as JSON: {"NAME": {"kind", "base_url", "api_key", ...}}. '
+        "upstreams.md has every field.",
     )
     provider_proxy: SecretStr | None = Field(None, description="The URL of an HTTP proxy for reaching providers.")
 

@@ -1,12 +1,14 @@
 """Where calls go, and the one place that holds the providers' keys."""
 
+import re
 import socket
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
 import aiohttp
+from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
+from msgspec.structs import replace
 from pydantic import SecretStr, TypeAdapter, ValidationError
 from yarl import URL
 
@@ -15,9 +17,10 @@ from runbreaker.edge.aiohttp_internals import SentOnce
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import MAX_HEAD_BYTES
 from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
+from runbreaker.edge.signing import Signer
 from runbreaker.edge.traffic import Exchange
 from runbreaker.providers.provider import Route, key_in
-from runbreaker.providers.routes import PROVIDERS
+from runbreaker.providers.routes import PROVIDERS, find_route
 from runbreaker.schemas.errors import SetupError
 
 SLICE_BYTES: Final = 512 * 1024
@@ -29,32 +32,51 @@ _IDLE_SECONDS: Final = 1.0
 _PROVIDER_IDLE_SECONDS: Final = 15.0
 # A NAT forgets a connection that is silent for minutes, as a long plain call's is. macOS names the first otherwise.
 _KEEP_ALIVE: Final = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
+# Portals and some SDKs give an address with the start of the path, which the caller's own path repeats.
+_without_version: Final = re.compile(r"(?<!/)(?:/openai)?(?:/v1(?:beta1?)?)?$").sub
 
 
 @dataclass(frozen=True, slots=True)
 class Upstream:
+    """With no base_url, the region that a path names decides. With no credentials, a cloud's signer gives them."""
+
     title: str
     base_url: str
     credentials: dict[str, str]
+    signer: Signer | None = None
 
     @classmethod
-    def of(
-        cls, title: str, base_url: str, authorize: Callable[[str], dict[str, str]], key: SecretStr | None
-    ) -> "Upstream":
-        return cls(title, str(URL(base_url)).rstrip("/"), authorize(key.get_secret_value()) if key else {})
+    def of(cls, title: str, named: NamedUpstream, key: SecretStr | None) -> "Upstream":
+        provider, cloud = named.provider, named.provider.cloud
+        base_url = str(URL(named.base_url or provider.address)).rstrip("/")
+        if not provider.prefix:
+            base_url = _without_version("", base_url)
+        if not base_url and named.region and cloud and cloud.address:
+            base_url = cloud.address(named.region)
+        if not key:
+            return cls(title, base_url, {}, Signer(title, cloud, named.region) if cloud else None)
+        authorize = key_in(named.api_key_header) if named.api_key_header else provider.authorize
+        return cls(title, base_url, authorize(key.get_secret_value()))
+
+    def url_of(self, route: Route, query: str) -> str:
+        base_url, cloud = self.base_url, route.provider.cloud
+        if not base_url and cloud and cloud.address:
+            base_url = cloud.address(route.region)
+        return f"{base_url}{route.path}?{query}" if query else base_url + route.path
 
 
 class Upload(SentOnce):
     """A request's body, let go of once it is sent. Until `left`, the provider cannot have billed the call."""
 
-    def __init__(self, exchange: Exchange, body: bytes) -> None:
-        super().__init__(body, "application/json")
+    def __init__(self, exchange: Exchange, body: bytes, content_type: str = "application/json") -> None:
+        super().__init__(body, content_type)
         self._exchange = exchange
         self._counted = exchange.buffered
+        self.body = body
         self.left = False
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        body = memoryview(self.take())
+        body, self.body = memoryview(self.take()), b""
         while len(body) > SLICE_BYTES:
             await writer.write(body[:SLICE_BYTES])
             body = body[SLICE_BYTES:]
@@ -70,20 +92,22 @@ class Upstreams:
         for name, provider in PROVIDERS.items():
             base_url, key = getattr(settings, f"{name}_base_url"), getattr(settings, f"{name}_api_key")
             if key or base_url not in (None, provider.address):
-                self._providers[name] = Upstream.of(
-                    provider.title, base_url or provider.address, provider.authorize, key
-                )
+                credentials = provider.authorize(key.get_secret_value()) if key else {}
+                base_url = str(URL(base_url or provider.address)).rstrip("/")
+                self._providers[name] = Upstream(provider.title, base_url, credentials)
         self._named = {
-            name: Upstream.of(
-                f"The upstream {name}", named.base_url, key_in(named.api_key_header), _key_of(name, named)
-            )
+            name: Upstream.of(f"The upstream {name}", named, _key_of(name, named))
             for name, named in settings.upstreams.items()
         }
+        self._kinds = {name: named.provider for name, named in settings.upstreams.items()}
+        self._signers = [upstream.signer for upstream in self._named.values() if upstream.signer]
         self._proxy = _proxy_url(settings.provider_proxy) if settings.provider_proxy else None
 
     def start(self) -> None:
         self._session = self._new_session(_IDLE_SECONDS)
         self._provider_session = self._new_session(_IDLE_SECONDS if self._proxy else _PROVIDER_IDLE_SECONDS)
+        for signer in self._signers:
+            signer.start()
 
     def _new_session(self, idle_seconds: float) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
@@ -96,8 +120,19 @@ class Upstreams:
         )
 
     async def stop(self) -> None:
+        for signer in self._signers:
+            signer.stop()
         await self._session.close()
         await self._provider_session.close()
+
+    def route(self, request: web.BaseRequest) -> Route | None:
+        headers = request.headers
+        route = find_route(
+            request.method, request.path, lambda sign: sign in headers or sign in request.query, self._kinds
+        )
+        if route and route.provider.tier_header and (tier := headers.get(route.provider.tier_header)):
+            return replace(route, tier=tier.lower())
+        return route
 
     def find(self, route: Route) -> Upstream:
         if route.upstream:
@@ -114,16 +149,19 @@ class Upstreams:
     ) -> aiohttp.ClientResponse:
         """The provider's reply, up to the end of its headers. Redirects are not followed: they would take the key."""
         headers = caller.headers
-        headers.extend(upstream.credentials)
+        headers.update(upstream.credentials)
         # Compression holds events back, and its state would be most of an open stream's memory.
         headers["Accept-Encoding"] = "identity" if stream else "gzip, deflate"
         if upload is not None:
-            headers["Content-Type"] = "application/json"  # the provider must read the body as it was priced
-        url = f"{upstream.base_url}{route.path}?{caller.query}" if caller.query else upstream.base_url + route.path
+            headers["Content-Type"] = upload.content_type  # the provider must read the body as it was priced
+        method, url = exchange.request.method, upstream.url_of(route, caller.query)
+        if upstream.signer is not None:
+            seconds = self._settings.connect_timeout
+            headers.update(await upstream.signer.headers(method, url, upload.body if upload else b"", seconds))
         exchange.allow(self._settings.provider_timeout)
         session = self._provider_session if upstream.base_url == route.provider.address else self._session
         exchange.reply = await session.request(
-            exchange.request.method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
+            method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
         )
         return exchange.reply
 

@@ -1,7 +1,7 @@
 """What each API's module provides: it reads a request, rewrites it, and folds usage out of the reply."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -79,6 +79,9 @@ class Reader:
         self.answered = False  # a caller may have all that it wants, with only the usage to come
         self.code = ""  # for the receipt, if the reply says that the call did not end well
 
+    def see_headers(self, headers: Mapping[str, str]) -> None:
+        """Take in the reply's headers, before its body."""
+
     def whole(self, body: bytes) -> None:
         """Take in a reply that is not a stream."""
         raise NotImplementedError
@@ -110,6 +113,6 @@ class Api:
     """
 
     read: Callable[[bytes, str], Ask]
-    reader: type[Reader]
+    reader: Callable[[Ask], Reader]
     error_event: bytes
     rewrite: Callable[[bytes, Ask, int | None, bool], bytes] | None = None

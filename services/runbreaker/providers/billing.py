@@ -33,6 +33,9 @@ class _Pricing(Struct, omit_defaults=True, gc=False):
     estimated_because: list[str] | None = None
 
 
+_decode_pricing: Final = msgspec.json.Decoder(_Pricing).decode
+
+
 def printable(name: str) -> str:
     """A name from a caller or a provider, made fit for a receipt."""
     name = name[:MAX_NAME]
@@ -84,9 +87,6 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
     pricing = _Pricing(
         [line for line in lines.values() if line.units], first.reasoning, list(no_rate) or None, list(doubts) or None
     )
-    text = _encode(pricing).decode()
-    if len(text) > _MOST_PRICING:
-        text = _encode(_Pricing([], first.reasoning, list(no_rate)[:8], [*doubts, "too_many_lines"])).decode()
     return Bill(
         min(-(-millionths // 1_000_000), MAX_AMOUNT),
         bool(no_rate or doubts),
@@ -96,9 +96,53 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
         min(read, MAX_TOKENS),
         min(written, MAX_TOKENS),
         code[:MAX_NAME],
-        text,
+        _as_text(pricing),
         request_size=min(request_size, MAX_TOKENS),
     )
+
+
+class BillSum:
+    """Many bills as one, which is named for the model that cost most."""
+
+    def __init__(self, model: str) -> None:
+        self._costs = {model: 0}
+        self._counts = [0, 0, 0, 0]
+        self._estimated = False
+        self._lines: dict[tuple[object, ...], _Line] = {}
+        self._rest = _Pricing([])
+
+    def add(self, bill: Bill) -> None:
+        self._costs[bill.model] = self._costs.get(bill.model, 0) + bill.cost
+        counts = bill.input_tokens, bill.output_tokens, bill.cache_read_tokens, bill.cache_write_tokens
+        self._counts = [min(had + more, MAX_TOKENS) for had, more in zip(self._counts, counts, strict=True)]
+        self._estimated |= bill.estimated
+        pricing, rest = _decode_pricing(bill.pricing or '{"lines":[]}'), self._rest
+        rest.reasoning_tokens += pricing.reasoning_tokens
+        rest.no_rate = _united(rest.no_rate, pricing.no_rate)
+        rest.estimated_because = _united(rest.estimated_because, pricing.estimated_because)
+        for line in pricing.lines:
+            rates = sorted((unit, rate) for unit, (_, rate) in line.units.items())
+            had = self._lines.setdefault((line.model, line.price, line.tier, *rates), line)
+            if had is not line:
+                had.units = {unit: (count + line.units[unit][0], rate) for unit, (count, rate) in had.units.items()}
+
+    def bill(self) -> Bill:
+        self._rest.lines = list(self._lines.values())
+        cost, model = min(sum(self._costs.values()), MAX_AMOUNT), max(self._costs, key=self._costs.__getitem__)
+        taken, made, read, written = self._counts
+        return Bill(cost, self._estimated, model, taken, made, read, written, pricing=_as_text(self._rest))
+
+
+def _united(some: list[str] | None, more: list[str] | None) -> list[str] | None:
+    return list(dict.fromkeys([*(some or ()), *more])) if more else some
+
+
+def _as_text(pricing: _Pricing) -> str:
+    text = _encode(pricing).decode()
+    if len(text) <= _MOST_PRICING:
+        return text
+    doubts = [*(pricing.estimated_because or ()), "too_many_lines"]
+    return _encode(_Pricing([], pricing.reasoning_tokens, (pricing.no_rate or [])[:8], doubts)).decode()
 
 
 def _units(usage: Usage, card: Card, first: bool) -> dict[str, int]:

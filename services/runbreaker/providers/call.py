@@ -14,6 +14,7 @@ from runbreaker.providers.meter import HEADROOM, EventMeter, Meter
 from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.provider import Route
 from runbreaker.providers.responses import RESPONSES
+from runbreaker.providers.tariff import BATCH
 from runbreaker.schemas.answers import Latest, Stored
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Policy, Price
@@ -21,18 +22,35 @@ from runbreaker.schemas.directory import Policy, Price
 __all__ = ["Call", "InvalidBodyError", "Meter", "fetch_meter"]
 
 _opens_an_event: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*[:deir]").match  # a comment, data, event, id or retry
+_MAP_ADVICE: Final = " If it is a deployment or a profile, the operator names its model in the upstream's `models`."
 _is_openai_model: Final = re.compile(r"o\d|gpt-\d").match
 
 
 class Call:
-    """Raises InvalidBodyError. own is the organization's own prices."""
+    """Raises InvalidBodyError. own is the organization's own prices. With batch, it is one of a batch's requests."""
 
     __slots__ = ("_api", "_body", "_book", "_costing", "_route", "limit_changed", "model", "priced", "quote", "stream")
 
-    def __init__(self, route: Route, body: bytes, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+    def __init__(
+        self,
+        route: Route,
+        body: bytes,
+        book: PriceBook,
+        own: Mapping[str, Price],
+        policy: Policy,
+        *,
+        batch: bool = False,
+    ) -> None:
         if route.api is None:
             raise TypeError(f"{route.path} is a free route")
-        ask = route.api.read(body, route.model)
+        named = route.model and book.model_of(route, route.model, own)
+        ask = route.api.read(body, named)
+        ask.model = named or book.model_of(route, ask.model, own)
+        ask.tier = ask.tier or route.tier
+        if batch:
+            ask.window = BATCH
+            if ask.limit is None and ask.fixed_output is None:  # it cannot be given one
+                ask.unbounded = ask.unbounded or "no output limit"
         if ask.negative_limit and not route.upstream:
             raise InvalidBodyError(
                 f"Only a named upstream takes a limit below 0, as this body has at `{ask.negative_limit}`."
@@ -62,6 +80,7 @@ class Call:
         return (
             f"The model {self.model!r} has no price, so no budget can hold it and it was not called. Give it one with "
             f"PUT /api/v1/prices/{self.model} on the console, or set unpriced_models or fallback_price in the policy."
+            + (_MAP_ADVICE if self._route.provider.cloud else "")
         )
 
     @property

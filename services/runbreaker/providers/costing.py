@@ -12,7 +12,7 @@ from runbreaker.providers.estimates import INPUT_ALLOWANCE, Seen
 from runbreaker.providers.prices import PriceBook, undated
 from runbreaker.providers.prompt import UNSEEN_TOKENS
 from runbreaker.providers.provider import Route
-from runbreaker.providers.tariff import STANDARD, Card, Tariff
+from runbreaker.providers.tariff import BATCH, STANDARD, Card, Tariff
 from runbreaker.providers.usage import Usage
 from runbreaker.schemas.answers import Latest
 from runbreaker.schemas.commands import Bill, Quote
@@ -208,6 +208,8 @@ class Costing:
 
     def _dearest_card(self, tariff: Tariff, input_tokens: int) -> Card:
         """A call that asks for a cheaper tier may still be served at the standard one."""
+        if self.ask.window == BATCH:
+            return tariff.card(BATCH, input_tokens, self.ask.us_only)
         card = tariff.card(self.ask.tier, input_tokens, self.ask.us_only)
         if card.tier == STANDARD:
             return card
@@ -236,6 +238,6 @@ class Costing:
         unasked = self.ask.cache == "cache_write" and self._route.provider.caches_unasked
         return rate.nanos > card["input"].nanos and not (unasked and rate.guessed)
 
-    @staticmethod
-    def _card(tariff: Tariff | None, usage: Usage) -> Card | None:
-        return tariff.card(usage.tier, usage.input, usage.us_only) if tariff else None
+    def _card(self, tariff: Tariff | None, usage: Usage) -> Card | None:
+        tier = BATCH if self.ask.window == BATCH else usage.tier
+        return tariff.card(tier, usage.input, usage.us_only) if tariff else None

@@ -143,6 +143,7 @@ class _Tokens(Struct, rename="camel", gc=False):
     tool_use_prompt_tokens_details: list[_Share] | None = None
     candidates_tokens_details: list[_Share] | None = None
     service_tier: str | None = None
+    traffic_type: str | None = None  # Vertex's name for the tier
 
 
 class _Grounding(Struct, rename="camel", gc=False):
@@ -235,7 +236,10 @@ def _usage(model: str, tokens: _Tokens) -> Usage:
                 modal[unit] = modal.get(unit, 0) + share.token_count
     return Usage(
         model=model,
-        tier=(tokens.service_tier or "").lower(),
+        tier=(tokens.service_tier or tokens.traffic_type or "")
+        .lower()
+        .removeprefix("on_demand_")
+        .removeprefix("traffic_type_"),
         input=tokens.prompt_token_count + tokens.tool_use_prompt_token_count,
         output=tokens.candidates_token_count + tokens.thoughts_token_count,
         cache_read=tokens.cached_content_token_count,

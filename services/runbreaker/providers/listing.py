@@ -37,6 +37,8 @@ _UNITS: Final = {
 }
 # What may follow a listed name without making it another model.
 _PLAIN_WORD: Final = re.compile(r"latest|preview|exp|customtools|it|v\d|e?\d+b|\d{3,}")
+_AROUND_AN_ID: Final = re.compile(r"^(?:models|arn:[\w:-]+:(?:foundation-model|inference-profile))/")
+_AWS_GEOGRAPHY: Final = re.compile(r"^(?:global|regional|us|us-gov|eu|apac|au|jp|ca|in)\.(?=\w+\.)")
 _DATE: Final = re.compile(r"[-@](?:20\d\d-?\d\d-?\d\d|\d\d-20\d\d|\d\d-\d\d)(?=$|[-:])")
 
 
@@ -54,9 +56,9 @@ def provider_at(snapshot: DataSnapshot, base_url: str) -> str:
 def find_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: datetime, doubt: str = "") -> Tariff | None:
     # The snapshot's own look-up would keep every name that it is ever asked.
     provider = next((provider for provider in snapshot.providers if provider.id == provider_id), None)
-    name = model.lower().removeprefix("models/")
+    name = _AROUND_AN_ID.sub("", model.lower())
     entry = provider.find_model(name, all_providers=snapshot.providers) if provider and name else None
-    if entry is None or not _is_same_model(entry, name):
+    if entry is None or not _is_same_model(entry, _AWS_GEOGRAPHY.sub("", name)):
         return None
     return _tariff(snapshot, provider_id, entry, name, when, doubt)
 
@@ -64,7 +66,7 @@ def find_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: date
 def nearest_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: datetime) -> Tariff | None:
     """The dearest listed model of this one's family and generation, and of its variant if any is listed."""
     providers = {provider.id: provider for provider in snapshot.providers}
-    family, variant = _kinship(model.lower().removeprefix("models/"))
+    family, variant = _kinship(_AROUND_AN_ID.sub("", model.lower()))
     if provider_id not in providers or not family:
         return None
     kin: dict[bool, list[Tariff]] = {True: [], False: []}
@@ -81,7 +83,7 @@ def nearest_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: d
 
 def _kinship(name: str) -> tuple[tuple[str, ...], frozenset[str]]:
     """A name's words up to its first number, such as claude, opus and 5; and the words after it, such as mini."""
-    words = re.findall(r"[a-z]+|\d+", _DATE.sub("", name))
+    words = re.findall(r"[a-z]+|\d+", _DATE.sub("", _AWS_GEOGRAPHY.sub("", name)))
     first = next((place for place, word in enumerate(words) if word.isdigit()), None)
     if not first:
         return (), frozenset()
@@ -101,7 +103,7 @@ def _tariff(
         rates = {"input": ((0, 0),)}
     tiers = {}
     for variant in entry.price_variants or ():
-        tier = variant.when.get("service_tier") or variant.when.get("speed")
+        tier = variant.when.get("service_tier") or variant.when.get("speed") or variant.when.get("processing")
         if tier and len(variant.when) == 1 and (variant.constraint is None or variant.constraint.active(when)):
             tiers[tier] = _rates(entry.get_prices(when, variant.when), provider_id)
     tiers.pop("default", None)

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 import re
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from msgspec import Raw, Struct
@@ -15,7 +15,7 @@ from runbreaker.providers.usage import Count, Usage
 
 _ERROR_EVENT: Final = b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":%b}}\n\n'
 _MOST_ATTEMPTS: Final = 64
-_LEAST_THINKING: Final = 1_024
+LEAST_THINKING: Final = 1_024
 _CLIENT_TOOLS: Final = ("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
 # Each brings input that is not in the body, or further model calls that max_tokens does not bind.
 _OPEN_ENDED: Final = ("mcp_servers", "container", "fallbacks", "compaction", "resumption")
@@ -61,7 +61,7 @@ def _read(body: bytes, _: str) -> Ask:
     # Here alone 0 is a limit: it warms the cache and writes nothing.
     ask.limit = 0 if request.max_tokens == 0 else limit_of(request.max_tokens)
     if request.thinking and request.thinking.budget_tokens:
-        ask.least_limit = _LEAST_THINKING + 1
+        ask.least_limit = LEAST_THINKING + 1
     if request.speed == "fast":
         ask.tier = "fast"
     if request.thread and prompt.is_set(request.thread):
@@ -95,12 +95,16 @@ def _read(body: bytes, _: str) -> Ask:
 def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
     fields = fields_of(body)
     fields["max_tokens"] = limit
-    if limit is not None and ask.least_limit > _LEAST_THINKING:
-        thinking = fields_of(fields["thinking"])
-        # The budget must stay below the limit. A quarter is left for the answer where the minimum allows.
-        if msgspec.json.decode(thinking["budget_tokens"]) >= limit:
-            fields["thinking"] = thinking | {"budget_tokens": max(_LEAST_THINKING, limit * 3 // 4)}
+    if limit is not None and ask.least_limit > LEAST_THINKING:
+        fit_thinking(fields, limit)
     return msgspec.json.encode(fields)
+
+
+def fit_thinking(fields: dict[str, Any], limit: int) -> None:
+    """The budget must stay below the limit. A quarter is left for the answer where the minimum allows."""
+    thinking = fields_of(fields["thinking"])
+    if msgspec.json.decode(thinking["budget_tokens"]) >= limit:
+        fields["thinking"] = thinking | {"budget_tokens": max(LEAST_THINKING, limit * 3 // 4)}
 
 
 class _Writes(Struct, gc=False):
@@ -167,7 +171,7 @@ _decode_message: Final = msgspec.json.Decoder(_Message, strict=False).decode
 _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 
 
-class _Reader(Reader):
+class MessagesReader(Reader):
     markers = (b'"output_tokens"', b'"fallback"')
     closing = b'"message_stop"'
     error_sign = b"event: error"
@@ -285,4 +289,4 @@ def _step(step: _Tokens, whole: _Tokens, model: str) -> Usage:
     )
 
 
-MESSAGES: Final = Api(_read, _Reader, _ERROR_EVENT, _rewrite)
+MESSAGES: Final = Api(_read, MessagesReader, _ERROR_EVENT, _rewrite)

@@ -2,7 +2,8 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -24,7 +25,8 @@ _MOST_KEPT: Final = 4096
 # A forecast allows for so many times the output so far, so that a long stream needs few of them.
 HEADROOM: Final = 1.5
 _text: Final = re.compile(
-    rb'"(?:content|text|delta|arguments|partial_json|thinking|reasoning(?:_content)?)": ?"((?:[^"\\]++|\\.)++)"'
+    rb'"(?:content|text|generation|outputText|delta|arguments|partial_json|thinking|reasoning(?:_content)?)"'
+    rb': ?"((?:[^"\\]++|\\.)++)"'
 ).search
 
 
@@ -68,6 +70,10 @@ class Meter:
         self._bytes = 0
         self._failure = self.reply_id = ""
         self.done = self.finished = self.cut_off = False
+
+    def see_headers(self, headers: Mapping[str, str]) -> None:
+        with suppress(*UNREADABLE):
+            self._reader.see_headers(headers)
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the reply's next bytes, decompressed, and return those to send on now."""

@@ -65,7 +65,14 @@ class PriceBook:
 
     def list_of(self, route: Route) -> str:
         """The provider in genai-prices whose prices apply on this route, or nothing."""
-        return self._upstream_lists.get(route.upstream, "") if route.upstream else route.provider.price_list
+        if (chosen := self._upstream_lists.get(route.upstream)) is not None:
+            return chosen
+        return "" if route.upstream and route.provider.widely_copied else route.provider.price_list
+
+    def model_of(self, route: Route, name: str, own: Mapping[str, Price]) -> str:
+        """The model behind a deployment's or a profile's name, unless that name has a price of its own."""
+        model = self._upstreams[route.upstream].models.get(name) if route.upstream in self._upstreams else None
+        return name if model is None or self.set_price(route, name, own, self.clock()) else model
 
     def listed(self, route: Route, model: str, now: float) -> Tariff | None:
         return self._listed(self.list_of(route), model, int(now // 60))
@@ -124,10 +131,10 @@ class PriceBook:
         return tariff
 
 
-def _list_of(name: str, upstream: PricedUpstream) -> str:
+def _list_of(name: str, upstream: PricedUpstream) -> str | None:
     snapshot = get_snapshot()
     if upstream.price_list is None:
-        return listing.provider_at(snapshot, upstream.base_url)
+        return listing.provider_at(snapshot, upstream.base_url) or None
     known = [provider.id for provider in snapshot.providers]
     if upstream.price_list and upstream.price_list not in known:
         raise SetupError(

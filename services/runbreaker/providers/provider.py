@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -13,9 +14,14 @@ from runbreaker.providers.api import Api
 if TYPE_CHECKING:
     from runbreaker.providers.meter import Meter
 
+# The headers that prove who sends this method, URL and body. It may block.
+Sign = Callable[[str, str, bytes], dict[str, str]]
+
+SIGN_IN_SECONDS: Final = 10
+
 # No segment starts with a dot, so none can climb out of its route at the provider.
 _PARTS: Final = {
-    "id": r"[\w-]{1,200}",
+    "id": r"\w[\w-]{0,255}",
     "model": r"\w[\w.@-]{0,255}",
     # Gemini names a method after a colon, and a method is no model to be read.
     "name": r"(?![^/]*:(?:generateContent|streamGenerateContent|countTokens)$)"
@@ -42,7 +48,8 @@ class Route(Struct, frozen=True):
     """Where one request goes. path follows the base URL as the provider's SDK takes it, and needs no escaping.
 
     upstream names a named upstream. api is None on a free route. model is set where the path names it, and
-    response_id where the reply may tell what a background response cost.
+    response_id where the reply may tell what a background response cost. region is the one that the path names, and
+    tier the one that a header asks for.
     """
 
     provider: "Provider"
@@ -52,17 +59,29 @@ class Route(Struct, frozen=True):
     model: str = ""
     response_id: str = ""
     framing: "type[Meter] | None" = None
+    region: str = ""
+    tier: str = ""
 
     @property
     def metered(self) -> bool:
         return self.api is not None
 
 
+@dataclass(frozen=True, slots=True)
+class Cloud:
+    """Both functions take a region. sign_in finds the machine's own credentials, for an upstream that has no key."""
+
+    sign_in: Callable[[str], Sign]
+    address: Callable[[str], str] | None = None
+    needs_region: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Provider:
-    """name is in its settings' names. authorize makes the headers that carry a key.
+    """name is its kind, and is in its settings' names. authorize makes the headers that carry a key.
 
-    prefix is the start of each path that its SDK counts as part of the base URL. parts adds patterns for the words in
+    A cloud has no one address, and is reached only as a named upstream. prefix is the start of each path that its SDK
+    counts as part of the base URL, and implied a start that some SDKs leave out. parts adds patterns for the words in
     braces. Where providers share a path, a header or query parameter among signs tells whose SDK is calling.
     """
 
@@ -72,9 +91,13 @@ class Provider:
     authorize: Callable[[str], dict[str, str]]
     price_list: str
     endpoints: tuple[Endpoint, ...]
+    cloud: Cloud | None = None
     prefix: str = ""
+    implied: str = ""
     parts: Mapping[str, str] = field(default_factory=dict)
     signs: tuple[str, ...] = ()
+    tier_header: str = ""
+    widely_copied: bool = False  # so that an upstream of this kind may be anyone, with any prices
     caches_unasked: bool = False
     draws_unasked: bool = False  # or speaks
 
@@ -82,16 +105,21 @@ class Provider:
         """The route for a decoded path with no query."""
         for endpoint, matches in self._patterns.get(method, ()):
             if match := matches(path):
-                parts = match.groupdict()
+                parts = match.groupdict("")
+                if model := parts.get("model", ""):
+                    path = path[: match.start("model")] + quote(model, safe="@") + path[match.end("model") :]
                 return Route(
                     self,
                     path.removeprefix(self.prefix),
                     endpoint.api,
                     upstream,
-                    parts.get("model", ""),
+                    model,
                     parts["id"] if endpoint.settles else "",
                     endpoint.framing,
+                    parts.get("region", ""),
                 )
+        if self.implied and method == "POST" and not path.startswith(self.implied):
+            return self.route(method, self.implied + path, upstream)
         return None
 
     @cached_property

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from runbreaker.schemas.directory import Price
+from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.money import parse_usd
 
 
@@ -18,6 +19,7 @@ def _checked(text: str) -> str:
 
 
 Dollars = Annotated[str, BeforeValidator(_as_text), AfterValidator(_checked)]
+ModelName = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 
 
 class PriceSettings(BaseModel):
@@ -52,12 +54,15 @@ class PricedUpstream(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    base_url: str = Field(description="The base URL, as the OpenAI SDK takes it.")
+    base_url: str = Field("", description="The base URL, as the official SDK of its kind takes it.")
     price_list: str | None = Field(
         None,
         description="Whose prices in genai-prices apply, such as azure or openrouter. Unset, the base URL decides.",
     )
     prices: dict[str, ModelPrice] = Field({}, description="Prices by model name; * stands for any other model.")
+    models: dict[str, ModelName] = Field(
+        {}, description="The model that prices each deployment's name or profile's ARN."
+    )
     stated_cost: bool | None = Field(
         None, description="Whether to charge the cost that a reply states. Unset, only from services known to state it."
     )

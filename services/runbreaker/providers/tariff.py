@@ -13,11 +13,14 @@ Steps = tuple[tuple[int, int], ...]
 Rates = Mapping[str, Steps]
 
 STANDARD: Final = "standard"
+BATCH: Final = "batch"
 _STANDARD_NAMES: Final = frozenset({"", "auto", "default", STANDARD, "standard_only", "on_demand", "unspecified"})
 # Times the standard rates, for a tier that has none of its own.
-_TIER_GUESSES: Final = {"flex": 1, "batch": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
+_TIER_GUESSES: Final = {"flex": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
 # What OpenAI takes off its token rates for a background response that may wait, as the percent that is left.
 WINDOWS: Final = {"2h": 70, "8h": 60}
+# And what is left in a batch, where no rates are listed for one.
+_DISCOUNTS: Final = {**WINDOWS, BATCH: 50}
 
 # For tokens with no rate: the unit whose rate stands in, and at how many percent.
 _TOKEN_GUESSES: Final = {
@@ -109,7 +112,7 @@ class Tariff:
     def card(self, tier: str = "", input_tokens: int = 0, us_only: bool = False) -> Card:
         if tier in _STANDARD_NAMES:
             tier = STANDARD
-        elif tier not in self.tiers and tier not in _TIER_GUESSES and tier not in WINDOWS:
+        elif tier not in self.tiers and tier not in _TIER_GUESSES and tier not in _DISCOUNTS:
             tier = "other"
         key = (tier, bisect_left(self.thresholds, input_tokens), us_only)
         card = self._cards.get(key)
@@ -118,9 +121,10 @@ class Tariff:
         return card
 
     def _make_card(self, tier: str, input_tokens: int, us_only: bool) -> Card:
-        guessed_tier = tier != STANDARD and tier not in self.tiers and tier not in WINDOWS and not self.free
+        guessed_tier = tier != STANDARD and tier not in self.tiers and tier not in _DISCOUNTS and not self.free
         percent = (_TIER_GUESSES[tier] if guessed_tier else 1) * (110 if us_only else 100)
-        percent = percent * WINDOWS.get(tier, 100) // 100
+        if tier not in self.tiers:
+            percent = percent * _DISCOUNTS.get(tier, 100) // 100
         rates = {}
         for unit, steps in {**self.rates, **self.tiers.get(tier, {})}.items():
             nanos = [rate for above, rate in steps if input_tokens > above or not above][-1]

@@ -11,6 +11,7 @@ ANTHROPIC: Final = Provider(
     address="https://api.anthropic.com",
     authorize=key_in("x-api-key"),
     price_list="anthropic",
+    implied="/v1",
     signs=("anthropic-version",),
     endpoints=(
         Endpoint("POST", "/v1/messages", MESSAGES),

@@ -16,6 +16,7 @@ OPENAI: Final = Provider(
     price_list="openai",
     prefix="/v1",
     parts={"id": RESPONSE_ID},
+    widely_copied=True,
     caches_unasked=True,
     endpoints=(
         Endpoint("POST", "/v1/chat/completions", CHAT),
