@@ -97,6 +97,34 @@ def test_only_its_own_key_finishes_a_run_and_late_spend_still_counts(ledger):
     assert (why(ledger.call(run())), ledger.row().state, ledger.row().spent) == ("run_stopped", "finished", usd(2))
 
 
+def test_refusals_that_an_edge_made_are_counted_in_one_receipt(newest):
+    newest.call(run(), 1)
+    newest.call(run("child", parent_id="r"))
+    newest.call(run("open"))
+    errors = [newest.ask(c.CountRefusals, key_id="k", run_id=each, count=900).error for each in ("child", "open")]
+    last = newest.of_kind("refused")[-1]
+    assert (errors, last.code, last.detail["count"], newest.row().refusals) == (
+        ["", "not_found"],
+        "budget_exceeded",
+        "900",
+        901,
+    )
+
+
+def test_a_shrunk_run_is_small_and_stays_closed(newest):
+    newest.call(run(), 1, tags={"team": "x" * 200})
+    newest.call(run("open"))
+    newest.call(run("under_open", parent_id="open"))
+    newest.change(c.Stop, run_id="under_open")
+    newest.ask(c.Shrink, run_ids=["r", "open", "under_open", "unknown"])
+    assert [len(row) < 50 for row in newest.store.tables["runs"].values()] == [True, False, False]
+    newest.spend(c.Charge, 1)
+    assert {why(newest.call(terms)) for terms in (run(budget=20), run("new", parent_id="r"))} == {
+        "budget_exceeded run run"
+    }
+    assert (newest.row().state, newest.row().spent, why(newest.call(run("open")))) == ("tripped", usd(1), "admitted")
+
+
 def test_each_warning_comes_once(ledger):
     ledger.policy(warn_at=[900_000, 500_000])
     for _ in range(9):

@@ -8,6 +8,7 @@ from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy, Pri
 from runbreaker.schemas.fields import (
     DEFAULT_HOLD_TTL,
     DEFAULT_RUN_TTL,
+    MAX_CALLS,
     MAX_TAG_NAME,
     Amount,
     AtLine,
@@ -268,6 +269,20 @@ class ListHolds(Addressed, kw_only=True):
     call_id: Name = ""
 
 
+class CountRefusals(Addressed, kw_only=True):
+    """An edge that knew this run or one above it to be closed refused so many requests by itself. Answered by Done."""
+
+    key_id: Id
+    run_id: RunId
+    count: Annotated[int, Meta(ge=1, le=MAX_CALLS)]
+
+
+class Shrink(Addressed, kw_only=True):
+    """The history is letting go of these runs. Those that are closed keep only what keeps them so. Answered by Done."""
+
+    run_ids: Annotated[list[RunId], Meta(max_length=MAX_INSPECTED_RUNS)]
+
+
 class Own(Addressed, kw_only=True):
     """These things at a provider are the organization's until it says, with forget, that they are gone.
 
@@ -516,6 +531,8 @@ Command = (
     | NoteOrg
     | WithdrawApproval
     | Raise
+    | CountRefusals
+    | Shrink
 )
 
 

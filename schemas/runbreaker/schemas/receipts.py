@@ -152,7 +152,10 @@ class CapFigures(Detail, frozen=True):
 
 
 class Refused(Detail, frozen=True):
-    """reason is a Reason, or the field or tag at fault. ancestor is the run above that refused."""
+    """reason is a Reason, or the field or tag at fault. ancestor is the run above that refused.
+
+    count is there if the receipt stands for that many refusals, which an edge made by itself.
+    """
 
     reason: str | None = None
     scope: str | None = None
@@ -165,6 +168,7 @@ class Refused(Detail, frozen=True):
     value: str | None = None
     needed_usd: int | None = None
     waited_for: str | None = None
+    count: int | None = None
 
 
 class Approved(Detail, frozen=True):

@@ -68,8 +68,10 @@ def key_barred(state: State, key: Key) -> Refuse | None:
 
 def barred(state: State, path: Path) -> Refuse | None:
     """The refusals that no amount of room would lift."""
-    if refusal := key_barred(state, path.key):
-        return refusal
+    return key_barred(state, path.key) or closed(path)
+
+
+def closed(path: Path) -> Refuse | None:
     for run in path.runs:
         if run.state == "open":
             continue

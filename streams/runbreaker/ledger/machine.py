@@ -16,6 +16,7 @@ from runbreaker.ledger import (
     settlement,
     stored,
     tokens,
+    verdicts,
 )
 from runbreaker.ledger.changes import caps, keys, members, recording, settings
 from runbreaker.ledger.names import named
@@ -43,6 +44,8 @@ _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
     commands.Inspect: operations.inspect,
     commands.ListHolds: operations.list_holds,
     commands.Stop: operations.stop,
+    commands.Shrink: operations.shrink,
+    commands.CountRefusals: verdicts.count_refusals,
     commands.Own: stored.own,
     commands.LookUp: stored.look_up,
     commands.Approve: approvals.approve,

@@ -7,7 +7,7 @@ from runbreaker.ledger.names import named
 from runbreaker.ledger.rows import Call, Org
 from runbreaker.ledger.state import State
 from runbreaker.schemas.answers import Done, HoldRow, Holds, Report
-from runbreaker.schemas.commands import Finish, Inspect, ListHolds, Stop
+from runbreaker.schemas.commands import Finish, Inspect, ListHolds, Shrink, Stop
 
 
 def stop(state: State, org: Org, command: Stop) -> Done:
@@ -31,6 +31,17 @@ def finish(state: State, org: Org, command: Finish) -> Done | Report:
     if run.state == "open":
         runs.close(state, org, run, "finished")
     return Report(command.counter, org.chain.seq, org.chain.hash, [runs.row_of(run, org.chain.seq)])
+
+
+def shrink(state: State, org: Org, command: Shrink) -> Done:
+    """A run stays whole while money may still move through it to a run that is open."""
+    for name in (named(command.org_id, run_id) for run_id in command.run_ids):
+        run = state.runs.peek(name)
+        if run is None or run.shrunk or run.held or run.doubtful:
+            continue
+        if all(each.state != "open" for each in state.lineage(run)):
+            state.runs.shrink(name, run)
+    return Done(command.counter)
 
 
 def inspect(state: State, org: Org, command: Inspect) -> Report:

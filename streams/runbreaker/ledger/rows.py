@@ -122,6 +122,17 @@ class Run(Row):
     tokens: list[str] = []
     usual: list[Usual] = []
     conversations: list[Conversation] = []
+    shrunk: bool = False
+
+
+class ShrunkRun(Row):
+    state: RunState
+    code: str
+    key_id: str
+    budget: int
+    spent: int
+    opened_at: int
+    closed_at: int
 
 
 class Period(Row):

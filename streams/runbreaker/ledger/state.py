@@ -10,6 +10,7 @@ from runbreaker.ledger.due_queue import DueQueue
 from runbreaker.ledger.expiring import DAY, ExpiringTable
 from runbreaker.ledger.names import named, tag_scope
 from runbreaker.ledger.rows import Booking, Call, ExpiringRow, Head, Holder, Key, Lease, Org, Reference, Run, TagAccount
+from runbreaker.ledger.run_table import RunTable
 from runbreaker.ledger.store import LiveTable, Store, Table
 from runbreaker.schemas.answers import Answer
 from runbreaker.schemas.codec import NewerSchemaError
@@ -72,7 +73,7 @@ class State:
         self.live: tuple[LiveTable[Any], ...] = (self._heads, self.calls.table, self.leases, self.expiries)
         self.head = head = self._load(store)
 
-        self.runs = Table(store, "runs", "", Run)
+        self.runs = RunTable(store)
         self.orgs = Table(store, "accounts", "org/", Org)
         self.keys = Table(store, "accounts", "key/", Key)
         self.members = Table(store, "accounts", "member/", MemberEntry)
@@ -99,7 +100,7 @@ class State:
             store, head, "approval", ExpiringRow, APPROVAL_LASTS, since=2, on_forgotten=self.drop_approval
         )
         self.expiring_tables = [each for each in vars(self).values() if isinstance(each, ExpiringTable)]
-        self.tables = [each for each in vars(self).values() if isinstance(each, Table)]
+        self.tables = [self.runs.table, *(each for each in vars(self).values() if isinstance(each, Table))]
         self.tables += [table for expiring in self.expiring_tables for table in expiring.tables]
 
         # Indexes over the live rows.
@@ -168,7 +169,8 @@ class State:
             receipt.run_id = run.id
             receipt.run_spent, receipt.run_held, receipt.run_budget = run.spent, run.held, run.budget
             for each in runs:
-                self.changed_runs[each.org_id, each.id] = each
+                if not each.shrunk:
+                    self.changed_runs[each.org_id, each.id] = each
         chain.hash = receipt.hash = chain_hash(chain.hash, receipt)
         self.output.receipts.append(receipt)
 

@@ -1,6 +1,7 @@
 """Rows between the ledger and whatever stores its checkpoints. The store is only read; checkpoints carry the writes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from types import UnionType
 from typing import Final, Generic, Protocol, TypeVar
 
 from msgspec import msgpack
@@ -49,11 +50,11 @@ class MemoryStore:
 class Table(Generic[R]):
     """Rows read on demand. Only those used since the last checkpoint are in memory, so closed runs cost none."""
 
-    def __init__(self, store: Store, name: str, prefix: str, kind: type[R]) -> None:
+    def __init__(self, store: Store, name: str, prefix: str, kind: type[R] | UnionType) -> None:
         self._store = store
         self._name = name
         self._prefix = prefix.encode()
-        self._decode = msgpack.Decoder(kind).decode
+        self._decode: Callable[[bytes], R] = msgpack.Decoder(kind).decode
         self._used: dict[str, R | None] = {}
         self._cut: dict[str, R | None] = {}
 

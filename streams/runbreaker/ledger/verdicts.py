@@ -3,10 +3,12 @@
 from typing import Any, Final
 
 from runbreaker.ledger import caps, holds, learning
-from runbreaker.ledger.limits import Refuse
-from runbreaker.ledger.rows import Call
-from runbreaker.ledger.state import Path, State
-from runbreaker.schemas.answers import Verdict
+from runbreaker.ledger.limits import Refuse, closed
+from runbreaker.ledger.names import named
+from runbreaker.ledger.rows import Call, Org
+from runbreaker.ledger.state import CEILING, Path, State
+from runbreaker.schemas.answers import Done, Verdict
+from runbreaker.schemas.commands import CountRefusals
 from runbreaker.schemas.receipts import Refused
 
 # Level 1 hashed these sentences into its receipts, and its edges show them as they are.
@@ -35,29 +37,25 @@ def answer(state: State, path: Path, call: Call, outcome: Any, **fields: Any) ->
 def refuse(state: State, path: Path, call: Call, refusal: Refuse, event: str = "", run_id: str = "") -> None:
     holds.release(state, path, call)
     call.hold, call.output_limit = 0, None
-    run, status, reason = refusal.run, refusal.status, reason_for(state, refusal)
-    facts: dict[str, Any] = {"reason": reason or None, "needed_usd": refusal.needed or None}
-    if run is not None:
-        own = path.runs[0]
-        if refusal.code in ("budget_exceeded", "batch_too_large", "run_paused"):
-            facts["scope"] = facts["window"] = "run"
-        if run is not own:
-            facts["ancestor"] = run.id
-        if run.state != "open":
-            _count_refusal(state, path, run.id)
-            if not own.refused:
-                own.refused, event = True, "run.refused"
-    elif status is not None:
-        if status.certain >= status.cap.limit:
-            caps.announce_reached(state, path.org, status)
-        facts |= status.figures
-    detail = Refused(**facts, waited_for=call.waited_for or None)
+    if refusal.status is not None and refusal.status.certain >= refusal.status.cap.limit:
+        caps.announce_reached(state, path.org, refusal.status)
+    detail = _detail(state, path, refusal, waited_for=call.waited_for or None)
+    event = _note_closed(state, path, refusal, 1) or event
     state.record_call(path, call, "refused", code=refusal.code, event=event, detail=detail, run_id=run_id)
-    scope, window = detail.scope or "", detail.window or ""
-    told = reason or detail.tag or ""
-    answer(
-        state, path, call, "refused", code=refusal.code, scope=scope, window=window, detail=told, needed=refusal.needed
-    )
+    told = {"scope": detail.scope or "", "window": detail.window or "", "detail": detail.reason or detail.tag or ""}
+    answer(state, path, call, "refused", code=refusal.code, needed=refusal.needed, **told)
+
+
+def count_refusals(state: State, org: Org, command: CountRefusals) -> Done:
+    key = state.keys.peek(named(command.org_id, command.key_id))
+    run = state.runs.get(named(command.org_id, command.run_id))
+    path = Path(org, key, state.lineage(run), ()) if key and run else None
+    if path is None or (refusal := closed(path)) is None:
+        return Done(command.counter, "not_found", "No closed run has that id.")
+    event = _note_closed(state, path, refusal, command.count)
+    detail, tags = _detail(state, path, refusal, count=command.count), path.runs[0].tags | path.key.entry.tags
+    state.record(org, "refused", path.runs, detail, key_id=command.key_id, tags=tags, code=refusal.code, event=event)
+    return Done(command.counter)
 
 
 def reason_for(state: State, refusal: Refuse) -> str:
@@ -66,8 +64,24 @@ def reason_for(state: State, refusal: Refuse) -> str:
     return refusal.reason
 
 
-def _count_refusal(state: State, path: Path, closed_id: str) -> None:
+def _detail(state: State, path: Path, refusal: Refuse, **facts: Any) -> Refused:
+    if refusal.run is not None:
+        if refusal.code in ("budget_exceeded", "batch_too_large", "run_paused"):
+            facts["scope"] = facts["window"] = "run"
+        if refusal.run is not path.runs[0]:
+            facts["ancestor"] = refusal.run.id
+    elif refusal.status is not None:
+        facts |= refusal.status.figures
+    return Refused(reason_for(state, refusal) or None, needed_usd=refusal.needed or None, **facts)
+
+
+def _note_closed(state: State, path: Path, refusal: Refuse, count: int) -> str:
+    """If a closed run refuses, count that. The first time for the caller's own run, this gives the event."""
+    if refusal.run is None or refusal.run.state == "open":
+        return ""
     for run in path.runs if state.head.level > 1 else ():
-        run.refusals += 1
-        if run.id == closed_id:
-            return
+        run.refusals = min(run.refusals + count, CEILING)
+        if run is refusal.run:
+            break
+    first, path.runs[0].refused = not path.runs[0].refused, True
+    return "run.refused" if first else ""
