@@ -7,7 +7,6 @@ from runbreaker.console.spreadsheets import inert
 from runbreaker.history.spend import SpendRow
 from runbreaker.log.directory import Org
 from runbreaker.schemas.money import format_usd
-from runbreaker.schemas.zones import zone
 
 GROUPINGS: Final = ("day", "provider", "model", "label", "key", "tags")
 
@@ -24,10 +23,10 @@ COLUMNS: Final = (
 )
 
 
-def focus_row(org: Org, row: SpendRow) -> dict[str, object]:
+def focus_row(org: Org, row: SpendRow, timezone: tzinfo) -> dict[str, object]:
     """The organization is the billing account, and a key is a sub-account. A column that is left out is null."""
     day_text, provider, model, label, key_id, tags = row.groups
-    day, timezone = date.fromisoformat(day_text), zone(org.entry.policy.timezone)
+    day = date.fromisoformat(day_text)
     month = day.replace(day=1)
     key = org.keys.get(key_id)
     return {

@@ -20,9 +20,9 @@ class Period(Input):
     start: str = Field(default="", alias="from", description="The first day, or an RFC 3339 time. Default: all time.")
     end: str = Field(default="", alias="to", description="The last day, included; or an RFC 3339 time, excluded.")
 
-    def scope(self, session: Session, key_id: str = "") -> Scope:
+    def scope(self, session: Session, key_id: str = "", *, zone_name: str = "") -> Scope:
         """This period, and the keys that the member may see: of those only key_id, if it is given."""
-        timezone = zone(session.org.entry.policy.timezone)
+        timezone = zone(zone_name or session.org.entry.policy.timezone)
         start = _instant("from", self.start, timezone, days_on=0)
         end = _instant("to", self.end, timezone, days_on=1)
         # A last day ends at the next midnight, so the day before the first one ends just as that begins.

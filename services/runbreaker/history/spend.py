@@ -72,13 +72,18 @@ class TagSpend(Struct):
 
 
 async def spend(
-    database: Database, org_id: str, groupings: Sequence[str], scope: Scope = EVERYTHING, timezone: str = "UTC"
+    database: Database,
+    org_id: str,
+    groupings: Sequence[str],
+    scope: Scope = EVERYTHING,
+    timezone: str = "UTC",
+    provider: str | None = None,
 ) -> list[SpendRow]:
-    """A model's dated names count as the model. Raises TooManyGroupsError.
+    """Only this provider's, if one is given. A model's dated names count as the model. Raises TooManyGroupsError.
 
     Days are YYYY-MM-DD in timezone, oldest first. Other groups come dearest first.
     """
-    parameters = scope.parameters() | {"org_id": org_id}
+    parameters = scope.parameters() | {"org_id": org_id, "provider": provider or ""}
     days = await _days(database, parameters, timezone) if "day" in groupings else {}
     columns = [
         f"tags[{{tag{n}:String}}]" if each.startswith("tag:") else _GROUPINGS[each] for n, each in enumerate(groupings)
@@ -86,6 +91,7 @@ async def spend(
     rows = await database.tuples(
         tuple[list[str], list[int]],
         f"{_AT} SELECT [{', '.join(columns)}], {_TOTALS} FROM runbreaker.receipt_log FINAL {_IN_PERIOD}"
+        f"{'' if provider is None else ' AND provider = {provider:String}'}"
         f" GROUP BY {', '.join(dict.fromkeys(columns))} LIMIT {MAX_GROUPS + 1}",
         parameters | {"midnights": list(days)} | {f"tag{n}": each[len("tag:") :] for n, each in enumerate(groupings)},
     )

@@ -16,6 +16,8 @@ from runbreaker.console.periods import Period
 from runbreaker.console.spreadsheets import csv_file, inert
 from runbreaker.console.views import Usd, View
 from runbreaker.history import spend
+from runbreaker.schemas.fields import MAX_NAME
+from runbreaker.schemas.zones import zone, zone_names
 
 _GROUPING: Final = "key|model|provider|day|tag:.+?"
 _GROUP_BY: Final = re.compile(f"({_GROUPING})(?:, ?({_GROUPING}))?", re.DOTALL)
@@ -26,7 +28,14 @@ class SpendQuery(Period):
     group_by: str = Field(
         default="day", description="`key`, `model`, `provider`, `day` or `tag:NAME`; or two, with a comma between."
     )
+    provider: str = Field(default="", max_length=MAX_NAME, description="Only this provider's; `none` for no provider.")
+    timezone: str = Field(default="", description="An IANA name, for the days. Default: the policy's.")
     format: Literal["json", "csv", "focus"] = Field(default="json", description="`focus` has its own grouping.")
+
+    def zone_name(self, session: Session) -> str:
+        if self.timezone and self.timezone not in zone_names():
+            raise invalid("timezone", "must be an IANA name, such as UTC or Europe/Paris")
+        return self.timezone or session.org.entry.policy.timezone
 
     @property
     def groupings(self) -> list[str]:
@@ -69,7 +78,7 @@ class Spend(View):
 
 @action("viewer", developer=True)
 async def get_spend(session: Session, query: Data) -> Spend:
-    """Sum spend in one or two groupings. Days are in the policy's time zone, and a correction counts on its call's."""
+    """Sum spend in one or two groupings. A correction counts on its call's day."""
     asked = parse(SpendQuery, query)
     groupings = asked.groupings
     rows = await _rows(session, asked, groupings)
@@ -100,7 +109,7 @@ async def get_spend(session: Session, query: Data) -> Spend:
         data=[view(row) for row in rows],
         next_cursor=None,
         group_by=asked.group_by,
-        timezone=session.org.entry.policy.timezone,
+        timezone=asked.zone_name(session),
         total_usd=sum(row.cost for row in rows),
         estimated_usd=sum(row.estimated for row in rows),
     )
@@ -113,7 +122,8 @@ async def spend_file(session: Session, query: Data) -> web.Response:
     groupings = asked.groupings
     if asked.format == "focus":
         rows = await _rows(session, asked, focus.GROUPINGS)
-        return csv_file(["focus", *period], focus.COLUMNS, (focus.focus_row(session.org, row) for row in rows))
+        lines = (focus.focus_row(session.org, row, zone(asked.zone_name(session))) for row in rows)
+        return csv_file(["focus", *period], focus.COLUMNS, lines)
 
     def line(row: SpendRow) -> dict[str, object]:
         return row.model_dump() | {
@@ -132,10 +142,11 @@ def no_group(grouping: str) -> str:
     return _NONE.get(grouping, "Not tagged")
 
 
-async def _rows(session: Session, period: Period, groupings: Sequence[str]) -> list[spend.SpendRow]:
-    timezone = session.org.entry.policy.timezone
+async def _rows(session: Session, asked: SpendQuery, groupings: Sequence[str]) -> list[spend.SpendRow]:
+    timezone, provider = asked.zone_name(session), "" if asked.provider == "none" else asked.provider or None
+    scope = asked.scope(session, zone_name=timezone)
     try:
-        return await spend.spend(session.context.database, session.org_id, groupings, period.scope(session), timezone)
+        return await spend.spend(session.context.database, session.org_id, groupings, scope, timezone, provider)
     except spend.TooManyGroupsError:
         raise invalid("group_by", f"gives more than {spend.MAX_GROUPS:,} groups; choose a shorter period") from None
 
