@@ -38,6 +38,13 @@ def test_a_cached_conversation_is_estimated_from_its_latest_call(bytes_a_token, 
     assert bill <= abandoned(saying("x" * (180_000 + added) * bytes_a_token), latest=latest).cost <= 3 * bill
 
 
+def test_gemini_tells_its_input_early_and_its_cache_only_at_the_end():
+    event = {"candidates": [{"content": {"parts": [{"text": "hi"}]}}], "usageMetadata": {"promptTokenCount": 180_000}}
+    latest = Latest(180_000, 200, 178_000, 0, request_size=1)
+    estimate = abandoned({"contents": []}, sse(event), latest=latest, api="gemini-stream")
+    assert (estimate.input_tokens, 160_000 < estimate.cache_read_tokens < 178_000) == (180_000, True)
+
+
 def test_another_conversation_of_the_run_is_not_taken_to_be_cached():
     latest = latest_of(saying("tok " * 180_000), 180_000, 178_000)
     assert abandoned(saying("tok " * 20_000), latest=latest).cost >= 20_000 * 3000

@@ -52,7 +52,7 @@ def test_real_names_resolve(provider, model, entry):
 
 @pytest.mark.parametrize(
     ("provider", "model"),
-    [("openai", name) for name in ("", "gpt-5-nano-pro", "my-moderation-gpt", "whisper-1", "claude-opus-5")]
+    [("openai", name) for name in ("", "gpt-5-nano-pro", "my-moderation-gpt", "tts-1", "claude-opus-5")]
     + [("anthropic", "claude-haiku-4-5-ultra"), ("anthropic", "claude-opus-4-10"), ("gemini", "gemini-2.5-pro-xyz")],
 )
 def test_loose_matches_have_no_price(provider, model):

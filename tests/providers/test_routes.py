@@ -31,14 +31,14 @@ def test_routes(request_line, provider, path, metered):
 @pytest.mark.parametrize(
     "request_line",
     [
-        "POST /v1/completions",
+        "POST /v1/audio/speech",
         "POST /v1/batches",
         "POST /v1/messages/batches",
-        "POST /v1/images/edits",
+        "POST /v1/images/variations",
         "GET /v1/chat/completions",
         "POST /v1/responses/resp_1",
         "DELETE /v1/models/m",
-        "POST /v1beta/models/g:embedContent",
+        "POST /v1beta/models/g:predict",
         "GET /v1beta/models/g:generateContent",
         "GET /v1/models/../files",
         "GET /v1/models/m?x=1",

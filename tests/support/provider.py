@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, fields
 
 from aiohttp import web
 
+from tests.support import provider_more as more
 from tests.support import provider_replies as replies
 from tests.support.provider_requests import PATHS, PROMPT, call_c, next_tool_call, output_limit
 
@@ -166,7 +167,7 @@ class StandIn:
         api = _api_of(seen)
         metered = api and how.status == 200 and not how.replay
         if metered:
-            body = seen.json
+            body = more.fields_of(seen)
             streamed = body.get("stream") or seen.path.endswith(":streamGenerateContent")
             turn = _turn(api, seen, body, how)
             seen.charge(turn, 0 if streamed and not body.get("background") else turn.output_tokens)
@@ -184,11 +185,13 @@ class StandIn:
             return await self._stream(request, seen, how, api, turn, body)
         if body.get("background"):
             return await self._send(request, how, replies.responses(turn, body, "queued"))
-        return await self._send(request, how, replies.PLAIN[api](turn, body))
+        return await self._send(request, how, more.PLAIN[api](turn, body))
 
     def _free(self, seen):
         if seen.path.endswith(("/count_tokens", "/input_tokens", ":countTokens")):
             return {"input_tokens": 1000, "totalTokens": 1000}
+        if "/conversations" in seen.path:
+            return more.conversation(seen)
         if "/models" in seen.path:
             model = {"id": "m", "object": "model", "type": "model", "name": "models/m"}
             return {"object": "list", "data": [model], "models": [model], "has_more": False} | model
@@ -199,6 +202,8 @@ class StandIn:
         return replies.responses(turn, body, "completed" if next(polls, None) is None else "in_progress")
 
     async def _send(self, request, how, document):
+        if isinstance(document, str):
+            return web.Response(text=document)
         body = json.dumps(document).encode()
         if how.break_after is None:
             response = web.Response(body=body, status=how.status, headers=how.headers, content_type="application/json")
@@ -239,7 +244,7 @@ class StandIn:
             event = (f"event: {name}\n" if name else "") + f"data: {text}" + ("\r\n\r\n" if api == "gemini" else "\n\n")
             await response.write((before + text if array else event).encode())
 
-        for name, data, tokens in replies.STREAMS[api](turn, body):
+        for name, data, tokens in more.STREAMS[api](turn, body):
             if break_after is not None and sent >= break_after and (sent or tokens):
                 if how.break_by == "error":
                     await write(*replies.error_event(api))
@@ -268,12 +273,13 @@ def _api_of(seen):
         return None
     if seen.path.endswith((":generateContent", ":streamGenerateContent")):
         return "gemini"
-    return next((api for api, path in PATHS.items() if seen.path.endswith(path.removeprefix("/v1"))), None)
+    endings = {path.removeprefix("/v1"): api for api, path in PATHS.items()} | more.ENDINGS
+    return next((api for ending, api in endings.items() if seen.path.endswith(ending)), None)
 
 
 def _turn(api, seen, body, how):
-    seen.model = seen.path.rpartition("/")[2].partition(":")[0] if api == "gemini" else body.get("model", "")
-    limit = 0 if api == "embeddings" else output_limit(body)
+    seen.model = seen.path.rpartition("/")[2].partition(":")[0] if "gemini" in api else body.get("model", "")
+    limit = 0 if api.endswith(("embeddings", "moderations")) else output_limit(body)
     shared = {one.name: getattr(how, one.name) for one in fields(replies.Turn) if hasattr(how, one.name)}
     shared["model"] = how.model or seen.model
     shared["output_tokens"] = how.output_tokens if limit is None else min(how.output_tokens, limit)

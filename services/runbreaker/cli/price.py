@@ -1,5 +1,6 @@
 """`runbreaker price`: what a model's name resolves to, found just as an edge finds it."""
 
+from itertools import chain
 from typing import Any, Final
 
 import click
@@ -37,25 +38,26 @@ def command(
 ) -> None:
     """Show the price that MODEL resolves to. Exits with 1 if it has none.
 
-    With a member's token, the organization's own prices and its fallback_price count too.
+    With a member's token, the organization's own prices and its policy count too.
     """
     if upstream is not None and upstream not in settings.upstreams:
         known = ", ".join(settings.upstreams) or "none"
         raise SetupError(f"No upstream is named {upstream!r}. RUNBREAKER_UPSTREAMS has: {known}.")
     book = PriceBook(settings, settings.upstreams)
     _update(book)
-    own, fallback = _set_prices(Api(api)) if api.token else ({}, None)
+    own, fallback, nearest = _set_prices(Api(api)) if api.token else ({}, None, False)
     routes = [Route(PROVIDERS[name], "") for name in ([provider] if provider else PROVIDERS)]
     if upstream:
         routes = [Route(settings.upstreams[upstream].provider, "", upstream=upstream)]
     found = (book.find(route, book.model_of(route, model, own), own, book.clock()) for route in routes)
-    tariff = next(filter(None, found), None) or book.fallback(fallback)
+    near = (book.nearest(route, book.model_of(route, model, own), book.clock()) for route in routes if nearest)
+    tariff = next(filter(None, chain(found, near)), None) or book.fallback(fallback)
     if tariff is None:
         unseen = "" if api.token else " The organization's own prices were not looked at: that needs RUNBREAKER_TOKEN."
         raise click.ClickException(
             harmless(
                 f"{model!r} has no price, so a call under an armed limit is refused.{unseen} "
-                f"Give it one with PUT /api/v1/prices/{model}, or set fallback_price in the policy."
+                f"Give it one with PUT /api/v1/prices/{model}, or set unpriced_models or fallback_price in the policy."
             )
         )
     report = _report(model, tariff)
@@ -74,12 +76,13 @@ def _update(book: PriceBook) -> None:
         book.stop()
 
 
-def _set_prices(api: Api) -> tuple[dict[str, Price], Price | None]:
+def _set_prices(api: Api) -> tuple[dict[str, Price], Price | None, bool]:
     def price(row: dict[str, Any]) -> Price:
         return ModelPrice(**{name: row[name] for name in ModelPrice.model_fields if name in row}).price()
 
-    fallback = api.call("GET", "/policy")["fallback_price"]
-    return {row["model"]: price(row) for row in api.rows("/prices")}, fallback and price(fallback)
+    policy = api.call("GET", "/policy")
+    fallback, nearest = policy["fallback_price"], policy.get("unpriced_models") == "nearest"
+    return {row["model"]: price(row) for row in api.rows("/prices")}, fallback and price(fallback), nearest
 
 
 def _report(model: str, tariff: Tariff) -> dict[str, Any]:

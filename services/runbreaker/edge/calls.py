@@ -56,7 +56,9 @@ class Calls:
         try:
             # A plain call is billed whether or not anyone waits for it, so it is read to its end.
             exchange.outlives_caller = not call.stream
-            settlement.upload = Upload(exchange, call.upstream_body(verdict.output_limit, verdict.latest))
+            body = call.upstream_body(verdict.output_limit, verdict.latest)
+            settlement.upload = Upload(exchange, body, call.content_type)
+            del body  # the upload lets it go once it is sent
             own = verdict_headers(verdict)
             if call.limit_changed:
                 own["x-runbreaker-output-limit"] = str(verdict.output_limit)

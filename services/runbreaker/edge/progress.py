@@ -47,6 +47,7 @@ class ProgressReports:
 
     def stop(self) -> None:
         self._timer.cancel()
+        del self._forecast  # it leads back to the call, which would wait for the garbage collector
 
     def _report_in_time(self) -> None:
         later = max(_LEAST_SECONDS, (monotonic() - self._began) * (HEADROOM - 1))

@@ -84,6 +84,11 @@ class Call:
         )
 
     @property
+    def content_type(self) -> str:
+        """How the body was read, which is how the provider must read it."""
+        return self._costing.ask.content_type
+
+    @property
     def window(self) -> str:
         """How long a background response may wait for its discount, such as 8h."""
         return self._costing.ask.window

@@ -20,14 +20,14 @@ _OPEN_ENDED: Final = ("prediction", "models", "plugins", "search_parameters", "n
 _runs_own_tools: Final = re.compile(r"deep-research|multi-agent|(?:^|/)compound").search
 
 
-class _StreamOptions(Struct, gc=False):
+class StreamOptions(Struct, gc=False):
     include_usage: bool | None = None
 
 
 class _Head(Struct, gc=False):
     model: ModelName
     stream: bool | None = None
-    stream_options: _StreamOptions | UnsetType | None = UNSET
+    stream_options: StreamOptions | UnsetType | None = UNSET
     max_tokens: LimitOrNone | None = None
     max_completion_tokens: LimitOrNone | None = None
     reasoning_effort: Raw = Raw()
@@ -63,10 +63,7 @@ def _read(body: bytes, _: str) -> Ask:
     ask.choices = int(request.n or 1)
     ask.reasons = bool(request.reasoning_effort) and bytes(request.reasoning_effort) not in (b"null", b'"none"')
     if request.stream:
-        ask.stream = True
-        options = request.stream_options
-        ask.hide_usage = not (options and options.include_usage)
-        ask.variant = "no stream_options" if options is UNSET else ""
+        ask_for_usage(ask, request.stream_options)
     if isinstance(request, _Request):
         prompt.survey(ask, "messages", request.messages)
         ask.conversation = conversation_of(request.messages)
@@ -92,7 +89,14 @@ def _read(body: bytes, _: str) -> Ask:
     return ask
 
 
-def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
+def ask_for_usage(ask: Ask, options: StreamOptions | UnsetType | None) -> None:
+    """The request is for a stream, which gives no usage unless it is asked to."""
+    ask.stream = True
+    ask.hide_usage = not (options and options.include_usage)
+    ask.variant = "no stream_options" if options is UNSET else ""
+
+
+def rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
     if limit is None and ask.variant:
         return with_added(body, _ASK_FOR_USAGE)
     fields = fields_of(body)
@@ -104,4 +108,4 @@ def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> byte
     return msgspec.json.encode(fields)
 
 
-CHAT: Final = Api(_read, ChatReader, ERROR_EVENT, _rewrite)
+CHAT: Final = Api(_read, ChatReader, ERROR_EVENT, rewrite)

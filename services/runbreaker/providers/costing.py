@@ -86,6 +86,8 @@ class Costing:
         estimate = card.call_fee + tokens * max(card["input"].nanos, writes) + limit * output_rate
         if ask.audio:
             estimate += ask.audio * max(0, card["input_audio"].nanos - card["input"].nanos)
+        if "audio_second" in tariff.rates:
+            estimate += ask.seconds * card["audio_second"].nanos
         if ask.searches:
             estimate += ASSUMED_SEARCHES * card["web_search"].nanos
         if "output_image" in tariff.rates and not ask.draws:
@@ -119,7 +121,9 @@ class Costing:
 
     def believes(self, usage: Usage, begun: bool) -> bool:
         """Many compatible servers fill their usage with zeros, which are true only where nothing was made."""
-        if usage.input or usage.output or usage.others or usage.fees or not begun:
+        if self.ask.seconds and not usage.fees and self._is_by_the_second():
+            return self._is_stated(usage, self.tariff)
+        if usage.input or usage.output or usage.others or usage.fees or not begun or (self.tariff and self.tariff.free):
             return True
         return (self.ask.trusts_zero and not self._route.upstream) or self._is_stated(usage, self.tariff)
 
@@ -151,8 +155,13 @@ class Costing:
             self._guess_input(usage)
         elif ask.server_tools:
             usage.input += UNSEEN_TOKENS
+        elif ask.tells_cache_last and not usage.cache_read and not self.strict:
+            taken, cached = estimates.likely_input(ask, self.latest)
+            usage.cache_read = min(cached, usage.input * cached // taken)
         if ask.searches and not usage.fees:
             usage.fees = {"web_search": ASSUMED_SEARCHES}
+        if self._is_by_the_second() and not usage.fees:
+            usage.fees = {"audio_second": ask.seconds}
         output = estimates.shown_output(seen) if only_seen else self._guess_output(usage.output, seen)
         usage.output = max(usage.output, output)
         if self.tariff and (unit := self._output_unit(self.tariff)) != "output":
@@ -196,6 +205,9 @@ class Costing:
     def _is_stated(self, usage: Usage, tariff: Tariff | None) -> bool:
         return bool(usage.stated) and not (tariff and tariff.was_set) and self._book.states_cost(self._route)
 
+    def _is_by_the_second(self) -> bool:
+        return self.tariff is not None and "audio_second" in self.tariff.rates
+
     def _output_unit(self, tariff: Tariff) -> str:
         if self.ask.draws and "output_image" in tariff.rates:
             return "output_image"
@@ -204,7 +216,9 @@ class Costing:
     def _output_limit(self) -> int:
         if self.ask.fixed_output is not None:
             return self.ask.fixed_output
-        return max(self._policy.assumed_output_tokens, self.ask.least_limit) if self.limit is None else self.limit
+        if self.limit is not None:
+            return self.limit
+        return self.ask.default_limit or max(self._policy.assumed_output_tokens, self.ask.least_limit)
 
     def _dearest_card(self, tariff: Tariff, input_tokens: int) -> Card:
         """A call that asks for a cheaper tier may still be served at the standard one."""

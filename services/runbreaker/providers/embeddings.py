@@ -35,7 +35,7 @@ def _read(body: bytes, _: str) -> Ask:
     return Ask(_decode_request(body).model, len(body), fixed_output=0)
 
 
-class _Reader(Reader):
+class InputReader(Reader):
     output_sign = re.compile(rb'"(?:data|embeddings?)"')
     __slots__ = ()
 
@@ -47,4 +47,4 @@ class _Reader(Reader):
             self.counted = True
 
 
-EMBEDDINGS: Final = Api(_read, _Reader, ERROR_EVENT)
+EMBEDDINGS: Final = Api(_read, InputReader, ERROR_EVENT)

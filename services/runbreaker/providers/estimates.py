@@ -57,6 +57,8 @@ def likely_input(ask: Ask, latest: Latest | None) -> tuple[int, int]:
     """The input tokens, and those of them that were read from a cache."""
     size = size_of(ask)
     denser = max(0, int(ask.text * (ask.digits - 1 / BYTES_A_TOKEN)))
+    if ask.fixed_output is not None:  # no conversation, and nothing that the provider adds
+        return size + denser, 0
     if latest is None or not latest.input_tokens:
         return size + denser + INPUT_ALLOWANCE, 0
     if ask.continues:

@@ -1,4 +1,4 @@
-"""Gemini's generateContent and streamGenerateContent. A request may spell each field in camelCase or snake_case."""
+"""Gemini's generateContent, its stream and its embeddings. A request may spell a field in camelCase or snake_case."""
 
 import re
 from typing import Final
@@ -61,6 +61,16 @@ class _Request(_Head, gc=False):
     tools: list[dict[str, Raw]] | dict[str, Raw] | None = None
 
 
+class _Bare(Struct, gc=False):
+    pass
+
+
+class _Embedding(_Bare, gc=False):
+    content: _Content | None = None
+    requests: "list[_Embedding] | None" = None
+
+
+_decode_embedding: Final = BodyDecoder(_Bare, _Embedding)
 # Protobuf's JSON allows a number to be written as a string.
 _decode_request: Final = BodyDecoder(_Head, _Request, strict=False)
 
@@ -113,9 +123,18 @@ def _kind(blob: _Blob, untyped: str) -> str:
     return kind if kind in prompt.MEDIA_TOKENS else "document"
 
 
+def _read_embedding(body: bytes, model: str) -> Ask:
+    request, ask = _decode_embedding(body), Ask(model, len(body), fixed_output=0)
+    if isinstance(request, _Embedding):
+        _survey(ask, [each.content for each in (request, *(request.requests or ()))])
+    else:
+        prompt.leave_unbounded(ask, "content")
+    return ask
+
+
 def _read_stream(body: bytes, model: str) -> Ask:
     ask = _read(body, model)
-    ask.stream = True
+    ask.stream = ask.tells_cache_last = True
     return ask
 
 
@@ -248,5 +267,16 @@ def _usage(model: str, tokens: _Tokens) -> Usage:
     )
 
 
+class _EmbeddingReader(Reader):
+    output_sign = re.compile(rb'"embeddings?"')
+    __slots__ = ()
+
+    def whole(self, body: bytes) -> None:
+        tokens = _decode_tokens(_decode_reply(body).usage_metadata)
+        if tokens.prompt_token_count:
+            self.usage, self.counted = _usage("", tokens), True
+
+
+EMBED: Final = Api(_read_embedding, _EmbeddingReader, _ERROR_EVENT)
 GENERATE: Final = Api(_read, _Reader, _ERROR_EVENT, _rewrite)
 STREAM_GENERATE: Final = Api(_read_stream, _Reader, _ERROR_EVENT, _rewrite)

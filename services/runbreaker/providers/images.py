@@ -1,13 +1,15 @@
-"""OpenAI's image generation, billed by the tokens that the reply reports."""
+"""OpenAI's image generation and edits, billed by the tokens that the reply reports."""
 
 import re
 from typing import Final
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask, Reader
 from runbreaker.providers.body import BodyDecoder, Choices, ModelName
+from runbreaker.providers.forms import is_form, read_form
 from runbreaker.providers.openai import ERROR_EVENT, Tokens
 from runbreaker.providers.usage import Count, Usage
 
@@ -25,6 +27,21 @@ class _Request(Struct, gc=False):
     partial_images: Choices | None = None
     quality: str | None = None
     output_format: str | None = None
+
+
+class _Edit(_Request, gc=False):
+    # Either names earlier images, which the provider keeps.
+    previous_request_id: str | None = None
+    encrypted_edit_state: str | None = None
+
+
+class _Source(Struct, gc=False):
+    image_url: Raw = Raw()
+
+
+class _JsonEdit(_Edit, gc=False):
+    images: list[_Source] | None = None
+    mask: _Source | None = None
 
 
 class _Tokens(Tokens, gc=False):
@@ -49,12 +66,38 @@ class _Reply(Struct, gc=False):
 
 
 _decode_request: Final = BodyDecoder(_Request)
+_decode_edit: Final = BodyDecoder(_Edit, _JsonEdit)
 _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
 
 
-def _read(body: bytes, _: str) -> Ask:
-    request = _decode_request(body)
-    ask = Ask(request.model or "", len(body), bool(request.stream), choices=int(request.n or 1), draws=True)
+def _read(body: bytes, model: str) -> Ask:
+    return _ask(_decode_request(body), len(body), model)
+
+
+def _read_edit(body: bytes, model: str) -> Ask:
+    if is_form(body):
+        form = read_form(body)
+        request = form.fields(_Edit)
+        ask = _ask(request, len(body), model)
+        ask.content_type = form.content_type
+        sizes = [len(image) for name in ("image", "mask", "markup") for image in form.named(name)]
+        sizes += [0] * len(form.named("images"))
+    else:
+        request = _decode_edit(body)
+        ask, sizes = _ask(request, len(body), model), [0]
+        if isinstance(request, _JsonEdit):
+            sources = [*(request.images or ()), *([request.mask] if request.mask else ())]
+            sizes = [prompt.data_url_bytes(source.image_url) for source in sources]
+    for size in sizes:
+        prompt.add_media(ask, "image", size, "images")
+    for field in ("previous_request_id", "encrypted_edit_state"):
+        if getattr(request, field):
+            prompt.add_media(ask, "image", 0, field)
+    return ask
+
+
+def _ask(request: _Request, size: int, model: str) -> Ask:
+    ask = Ask(model or request.model or "", size, bool(request.stream), choices=int(request.n or 1), draws=True)
     ask.fixed_output = UNKNOWN_IMAGE_TOKENS
     if ask.model.startswith("gpt-image-1"):
         ask.fixed_output = _MOST_TOKENS.get(request.quality or "", UNKNOWN_IMAGE_TOKENS)
@@ -67,7 +110,7 @@ def _read(body: bytes, _: str) -> Ask:
 
 
 class _Reader(Reader):
-    markers = (b'"image_generation.completed"',)
+    markers = (b'.completed"',)
     closing = markers[0]
     output_sign = re.compile(rb'"(?:b64_json|url)"|"data":\s*\[\s*\{')
     __slots__ = ("_images",)
@@ -104,3 +147,4 @@ def _usage(reply: _Reply) -> Usage | None:
 
 
 IMAGES: Final = Api(_read, _Reader, b"event: error\n" + ERROR_EVENT)
+IMAGE_EDITS: Final = Api(_read_edit, _Reader, IMAGES.error_event)

@@ -31,6 +31,8 @@ _UNITS: Final = {
     "output_video_mtok": "output_video",
     "output_reasoning_mtok": "output_reasoning",
     "output_citation_mtok": "output_citation",
+    "audio_hours": "audio_second",
+    "input_audio_hours": "audio_second",
     "web_searches_kcount": "web_search",
     "storage_searches_kcount": "file_search",
     "requests_kcount": "request",
@@ -98,7 +100,9 @@ def _tariff(
     rates = _rates(listed, provider_id)
     if "input" not in rates:
         # An entry with no prices is free, or else a router whose price is that of the model it picks.
-        if any(vars(listed).values()) or not (provider_id == "google" or name.endswith(":free")):
+        if any(vars(listed).values()) or not (
+            provider_id == "google" or name.endswith(":free") or entry.id == "moderation"
+        ):
             return None
         rates = {"input": ((0, 0),)}
     tiers = {}
@@ -118,6 +122,9 @@ def _rates(prices: types.ModelPrice, provider_id: str) -> Rates:
         for key, price in vars(prices).items()
         if key in _UNITS and price is not None
     }
+    if "audio_second" in rates:
+        rates["audio_second"] = tuple((above, -(-rate * 1_000_000 // 3600)) for above, rate in rates["audio_second"])
+        rates.setdefault("input", ((0, 0),))
     # Where these providers list no rate of its own for a unit, they charge none.
     if provider_id in ("openai", "azure") and "input" in rates:
         rates.setdefault("cache_write", rates["input"])
@@ -135,6 +142,8 @@ def _steps(price: Decimal | types.TieredPrices, scale: int) -> Steps:
 
 def _is_same_model(entry: types.ModelInfo, name: str) -> bool:
     """The list matches many names by their start, which would give gpt-5-nano-pro the price of gpt-5-nano."""
+    if entry.id == "moderation":
+        return name.startswith(("omni-moderation", "text-moderation"))
     known = set(_words(entry.id))
     for clause in _clauses(entry.match):
         if isinstance(clause, types.ClauseRegex):

@@ -17,12 +17,13 @@ from runbreaker.providers.stated import KNOWN_TO_STATE
 from runbreaker.providers.tariff import Tariff, flat_tariff
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.model_names import DATE_SUFFIX
 
 MOST_NAMES: Final = 1024
 
 # These tell a router where to send a call, or to search first, and leave the model as it is.
 _ROUTED: Final = re.compile(r"(?::(?:nitro|floor|exacto|online|fastest|cheapest|preferred))+$")
-_DATED: Final = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
+_DATED: Final = re.compile(DATE_SUFFIX)
 
 
 @lru_cache(MOST_NAMES)

@@ -175,10 +175,14 @@ def survey(ask: Ask, field: str, prompt: str | list[Part] | None) -> None:
             parts.append(inner)
 
 
+def data_url_bytes(url: Raw) -> int:
+    return len(url) if b'"data:' in bytes(memoryview(url)[:128]) else 0
+
+
 def _inline_bytes(part: Part) -> int:
     """The bytes of the body that this part's media take, or 0 if it only points to them."""
     if isinstance(part.source, Source):
         return len(part.source.data)
     if url := part.image_url or part.audio_url or part.video_url:
-        return len(url) if b'"data:' in bytes(memoryview(url)[:128]) else 0
+        return data_url_bytes(url)
     return len(part.input_audio or part.file_data or part.file)

@@ -47,6 +47,7 @@ _FEE_GUESSES: Final = {
     "web_search_preview": 25 * _A_THOUSAND,
     "file_search": 2500 * DOLLAR,
     "code_container": 30 * _A_THOUSAND,
+    "audio_second": 100 * DOLLAR,
 }
 _OTHER_FEE_GUESS: Final = 35 * _A_THOUSAND
 
@@ -73,6 +74,8 @@ class Card(dict[str, Rate]):
                 self[unit] = _rate(-(-self[basis].nanos * percent // 100), guessed)
 
     def __missing__(self, unit: str) -> Rate:
+        if unit == "audio_second" and self.tariff.free:
+            return _rate(0, False)
         return _rate(_FEE_GUESSES.get(unit, _OTHER_FEE_GUESS), True)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from runbreaker.providers.gemini import GENERATE, STREAM_GENERATE
+from runbreaker.providers.gemini import EMBED, GENERATE, STREAM_GENERATE
 from runbreaker.providers.meter import ArrayMeter
 from runbreaker.providers.provider import Endpoint, Provider, key_in
 
@@ -18,6 +18,8 @@ GEMINI: Final = Provider(
     endpoints=(
         Endpoint("POST", "/{version}/models/{model}:generateContent", GENERATE),
         Endpoint("POST", "/{version}/models/{model}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", "/{version}/models/{model}:embedContent", EMBED),
+        Endpoint("POST", "/{version}/models/{model}:batchEmbedContents", EMBED),
         Endpoint("POST", "/{version}/models/{model}:countTokens"),
         Endpoint("GET", "/{version}/models"),
         Endpoint("GET", "/{version}/models/{name}"),

@@ -3,10 +3,13 @@
 from typing import Final
 
 from runbreaker.providers.chat import CHAT
+from runbreaker.providers.completions import COMPLETIONS
 from runbreaker.providers.embeddings import EMBEDDINGS
-from runbreaker.providers.images import IMAGES
+from runbreaker.providers.images import IMAGE_EDITS, IMAGES
+from runbreaker.providers.moderations import MODERATIONS
 from runbreaker.providers.provider import Endpoint, Provider, key_in
 from runbreaker.providers.responses import COMPACT, RESPONSE_ID, RESPONSES
+from runbreaker.providers.transcriptions import TRANSCRIPTIONS
 
 OPENAI: Final = Provider(
     name="openai",
@@ -15,7 +18,7 @@ OPENAI: Final = Provider(
     authorize=key_in("authorization"),
     price_list="openai",
     prefix="/v1",
-    parts={"id": RESPONSE_ID},
+    parts={"id": RESPONSE_ID, "item": RESPONSE_ID},
     widely_copied=True,
     caches_unasked=True,
     endpoints=(
@@ -24,11 +27,20 @@ OPENAI: Final = Provider(
         Endpoint("POST", "/v1/responses/compact", COMPACT),
         Endpoint("POST", "/v1/embeddings", EMBEDDINGS),
         Endpoint("POST", "/v1/images/generations", IMAGES),
+        Endpoint("POST", "/v1/images/edits", IMAGE_EDITS),
+        Endpoint("POST", "/v1/completions", COMPLETIONS),
+        Endpoint("POST", "/v1/moderations", MODERATIONS),
+        Endpoint("POST", "/v1/audio/transcriptions", TRANSCRIPTIONS),
+        Endpoint("POST", "/v1/audio/translations", TRANSCRIPTIONS),
         Endpoint("POST", "/v1/responses/input_tokens"),
         Endpoint("GET", "/v1/responses/{id}", settles=True),
         Endpoint("POST", "/v1/responses/{id}/cancel", settles=True),
         Endpoint("GET", "/v1/responses/{id}/input_items"),
         Endpoint("DELETE", "/v1/responses/{id}"),
+        Endpoint("POST", "/v1/conversations"),
+        *(Endpoint(method, "/v1/conversations/{id}") for method in ("GET", "POST", "DELETE")),
+        *(Endpoint(method, "/v1/conversations/{id}/items") for method in ("GET", "POST")),
+        *(Endpoint(method, "/v1/conversations/{id}/items/{item}") for method in ("GET", "DELETE")),
         Endpoint("GET", "/v1/models"),
         Endpoint("GET", "/v1/models/{name}"),
     ),

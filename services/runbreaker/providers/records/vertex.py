@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, Final
 
-from runbreaker.providers.gemini import GENERATE, STREAM_GENERATE
+from runbreaker.providers.gemini import EMBED, GENERATE, STREAM_GENERATE
 from runbreaker.providers.messages import MESSAGES
 from runbreaker.providers.meter import ArrayMeter
 from runbreaker.providers.path_model import with_model_in_path
@@ -55,6 +55,7 @@ VERTEX: Final = Provider(
     endpoints=(
         Endpoint("POST", f"{_GOOGLE}:generateContent", GENERATE),
         Endpoint("POST", f"{_GOOGLE}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", f"{_GOOGLE}:embedContent", EMBED),
         Endpoint("POST", f"{_GOOGLE}:countTokens"),
         Endpoint("POST", f"{_ANTHROPIC}/count-tokens:rawPredict"),
         Endpoint("POST", f"{_ANTHROPIC}/{{model}}:rawPredict", _CLAUDE),
