@@ -33,7 +33,7 @@ STEADY_JVM = ("-Xms512m", "-Xmx512m")
 
 @dataclass(frozen=True)
 class Security:
-    """Two more listeners on each broker: SASL (PLAIN and SCRAM) over TLS, and mutual TLS."""
+    """Two more listeners on each broker: SASL (PLAIN, SCRAM and OAUTHBEARER) over TLS, and mutual TLS."""
 
     keystore: Path  # PEM: the broker's PKCS #8 key, then its certificate
     authority: Path  # PEM: who signs the clients' certificates
@@ -219,13 +219,16 @@ def _security_properties(security: Security) -> dict[str, object]:
     modules = "org.apache.kafka.common.security"
     plain = f'{modules}.plain.PlainLoginModule required user_{security.username}="{security.password}";'
     scram = f"{modules}.scram.ScramLoginModule required;"
+    # Kafka's own validator for trials: it checks an unsigned JWT's subject and expiry.
+    oauth = f'{modules}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
     return {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": security.keystore,
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": security.authority,
         "listener.name.ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": oauth,
         "listener.name.sasl_ssl.plain.sasl.jaas.config": plain,
         "listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config": scram,
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": scram,

@@ -1,9 +1,14 @@
 """What needs a broker to itself: TLS and SASL for every client, and a broker that is killed."""
 
 import asyncio
+import base64
+import json
+import time
 
 import pytest
 import trustme
+from aiohttp import BasicAuth, web
+from aiohttp.test_utils import RawTestServer
 from cryptography.hazmat.primitives import serialization
 
 from infra.local.kafka import LocalKafka, Security
@@ -94,6 +99,39 @@ async def test_each_mechanism_takes_the_right_password_only(kafka, pems, mechani
     with pytest.raises(SetupError, match="SASL sign-in failed") as refused:
         await require_layout(sasl(kafka, pems, kafka_sasl_mechanism=mechanism, kafka_password="mistyped"))
     assert "mistyped" not in str(refused.value)
+
+
+def token(seconds):
+    parts = {"alg": "none"}, {"sub": "me", "iat": time.time() - 600, "exp": time.time() + seconds}
+    return "".join(base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts)
+
+
+async def test_every_client_signs_in_with_a_token_from_an_oauth_server(kafka, pems, tmp_path):
+    async def grant(request):
+        asked = dict(await request.post()), BasicAuth.decode(request.headers["Authorization"])
+        if asked != ({"grant_type": "client_credentials", "scope": "kafka"}, BasicAuth("me", PASSWORD)):
+            return web.Response(status=401)
+        return web.json_response({"access_token": token(600), "expires_in": "600"})
+
+    async with RawTestServer(grant) as server:
+        oauth = {"kafka_oauth_url": str(server.make_url("/token")), "kafka_oauth_scope": "kafka"}
+        oauth |= {"kafka_sasl_mechanism": "OAUTHBEARER", "kafka_oauth_extensions": "logicalCluster=lkc-1,pool=p"}
+        with pytest.raises(SetupError, match="RUNBREAKER_KAFKA_OAUTH_URL answered 401"):
+            await require_layout(sasl(kafka, pems, **oauth, kafka_password="mistyped"))
+        async with LedgerWorkers(sasl(kafka, pems, **oauth), tmp_path) as ledgers:
+            await ledgers.open()
+            assert (await ledgers.call("run")).outcome == "admitted"
+
+
+async def test_a_token_in_a_file_is_read_again_at_each_connection(kafka, pems, tmp_path):
+    (file := tmp_path / "token").write_text(token(-300))
+    no_account = {"kafka_username": None, "kafka_password": None}
+    settings = sasl(kafka, pems, kafka_sasl_mechanism="OAUTHBEARER", kafka_oauth_token_file=file, **no_account)
+    with pytest.raises(SetupError, match="trusts this OAuth token"):
+        await require_layout(settings)
+    file.write_text(f"{token(600)}\r\n", encoding="utf-8-sig")
+    with pytest.raises(SetupError, match="Run `runbreaker migrate` first"):
+        await require_layout(settings)
 
 
 async def test_each_mistake_in_the_security_settings_is_named(kafka, pems):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from runbreaker.log.kafka.layout import TOMBSTONE_SECONDS
+from runbreaker.log.kafka.layout import TOMBSTONE_SECONDS, Layout
 from runbreaker.processor.faust_internals import App
 from runbreaker.processor.tables import LocalTables
 
@@ -15,14 +15,14 @@ async def reopen(tmp_path):
     app = App("test", tmp_path / "{braces}", {"bootstrap_servers": "127.0.0.1:1"}, print)
     app.conf.tabledir.mkdir(parents=True)
     faust_tables = {"live": app.Table("live")}
-    tables = LocalTables(faust_tables, 0, "ours")
+    tables = LocalTables(faust_tables, 0, Layout("ours", 1))
     assert tables.open("live", 0, 0) == 0
     tables.write("live", [(b"kept", b"1"), (b"deleted", b"2")])
     tables.write("live", [(b"deleted", None)], 10)
     tables.close()
 
     def reopen(installation="ours", first=0, end=20):
-        tables = LocalTables(faust_tables, 0, installation)
+        tables = LocalTables(faust_tables, 0, Layout(installation, 1))
         found = tables.open("live", first, end), list(tables.scan("live"))
         tables.close()
         return found

@@ -63,7 +63,7 @@ class Partition:
         self.number = number
         self.serving = False
         self._shared = shared
-        self._tables = LocalTables(shared.tables, number, shared.layout.id)
+        self._tables = LocalTables(shared.tables, number, shared.layout)
         self._changelog = Changelog(shared.options, shared.topics, number, f"{shared.group}-{number}")
         self._ticker = Ticker(shared.appender, number)
         self._ledger: Ledger | None = None

@@ -25,6 +25,7 @@ _SPLIT_ITEMS: Final = 500
 _EVENTS_LINGER: Final = 0.05
 _EVENTS_RECEIPTS: Final = 100  # more would take long enough to encode to delay an answer
 _MAX_UNSENT: Final = 2000
+_RECORD_OVERHEAD: Final = 1024
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class Publisher:
     ) -> None:
         self._topics = topics
         self._reply_partitions = layout.reply_partitions
+        self._most_bytes = layout.record_bytes - _RECORD_OVERHEAD
         self._on_failure = on_failure
         # A producer has one request under way for each broker, and an answer should never queue behind events.
         self._answers = OrderedProducer(options, on_failure)
@@ -82,6 +84,9 @@ class Publisher:
 
     def answer(self, partition: int, level: int, sender: str, reply_to: int, answers: Sequence[Answer]) -> None:
         for value in split(answers, partial(_encode_answers, partition, level)):
+            if len(value) > self._most_bytes:  # Kafka's refusal would stop this worker, and each one after it
+                logger.error("An answer of %d bytes is more than this Kafka takes, and was dropped.", len(value))
+                continue
             self._answers.put(Record(self._topics.replies, value, sender.encode(), reply_to % self._reply_partitions))
 
     def publish(self, partition: int, level: int, output: Output) -> None:

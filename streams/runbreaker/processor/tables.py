@@ -9,14 +9,12 @@ import msgspec
 from faust.tables import Collection
 from rocksdict import Rdict, WriteBatch
 
-from runbreaker.log.kafka.layout import TOMBSTONE_SECONDS
+from runbreaker.log.kafka.layout import Layout
 from runbreaker.processor.faust_internals import OFFSET_KEY, close_database, delete_database, open_database
 
 Row = tuple[bytes, bytes | None]
 
 _STAMP_KEY: Final = b"__runbreaker\x00stamp__"
-# The margin is for clocks that disagree, and for the time that a restore takes.
-_FRESH_SECONDS: Final = TOMBSTONE_SECONDS / 2
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +29,12 @@ class _Stamp(msgspec.Struct):
 class LocalTables:
     """The ledger's Store. Each table keeps its own changelog offset, so a crash between two of them tears nothing."""
 
-    def __init__(self, tables: Mapping[str, Collection], partition: int, installation: str) -> None:
+    def __init__(self, tables: Mapping[str, Collection], partition: int, layout: Layout) -> None:
         self._tables = tables
         self._partition = partition
-        self._installation = installation
+        self._installation = layout.id
+        # The margin is for clocks that disagree, and for the time that a restore takes.
+        self._fresh_seconds = layout.tombstone_seconds / 2
         self._databases: dict[str, Rdict] = {}
 
     def get(self, table: str, key: bytes) -> bytes | None:
@@ -90,7 +90,7 @@ class LocalTables:
         stamp = msgspec.json.decode(stored, type=_Stamp)
         if stamp.installation != self._installation:
             return "belongs to another installation"
-        if abs(time.time() - stamp.current_at) > _FRESH_SECONDS:
+        if abs(time.time() - stamp.current_at) > self._fresh_seconds:
             return "is so old that it may have missed deletions"
         if not first <= self._next_offset(table) <= end:
             return "does not fit its changelog"

@@ -12,6 +12,7 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
 from aiokafka.protocol.metadata import MetadataRequest
 
+from runbreaker.log.kafka.oauth import NoTokenError, Tokens
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError
 
@@ -71,10 +72,14 @@ async def _obstacle(host: str, port: int, settings: KafkaSettings) -> str | None
         why = f"its certificate is not trusted ({error.verify_message}). Check RUNBREAKER_KAFKA_CA_FILE"
     except (SaslAuthenticationFailed, UnsupportedSaslMechanismError) as error:
         why = f"SASL sign-in failed ({error}). Check RUNBREAKER_KAFKA_SASL_MECHANISM, _USERNAME and _PASSWORD"
+    except NoTokenError as error:
+        why = error.args[0]
     except TimeoutError:
         why = f"no answer in {REQUEST_SECONDS} seconds. Check the address, and whether it expects TLS"
     except (KafkaError, ssl.SSLError, ConnectionResetError):
         why = "it hung up. Check whether this listener expects TLS, a client certificate or SASL"
+        if settings.kafka_sasl_mechanism == "OAUTHBEARER":  # aiokafka takes a refusal for consent, and goes on
+            why += ", and that it trusts this OAuth token"
     except OSError as error:
         why = f"{error.strerror or error}. Check that Kafka is running, and RUNBREAKER_KAFKA"
     else:
@@ -84,10 +89,11 @@ async def _obstacle(host: str, port: int, settings: KafkaSettings) -> str | None
 
 @cache
 def _security(settings: KafkaSettings) -> dict[str, Any]:
-    if settings.kafka_password is None:
-        sasl, protocol = {}, "SSL" if settings.kafka_tls else "PLAINTEXT"
-    else:
-        protocol = "SASL_SSL" if settings.kafka_tls else "SASL_PLAINTEXT"
+    protocol = ("SASL_" if settings.kafka_sasl_mechanism else "") + ("SSL" if settings.kafka_tls else "PLAINTEXT")
+    sasl: dict[str, Any] = {}
+    if settings.kafka_sasl_mechanism == "OAUTHBEARER":
+        sasl = {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": Tokens(settings)}
+    elif settings.kafka_password is not None:
         sasl = {
             "sasl_mechanism": settings.kafka_sasl_mechanism,
             "sasl_plain_username": settings.kafka_username,

@@ -12,13 +12,14 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
 
 from runbreaker.ledger.store import TABLES
-from runbreaker.log.kafka.connection import REQUEST_SECONDS, client_options, close, require_connection
+from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, REQUEST_SECONDS, client_options, close, require_connection
+from runbreaker.log.kafka.hosted import Substitutes
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.levels import LEVEL
 
-# Tombstones are kept this long, so a worker's local tables can be caught up only if they are younger.
 TOMBSTONE_SECONDS: Final = 7 * 86_400
+_KAFKAS_TOMBSTONE_SECONDS: Final = 86_400
 _BROKERS_TRIED: Final = 20
 
 
@@ -41,6 +42,16 @@ class Layout(msgspec.Struct, frozen=True):
     # Many, so that few senders share one and are woken by each other's answers.
     reply_partitions: int = 32
     level: int = 1  # that the installation began at
+    substitutes: Substitutes = {}
+
+    @property
+    def tombstone_seconds(self) -> int:
+        """A worker's local tables can be caught up only if they are younger than this."""
+        return _KAFKAS_TOMBSTONE_SECONDS if "delete.retention.ms" in self.substitutes else TOMBSTONE_SECONDS
+
+    @property
+    def record_bytes(self) -> int:
+        return int(self.substitutes.get("max.message.bytes") or MAX_RECORD_BYTES)
 
     def counts(self, topics: Topics) -> dict[str, int]:
         by_organization = [topics.commands, topics.events, topics.trips, topics.directory, *topics.changelogs.values()]

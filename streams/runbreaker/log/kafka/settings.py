@@ -3,7 +3,7 @@
 import re
 from typing import Final, Literal, Self
 
-from pydantic import BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import AnyHttpUrl, BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
 
 DEFAULT_PARTITIONS: Final = 4
 _SERVER: Final = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):(\d{1,5})")
@@ -24,11 +24,26 @@ class KafkaSettings(BaseModel, frozen=True):
     kafka_key_file: FilePath | None = Field(
         None, description="PEM private key of the client certificate, unless that file holds it too."
     )
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None = Field(
         None, description="Sign in to Kafka with this SASL mechanism."
     )
-    kafka_username: str | None = Field(None, description="The SASL user name.")
-    kafka_password: SecretStr | None = Field(None, description="The SASL password.")
+    kafka_username: str | None = Field(None, description="The SASL user name, or the OAuth client's id.")
+    kafka_password: SecretStr | None = Field(None, description="The SASL password, or the OAuth client's secret.")
+    kafka_oauth_url: AnyHttpUrl | None = Field(
+        None, description="For OAUTHBEARER: the token endpoint, which takes that client's id and secret."
+    )
+    kafka_oauth_scope: str | None = Field(None, description="The scope to ask that endpoint for.")
+    kafka_oauth_token_file: FilePath | None = Field(
+        None, description="For OAUTHBEARER: a file that holds the token, read at each new connection."
+    )
+    kafka_oauth_extensions: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z]+=[!-+\--~]+(,[A-Za-z]+=[!-+\--~]+)*$",
+        description="SASL extensions to send with the token, as NAME=VALUE separated by commas.",
+    )
+    kafka_aws_region: str | None = Field(
+        None, pattern=r"^[a-z0-9-]+$", description="For OAUTHBEARER: sign in to Amazon MSK in this region, by IAM."
+    )
 
     @field_validator("kafka")
     @classmethod
@@ -50,7 +65,13 @@ class KafkaSettings(BaseModel, frozen=True):
         if self.kafka_key_file and not self.kafka_cert_file:
             raise ValueError("RUNBREAKER_KAFKA_KEY_FILE needs RUNBREAKER_KAFKA_CERT_FILE")
         sasl = (self.kafka_sasl_mechanism, self.kafka_username, self.kafka_password)
-        if any(sasl) and not all(sasl):
+        sources = sum(map(bool, (self.kafka_oauth_url, self.kafka_oauth_token_file, self.kafka_aws_region)))
+        if sources != (self.kafka_sasl_mechanism == "OAUTHBEARER"):
+            raise ValueError(
+                "RUNBREAKER_KAFKA_SASL_MECHANISM=OAUTHBEARER goes with exactly one of RUNBREAKER_KAFKA_OAUTH_URL, "
+                "RUNBREAKER_KAFKA_OAUTH_TOKEN_FILE and RUNBREAKER_KAFKA_AWS_REGION"
+            )
+        if any(sasl) and not all(sasl) and not (self.kafka_oauth_token_file or self.kafka_aws_region):
             raise ValueError(
                 "SASL needs all of RUNBREAKER_KAFKA_SASL_MECHANISM, RUNBREAKER_KAFKA_USERNAME "
                 "and RUNBREAKER_KAFKA_PASSWORD"

@@ -13,6 +13,7 @@ from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from runbreaker.log.kafka.adoption import append_adoption
 from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, client_options, close
+from runbreaker.log.kafka.hosted import Config, Substitutes, find_substitutes, substituted
 from runbreaker.log.kafka.layout import (
     TOMBSTONE_SECONDS,
     Layout,
@@ -25,8 +26,6 @@ from runbreaker.log.kafka.layout import (
 from runbreaker.log.kafka.settings import DEFAULT_PARTITIONS, KafkaSettings, TopicSettings
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.levels import LEVEL
-
-Config = dict[str, str]
 
 _MINUTE: Final = 60_000
 _DAY: Final = 1440 * _MINUTE
@@ -56,8 +55,13 @@ async def migrate(settings: KafkaSettings, wanted: TopicSettings) -> Layout:
             require_count(topic, found[topic], counts[topic])
         if recorded:
             _refuse_to_start_afresh(topics, missing)
-        await _align(admin, topics, [topic for topic in counts if topic in found], wanted)
-        await _create(admin, topics, missing, wanted)
+        else:
+            copies = await _copies(admin, wanted)
+            usual = [_usual(topics, topic, copies) | _required(topics, topic) for topic in counts]
+            substitutes = await find_substitutes(admin, f"{settings.topic_prefix}.trial", copies, usual)
+            layout = msgspec.structs.replace(layout, substitutes=substitutes)
+        await _align(admin, topics, [topic for topic in counts if topic in found], wanted, layout.substitutes)
+        await _create(admin, topics, missing, wanted, layout.substitutes)
         return recorded or await _record(settings, topics, layout)
 
 
@@ -86,14 +90,15 @@ def _required(topics: Topics, topic: str) -> Config:
     return config
 
 
-def _initial(topics: Topics, topic: str) -> Config:
+def _usual(topics: Topics, topic: str, copies: int) -> Config:
     """Good values for a new topic, which an operator may change."""
+    config = {"min.insync.replicas": str(max(1, copies - 1))}
     if topic == topics.replies:
-        return {"retention.ms": str(10 * _MINUTE), "segment.ms": str(10 * _MINUTE)}
+        return config | {"retention.ms": str(10 * _MINUTE), "segment.ms": str(10 * _MINUTE)}
     if _required(topics, topic)["cleanup.policy"] == "compact":
         # A take-over reads all that is not yet compacted, and the open segment never is.
-        return {"segment.bytes": str(16 << 20), "min.cleanable.dirty.ratio": "0.3"}
-    return {"retention.bytes": "-1"}
+        return config | {"segment.bytes": str(16 << 20), "min.cleanable.dirty.ratio": "0.3"}
+    return config | {"retention.bytes": "-1"}
 
 
 def _chosen(topics: Topics, topic: str, wanted: TopicSettings, *, with_defaults: bool) -> Config:
@@ -109,18 +114,24 @@ def _chosen(topics: Topics, topic: str, wanted: TopicSettings, *, with_defaults:
     return config
 
 
-async def _create(admin: AIOKafkaAdminClient, topics: Topics, missing: dict[str, int], wanted: TopicSettings) -> None:
-    if not missing:
-        return
+async def _copies(admin: AIOKafkaAdminClient, wanted: TopicSettings) -> int:
     brokers = len((await admin.describe_cluster())["brokers"])
     copies = wanted.replication_factor or min(3, brokers)
     if copies > brokers:
         raise SetupError(f"RUNBREAKER_REPLICATION_FACTOR is {copies}, but Kafka has {brokers} broker(s) running.")
     _require_enough_copies(wanted, copies)
-    new = []
+    return copies
+
+
+async def _create(
+    admin: AIOKafkaAdminClient, topics: Topics, missing: dict[str, int], wanted: TopicSettings, substitutes: Substitutes
+) -> None:
+    if not missing:
+        return
+    copies, new = await _copies(admin, wanted), []
     for topic, count in missing.items():
-        config = {"min.insync.replicas": str(max(1, copies - 1))} | _initial(topics, topic)
-        config |= _chosen(topics, topic, wanted, with_defaults=True) | _required(topics, topic)
+        config = substituted(_usual(topics, topic, copies) | _required(topics, topic), substitutes)
+        config |= _chosen(topics, topic, wanted, with_defaults=True)
         new.append(NewTopic(topic, count, copies, topic_configs=config))
     for topic, code, message in (await admin.create_topics(new)).topic_errors:
         if code != TopicAlreadyExistsError.errno:  # another migrate runs beside this one
@@ -135,7 +146,9 @@ def _led(described: list[Any]) -> set[str]:
     return {topic["topic"] for topic in described if all(each["leader"] >= 0 for each in topic["partitions"])}
 
 
-async def _align(admin: AIOKafkaAdminClient, topics: Topics, existing: list[str], wanted: TopicSettings) -> None:
+async def _align(
+    admin: AIOKafkaAdminClient, topics: Topics, existing: list[str], wanted: TopicSettings, substitutes: Substitutes
+) -> None:
     if not existing:
         return
     for described in await admin.describe_topics(existing):
@@ -153,7 +166,8 @@ async def _align(admin: AIOKafkaAdminClient, topics: Topics, existing: list[str]
             _require_success("read the settings of", topic, code, message)
             own = {name: value for name, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
             # AlterConfigs replaces all of a topic's own values, so the operator's are sent back with ours.
-            config = own | _chosen(topics, topic, wanted, with_defaults=False) | _required(topics, topic)
+            config = own | _chosen(topics, topic, wanted, with_defaults=False)
+            config |= substituted(_required(topics, topic), substitutes)
             if config != own:
                 logger.info("Setting on %s: %s", topic, dict(config.items() - own.items()))
                 changes.append(ConfigResource(ConfigResourceType.TOPIC, topic, config))
