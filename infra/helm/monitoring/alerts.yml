@@ -32,6 +32,11 @@ groups:
         labels: {severity: critical}
         annotations: {summary: A ledger partition has no worker. Its organizations get 503.}
 
+      - alert: RunbreakerPartitionStopped
+        expr: increase(runbreaker_ledger_failures_total[5m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Partition {{ $labels.partition }} cannot apply a record. Its organizations get 503."}
+
       - alert: RunbreakerChainBroken
         expr: sum by (namespace) (increase(runbreaker_history_hash_mismatches_total[1h])) > 0
         labels: {severity: critical}

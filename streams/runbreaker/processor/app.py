@@ -22,9 +22,11 @@ from runbreaker.processor.partition import Partition, Shared
 from runbreaker.processor.publisher import Publisher
 from runbreaker.processor.settings import LedgerSettings
 from runbreaker.processor.watchdog import Watchdog
+from runbreaker.schemas.errors import NewerSchemaError, SetupError
 
 _UPKEEP_SECONDS: Final = 0.1
 _REST_SECONDS: Final = 3.0
+_RETRY_SECONDS: Final = 30
 _COLLECT_AFTER_SECONDS: Final = 10
 _HEARTBEAT_MS: Final = 250  # also how soon a worker hears that another has left
 _FETCH_WAIT_MS: Final = 100  # a partition just taken over joins the next fetch, not the one under way
@@ -82,9 +84,12 @@ class Processor:
         self._report = fail
         self._owned: dict[int, Partition] = {}
         self._closing: dict[int, asyncio.Task[None]] = {}
+        self._stopped: dict[int, float] = {}  # assigned, but not served since then
         self._generation: int | None = None
         self._assigned = False
         self._ending = False
+        for number in range(layout.partitions):
+            metrics.FAILURES.labels(number)  # a series that begins at 1 shows no increase
         metrics.PARTITIONS_EXPECTED.set(layout.partitions)
         metrics.PARTITIONS.set_function(lambda: sum(each.serving for each in self._owned.values()))
         metrics.RECOVERING.set_function(lambda: not self.ready())
@@ -125,17 +130,40 @@ class Processor:
                 continue
             try:
                 partition.apply(message.offset, message.value or b"", round(message.timestamp * 1000))
-                metrics.DELAY_SECONDS.observe(max(0, time.time() - message.timestamp))
-                if publisher.congested:
-                    await publisher.flush()
-            except Exception as error:
+            except (SetupError, NewerSchemaError) as error:
                 error.add_note(f"While applying offset {message.offset} of partition {message.partition}.")
                 self._fail(error)
+            except Exception:
+                self._set_aside(partition.number, message.offset)
+            metrics.DELAY_SECONDS.observe(max(0, time.time() - message.timestamp))
+            if publisher.congested:
+                try:
+                    await publisher.flush()
+                except Exception as error:
+                    self._fail(error)
+
+    def _set_aside(self, number: int, offset: int) -> None:
+        """The record would raise on any worker, so exiting would only stop the other partitions too."""
+        logger.critical(
+            "Partition %d has stopped at offset %d, and its organizations get 503. Trying again in %d s.",
+            number,
+            offset,
+            _RETRY_SECONDS,
+            exc_info=True,
+        )
+        metrics.FAILURES.labels(number).inc()
+        self._drop(number)
+        self._stopped[number] = time.monotonic()
 
     async def _upkeep(self, _: App) -> None:
         self._shared.watchdog.progress("the event loop")
         for partition in self._owned.values():
             partition.upkeep()
+        for number, since in list(self._stopped.items()):
+            if self._assigned and not self._ending and time.monotonic() - since >= _RETRY_SECONDS:
+                del self._stopped[number]
+                gc.collect()  # the spoiled ledger
+                self._take_over(number)
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:
         self._assigned = False
@@ -156,7 +184,8 @@ class Processor:
             # A ledger has reference cycles, and a steady worker may not see a full collection for days.
             asyncio.get_running_loop().call_later(_COLLECT_AFTER_SECONDS, gc.collect)
         for number in sorted(numbers - self._owned.keys()):
-            self._owned[number] = Partition(number, self._shared, self._closing.pop(number, None))
+            self._take_over(number)
+        self._stopped.clear()
         self._assigned = True
         self._shared.watchdog.done(_REBALANCE)
         metrics.REBALANCES.inc()
@@ -174,6 +203,9 @@ class Processor:
                     self._drop(partition.number)
             elif (error := task.exception()) is not None:
                 self._fail(error)
+
+    def _take_over(self, number: int) -> None:
+        self._owned[number] = Partition(number, self._shared, self._closing.pop(number, None))
 
     def _drop(self, *numbers: int) -> None:
         for number in numbers:

@@ -29,6 +29,7 @@ CHECKPOINTED_AT: Final = _gauge("last_checkpoint_timestamp_seconds", "When the l
 RECORDS: Final = _counter("records", "Records applied, replays included.", "partition")
 COMMANDS: Final = _counter("commands", "Commands applied, replays included.", "partition")
 REJECTED: Final = _counter("rejected", "Records that held no command.", "partition")
+FAILURES: Final = _counter("failures", "Times that applying a record raised, and stopped its partition.", "partition")
 TRIPS: Final = _counter("trips", "Records published on the trips topic, repeats included.", "type")
 PARTITIONS: Final = _gauge("partitions", "Partitions that this worker is serving.")
 PARTITIONS_EXPECTED: Final = _gauge("partitions_expected", "Partitions that all workers together should be serving.")
