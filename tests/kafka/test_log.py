@@ -94,7 +94,7 @@ async def test_a_refresh_sees_every_row_written_before_it_and_a_crowd_shares_one
     assert len(reads) == 5
 
 
-async def test_a_directory_row_of_a_later_release_closes_the_log(settings, topics, log):
+async def test_a_log_that_can_no_longer_be_read_says_so_and_is_still_written(settings, topics, log):
     await write(settings, topics.directory, NEWER_SCHEMA, key=b"a/key/b")
 
     async def closed():
@@ -102,7 +102,9 @@ async def test_a_directory_row_of_a_later_release_closes_the_log(settings, topic
 
     await eventually_async(closed)
     with pytest.raises(LogUnavailableError, match="Upgrade this process"):
-        await log.append(0, Commands("me", 0, [Tick()]))
+        await log.refresh_directory()
+    await log.append(0, Commands("me", 0, [Tick()]))
+    assert COMMANDS.decode((await read_all(settings, topics.commands))[-1].value).sender == "me"
 
 
 async def test_the_largest_legal_records_fit(settings, topics, log):

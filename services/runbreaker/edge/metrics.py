@@ -1,7 +1,7 @@
 """The edge's figures. A call only adds to plain integers; Prometheus's objects are made when it asks."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import accumulate
 from typing import Final, Literal, get_args
 
@@ -27,6 +27,7 @@ class Metrics(Collector):
         self._admissions = [0] * (len(_BOUNDS) + 1)
         self._admission_seconds = 0.0
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self.scrape: Callable[[], Awaitable[bytes]] = self._alone  # replaced where processes share a port
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -40,6 +41,9 @@ class Metrics(Collector):
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
+
+    async def _alone(self) -> bytes:
+        return self.render()
 
     def collect(self) -> Iterator[Metric]:
         yield _labelled("calls", "Admitted model calls, by how they ended.", "outcome", self.calls)

@@ -60,7 +60,7 @@ class Router:
         began, route, exchange = time_ns(), None, None
         try:
             if request.path in _PROBES and request.method in ("GET", "HEAD"):
-                response: web.StreamResponse = self._probe(request.path)
+                response: web.StreamResponse = await self._probe(request.path)
             elif connection.transport is None:
                 return web.Response()  # the caller has already gone
             else:
@@ -119,9 +119,11 @@ class Router:
             return partial(self._calls.serve if route.metered else self._serve_free, route), route
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 
-    def _probe(self, path: str) -> web.Response:
+    async def _probe(self, path: str) -> web.Response:
         if path == "/metrics":
-            return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+            return web.Response(body=await self._metrics.scrape(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        if self._link.broken:
+            return web.Response(status=503, text="this edge can no longer read the log; restart it\n")
         if path == "/readyz" and self._traffic.draining:
             return web.Response(status=503, text="stopping\n")
         if path == "/readyz" and self._traffic.starting:

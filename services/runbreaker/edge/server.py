@@ -19,7 +19,7 @@ from runbreaker.edge.settings import EdgeSettings
 from runbreaker.edge.traffic import Interruption, Traffic
 from runbreaker.edge.upstreams import Upstreams
 from runbreaker.log.interface import Log
-from runbreaker.log.link import LEDGER_TIMEOUT, Link
+from runbreaker.log.link import LEDGER_TIMEOUT, MAX_SILENCE, Link
 from runbreaker.log.open_files import claim_open_files
 from runbreaker.providers.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
@@ -38,14 +38,14 @@ logger = logging.getLogger(__name__)
 class Edge:
     port: int
 
-    def __init__(self, settings: EdgeSettings, log: Log) -> None:
+    def __init__(self, settings: EdgeSettings, log: Log, *, max_silence: float = MAX_SILENCE) -> None:
         self._settings = settings
-        self._link = link = Link(log, max_waiting=settings.max_waiting)
+        self._link = link = Link(log, max_silence=max_silence, max_waiting=settings.max_waiting)
         self._traffic = traffic = Traffic(settings)
         self._upstreams = Upstreams(settings)
         self._book = PriceBook(settings, settings.upstreams)
         self._spans = _spans()
-        self._metrics = metrics = Metrics()
+        self.metrics = metrics = Metrics()
         metrics.gauge(
             "requests_in_flight", "Requests under way, waiting ones included.", lambda: len(traffic.exchanges)
         )
@@ -70,8 +70,8 @@ class Edge:
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
-        router = Router(self._traffic, self._link, self._upstreams, self._book, self._metrics, self._spans)
-        self._server = _Server(router, self._settings, self._metrics)
+        router = Router(self._traffic, self._link, self._upstreams, self._book, self.metrics, self._spans)
+        self._server = _Server(router, self._settings, self.metrics)
         port = self._settings.edge_port
         try:
             self._listener = await asyncio.get_running_loop().create_server(

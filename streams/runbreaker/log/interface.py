@@ -33,7 +33,7 @@ class Log(Protocol):
         """Read all that the directory held when this was called, or raise LogUnavailableError."""
 
     def silent_for(self) -> float:
-        """Seconds since the log was last known to be in reach."""
+        """Seconds since the answers and the directory were both last known to be in reach. Infinite if never again."""
 
     async def stop(self) -> None: ...
 

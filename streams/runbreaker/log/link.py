@@ -1,6 +1,7 @@
 """An edge's or a console's conversation with the ledger, over any log: the I/O around the protocol in `sender`."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -46,7 +47,15 @@ class Link:
     """Every method that takes a command sends nothing, and raises MalformedError if a value is out of bounds, or
     UpgradeNotAdoptedError if the organization's partition is at too low a level for it."""
 
-    def __init__(self, log: Log, *, max_waiting: int = 10_000, ledger_wait: float = LEDGER_TIMEOUT) -> None:
+    def __init__(
+        self,
+        log: Log,
+        *,
+        max_waiting: int = 10_000,
+        ledger_wait: float = LEDGER_TIMEOUT,
+        max_silence: float = MAX_SILENCE,
+    ) -> None:
+        self._max_silence = max_silence
         self.id = secrets.token_hex(8)
         self.directory = log.directory
         self._log = log
@@ -87,7 +96,12 @@ class Link:
         """Every partition's ledger has answered once."""
         channels = self._sender.channels
         self._ready = self._ready or (bool(channels) and all(channel.heard_at for channel in channels))
-        return self._ready
+        return self._ready and not self.broken
+
+    @property
+    def broken(self) -> bool:
+        """This process will never hear from the log again, though it may still write to it."""
+        return self._log.silent_for() == math.inf
 
     @property
     def backlog(self) -> int:
@@ -138,8 +152,8 @@ class Link:
 
     def begin(self, command: Admit) -> None:
         """Announce a `started` call without waiting; end it with `end`. Raises if it might never be receipted."""
-        if self._log.silent_for() > MAX_SILENCE:
-            raise LogUnavailableError(f"the log has been out of reach for over {MAX_SILENCE:.0f} seconds")
+        if self._log.silent_for() > self._max_silence:
+            raise LogUnavailableError(f"the log has been out of reach for over {self._max_silence:g} seconds")
         self._check(command)
         self._sender.begin(command)
 

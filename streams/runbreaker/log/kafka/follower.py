@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaError
 from runbreaker.log.kafka.connection import close
 
 _POLL_MS: Final = 1000
+_REQUEST_MS: Final = 3000  # then a connection counts as half open, and another is made
 # aiokafka reconnects by itself, but only to brokers it has known. A new client asks the bootstrap servers again.
 _RECONNECT_SECONDS: Final = 15
 
@@ -27,16 +28,18 @@ class Follower:
         positions: dict[TopicPartition, int],
         on_records: Callable[[Sequence[ConsumerRecord]], None],
     ) -> None:
-        self._options = options
+        self._options = options | {"request_timeout_ms": _REQUEST_MS}
         self._positions = dict(positions)
         self._on_records = on_records
         self._consumer: AIOKafkaConsumer | None = None
-        self._heard_at = time.monotonic()
-        self._polled_at: int | None = None
+        # For each partition, since their leaders may be different brokers.
+        self._heard_at = dict.fromkeys(positions, time.monotonic())
+        self._polled_at: dict[TopicPartition, int] = {}
+        self._all_heard_at = time.monotonic()
         self.task = asyncio.create_task(self._follow())
 
     def silent_for(self) -> float:
-        return time.monotonic() - self._heard_at
+        return time.monotonic() - self._all_heard_at
 
     async def reach(self, ends: dict[TopicPartition, int]) -> None:
         """Wait until every record before these offsets has been handed over."""
@@ -80,12 +83,14 @@ class Follower:
             await asyncio.sleep(0.5)
 
     async def _read(self, consumer: AIOKafkaConsumer) -> None:
-        first, began = next(iter(self._positions)), time.monotonic()
-        while time.monotonic() - max(began, self._heard_at) < _RECONNECT_SECONDS:
+        began = time.monotonic()
+        while time.monotonic() - max(began, self._all_heard_at) < _RECONNECT_SECONDS:
             fetched = await consumer.getmany(timeout_ms=_POLL_MS)
             for where, records in fetched.items():
                 self._on_records(records)
                 self._positions[where] = records[-1].offset + 1
-            polled_at = consumer.last_poll_timestamp(first)
-            if fetched or polled_at not in (None, self._polled_at):
-                self._heard_at, self._polled_at = time.monotonic(), polled_at
+            for where in self._positions:
+                polled_at = consumer.last_poll_timestamp(where)
+                if where in fetched or polled_at not in (None, self._polled_at.get(where)):
+                    self._heard_at[where], self._polled_at[where] = time.monotonic(), polled_at
+            self._all_heard_at = min(self._heard_at.values())

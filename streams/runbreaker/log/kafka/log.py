@@ -51,8 +51,7 @@ class KafkaLog:
             self.directory.levels |= {n: LevelEntry(n, layout.level, 0) for n in range(layout.partitions)}
         replies = TopicPartition(self._topics.replies, reply_to % layout.reply_partitions)
         try:
-            self._replies = Follower(self._options, await self._ends([replies]), self._take_answers)
-            self._followers.append(self._replies)
+            self._followers.append(Follower(self._options, await self._ends([replies]), self._take_answers))
             self._directory = Follower(self._options, dict.fromkeys(self._rows, 0), self._take_rows)
             self._followers.append(self._directory)
             for follower in self._followers:
@@ -64,19 +63,20 @@ class KafkaLog:
             raise SetupError(f"Could not read the directory from Kafka: {error!r}") from None
 
     async def append(self, partition: int, record: Commands) -> None:
-        self._require_sound()
+        """Also once it can no longer read: settlements need no answer, and hold the calls' true cost."""
         await self._appender.append(partition, record, self.directory.level(partition))
 
     async def refresh_directory(self) -> None:
         # A read under way may have begun too early for this caller, so callers share the one that is yet to begin.
-        self._require_sound()
+        if self._fault is not None:
+            raise LogUnavailableError(f"this process can no longer read the log: {self._fault}")
         if self._next_refresh is None:
             self._next_refresh = asyncio.create_task(self._refresh())
             self._next_refresh.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.shield(self._next_refresh)
 
     def silent_for(self) -> float:
-        return math.inf if self._fault or not self._followers else self._replies.silent_for()
+        return math.inf if self._fault else max((each.silent_for() for each in self._followers), default=0.0)
 
     async def stop(self) -> None:
         if self._next_refresh is not None:
@@ -126,7 +126,5 @@ class KafkaLog:
         if not task.cancelled():
             self._fault = task.exception()
             logger.critical("This process can no longer read the log, and refuses what needs it: %r", self._fault)
-
-    def _require_sound(self) -> None:
-        if self._fault is not None:
-            raise LogUnavailableError(f"this process can no longer read the log: {self._fault}")
+            for follower in self._followers:  # an answer must not admit a call by a directory that has stopped
+                follower.task.cancel()
