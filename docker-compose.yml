@@ -94,7 +94,7 @@ services:
     restart: unless-stopped
     stop_grace_period: 1m
 
-  migrate:
+  migrate: &migrate
     <<: *runbreaker
     command: [migrate]
     environment:
@@ -103,6 +103,12 @@ services:
       kafka: {condition: service_healthy}
       clickhouse: {condition: service_healthy}
     restart: "no"
+
+  # The last step of an upgrade, after which there is no rolling back: docker compose run --rm adopt
+  adopt:
+    <<: *migrate
+    command: [migrate, --adopt]
+    profiles: [adopt]
 
   ledger:
     <<: *runbreaker

@@ -21,7 +21,7 @@ kafka:
     certificate: {secret: "", key: tls.crt}
     privateKey: {secret: "", key: tls.key}
   sasl:
-    # PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+    # PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, or OAUTHBEARER with its source of tokens under `settings`.
     mechanism: ""
     username: ""
     password: {secret: "", key: kafka-password}
@@ -62,6 +62,8 @@ securityContext:
 migrate:
   # Runs before every install and upgrade.
   enabled: true
+  # The last step of an upgrade, after which there is no rolling back. Set it for that one `helm upgrade`.
+  adopt: false
   # Such as partitions (fixed for good by the first run), replication_factor and events_retention_days.
   settings: {}
   resources:
@@ -112,6 +114,8 @@ edge:
       nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
       nginx.ingress.kubernetes.io/proxy-read-timeout: "4500"
       nginx.ingress.kubernetes.io/proxy-send-timeout: "4500"
+  # A Gateway API HTTPRoute, in place of the Ingress. `tls` says whether the Gateway's listener is HTTPS.
+  route: {enabled: false, parentRefs: [], host: "", tls: true, annotations: {}}
   disruptionBudget: {enabled: true, maxUnavailable: 1}
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -135,6 +139,7 @@ console:
     annotations:
       nginx.ingress.kubernetes.io/proxy-buffering: "off"
       nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
+  route: {enabled: false, parentRefs: [], host: "", tls: true, annotations: {}}
   disruptionBudget: {enabled: true, maxUnavailable: 1}
   resources:
     requests: {cpu: 250m, memory: 256Mi}

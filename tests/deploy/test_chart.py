@@ -154,6 +154,28 @@ def test_the_grace_period_follows_the_drain():
     assert edge["spec"]["terminationGracePeriodSeconds"] == 3635
 
 
+def test_the_job_adopts_only_when_told_to():
+    for options, arguments in ((), ["migrate"]), (["--set=migrate.adopt=true"], ["migrate", "--adopt"]):
+        assert templates(render(*options))["migrate"]["spec"]["containers"][0]["args"] == arguments
+
+
+def test_a_gateways_route_cuts_no_call_and_passes_what_the_ingress_does():
+    route = {"enabled": True, "parentRefs": [{"name": "public"}], "host": "llm.example.com"}
+    objects = render(*(f"--set-json={role}.route={json.dumps(route)}" for role in ("edge", "console")))
+    ingresses, services = by_role(render(*EXAMPLE), "Ingress"), by_role(objects, "Service")
+    for role, ingress in ingresses.items():
+        [rule] = by_role(objects, "HTTPRoute")[role]["spec"]["rules"]
+        assert rule["timeouts"] == {"request": "0s", "backendRequest": "0s"}
+        paths = [each["path"] for each in ingress["spec"]["rules"][0]["http"]["paths"]]
+        assert [match["path"]["value"] for match in rule["matches"]] == paths
+        service = services[role]
+        assert rule["backendRefs"] == [
+            {"name": service["metadata"]["name"], "port": service["spec"]["ports"][0]["port"]}
+        ]
+    told = variables(templates(objects)["console"])
+    assert (told["RUNBREAKER_EDGE_URL"], told["RUNBREAKER_CONSOLE_PROXIES"]) == ("https://llm.example.com", "1")
+
+
 def test_settings_keep_their_values():
     settings = {"max_buffered_mib": 10_000_000, "connect_timeout": 0.5, "price_updates": False, "log_level": "$(A)$$"}
     given = variables(
@@ -171,6 +193,7 @@ def test_settings_keep_their_values():
         ("edge.settings.edge_port=9000", "edge_port"),
         ("edge.secretSettings.openai_api_key.secret=keys", "key"),
         ("edge.ingress.enabled=true", "edge.ingress.host"),
+        ("edge.route.enabled=true", "edge.route.parentRefs"),
         ("kafka.bootstrapServers=kafka://kafka:9092", "bootstrapServers"),
         ("kafka.tls.ca.secret=ca", "kafka.tls.enabled"),
         ("kafka.sasl.username=me", "kafka.sasl.mechanism"),

@@ -72,6 +72,12 @@ def test_servers_are_gated_restarted_and_given_time_to_stop(services):
     assert conditions == {"service_healthy", "service_completed_successfully"}
 
 
+def test_the_adoption_is_migrate_again_and_never_runs_unasked(env_file, services):
+    adopt = config(env_file, COMPOSE_PROFILES="adopt")["services"]["adopt"]
+    assert (adopt["command"], adopt["environment"]) == (["migrate", "--adopt"], services["migrate"]["environment"])
+    assert "adopt" not in services
+
+
 def test_kafka_is_the_tested_version_and_writes_to_its_volume(services):
     assert services["kafka"]["image"] == f"apache/kafka:{KAFKA_VERSION}"
     assert services["kafka"]["environment"]["KAFKA_LOG_DIRS"] == services["kafka"]["volumes"][0]["target"]

@@ -19,6 +19,7 @@ class SteppedClock:
             "FAKETIME_TIMESTAMP_FILE": self._file,
             "FAKETIME_NO_CACHE": 1,
             "FAKETIME_DONT_FAKE_MONOTONIC": 1,
+            "FAKETIME_FORCE_MONOTONIC_FIX": 0,  # with it, a JVM spins in each timed wait
         }
 
     def set_ahead(self, seconds):

@@ -33,3 +33,8 @@ labels:
 {{- define "runbreaker.port" -}}
 {{ get (dict "edge" 8400 "console" 8401 "ledger" 8402) .role }}
 {{- end -}}
+
+{{/* What a proxy passes on. The edge's /metrics asks for no token; the console hides its own from proxied requests. */}}
+{{- define "runbreaker.paths" -}}
+{{ get (dict "edge" "/v1 /v1beta /upstreams /runbreaker" "console" "/") .role }}
+{{- end -}}

@@ -49,7 +49,7 @@ spec:
       {{- $repository := required "Set image.repository to where you pushed the image of infra/Dockerfile." $values.image.repository }}
       image: {{ printf "%s:%s" $repository (coalesce $own.imageTag $values.image.tag .root.Chart.AppVersion) | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
-      args: [{{ .role }}]
+      args: [{{ .role }}{{ if $own.adopt }}, --adopt{{ end }}]
       env:
         {{- range $name, $value := include "runbreaker.settings" . | fromJson }}
         - name: RUNBREAKER_{{ upper $name }}

@@ -18,7 +18,7 @@
 {{- end -}}
 {{- if eq .role "console" -}}
   {{- $_ := set $all "edge_url" (include "runbreaker.url" (dict "root" .root "role" "edge")) -}}
-  {{- if $values.console.ingress.enabled -}}
+  {{- if or $values.console.ingress.enabled $values.console.route.enabled -}}
     {{- $_ := set $all "console_proxies" 1 -}}
   {{- end -}}
 {{- end -}}
@@ -38,7 +38,7 @@
 {{- if and (not $tls.enabled) (or $tls.ca.secret $tls.certificate.secret $tls.privateKey.secret) -}}
   {{- fail "kafka.tls names a Secret, but kafka.tls.enabled is false." -}}
 {{- end -}}
-{{- if and (or $sasl.mechanism $sasl.username $sasl.password.secret) (not (and $sasl.mechanism $sasl.username $sasl.password.secret)) -}}
+{{- if and (ne $sasl.mechanism "OAUTHBEARER") (or $sasl.mechanism $sasl.username $sasl.password.secret) (not (and $sasl.mechanism $sasl.username $sasl.password.secret)) -}}
   {{- fail "SASL needs all of kafka.sasl.mechanism, kafka.sasl.username and kafka.sasl.password.secret." -}}
 {{- end -}}
 {{- $wanted := dict "kafka_ca" $tls.ca "kafka_cert" $tls.certificate "kafka_key" $tls.privateKey "kafka_password" $sasl.password -}}
@@ -68,6 +68,8 @@
 {{- $own := get .root.Values .role -}}
 {{- if $own.ingress.enabled -}}
   http{{ if $own.ingress.tlsSecret }}s{{ end }}://{{ $own.ingress.host }}
+{{- else if $own.route.enabled -}}
+  http{{ if $own.route.tls }}s{{ end }}://{{ $own.route.host }}
 {{- else -}}
   http://{{ include "runbreaker.name" . }}.{{ .root.Release.Namespace }}.svc:{{ $own.service.port }}
 {{- end -}}

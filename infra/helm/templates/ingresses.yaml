@@ -1,6 +1,4 @@
-{{- /* The edge's /metrics asks for no token, so it is not routed. The console hides its own from proxied requests. */ -}}
-{{- $paths := dict "edge" (list "/v1" "/v1beta" "/upstreams" "/runbreaker") "console" (list "/") }}
-{{- range $name, $prefixes := $paths }}
+{{- range $name := list "edge" "console" }}
 {{- $role := dict "root" $ "role" $name }}
 {{- $ingress := (get $.Values $name).ingress }}
 {{- if $ingress.enabled }}
@@ -25,7 +23,7 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          {{- range $prefixes }}
+          {{- range include "runbreaker.paths" $role | splitList " " }}
           - path: {{ . }}
             pathType: Prefix
             backend:
