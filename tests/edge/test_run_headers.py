@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.edge.run_headers import NO_RUN, read_run_headers, terms_of
+from runbreaker.edge.run_headers import NO_RUN, read_run_headers
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import Check, RunTerms
 from runbreaker.schemas.money import DOLLAR, MAX_LIMIT
@@ -42,14 +42,9 @@ BAD = {
 }
 
 
-def read(headers):
-    asked, tags = read_run_headers(headers)
-    return terms_of(asked), tags
-
-
 def refusal_of(*headers):
     with pytest.raises(RefusedError) as caught:
-        read(headers)
+        read_run_headers(headers)
     assert (caught.value.refusal.status, caught.value.refusal.type) == (400, "invalid_request_error")
     return caught.value
 
@@ -57,21 +52,21 @@ def refusal_of(*headers):
 def test_every_header_is_read():
     headers = {ID: "a/b", BUDGET: "0.50", TTL: "60", MODE: "strict", PARENT: "p", TAGS: "team=search, who = Zoë,f==1+1"}
     headers |= {HOLDS: "learned", ON_LOOP: "stop", MAX_CALLS: "007", AT_LINE: "pause"}
-    assert read(headers.items()) == (
+    assert read_run_headers(headers.items()) == (
         RunTerms("a/b", DOLLAR // 2, 60, "strict", "p", holds="learned", on_loop="stop", max_calls=7, at_line="pause"),
         {"team": "search", "who": "Zoë", "f": "=1+1"},
     )
 
 
 def test_tags_need_no_run():
-    assert read([(TAGS, "a=1")]) == (NO_RUN, {"a": "1"})
+    assert read_run_headers([(TAGS, "a=1")]) == (NO_RUN, {"a": "1"})
 
 
 @pytest.mark.parametrize(
     ("text", "nanos"), [("0", 0), ("007", 7 * DOLLAR), ("0.000001", 1000), ("9" * 9000, MAX_LIMIT)]
 )
 def test_any_well_formed_budget_is_taken(text, nanos):
-    assert read([(ID, "r"), (BUDGET, text)])[0].budget == nanos
+    assert read_run_headers([(ID, "r"), (BUDGET, text)])[0].budget == nanos
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -89,7 +84,7 @@ def test_a_bad_value_is_refused_by_name(name):
 )
 def test_a_header_may_repeat_only_with_the_same_value(name, one, other):
     once = [*{ID: "r", name: one}.items()]
-    assert read([*once, (name, one)]) == read(once)
+    assert read_run_headers([*once, (name, one)]) == read_run_headers(once)
     assert refusal_of(*once, (name, other)).refusal.name == CODES[name]
 
 
@@ -121,7 +116,7 @@ VALUES = st.one_of(
 @given(st.lists(st.tuples(st.sampled_from([*CODES, "x-recovea-run-\udc80"]), VALUES), max_size=3), st.booleans())
 def test_any_headers_give_a_refusal_or_a_command_that_the_ledger_takes(headers, named):
     try:
-        run, tags = read([(ID, "r")] * named + headers)
+        run, tags = read_run_headers([(ID, "r")] * named + headers)
     except RefusedError as refused:
         assert refused.response().status == 400
     else:

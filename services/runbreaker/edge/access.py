@@ -32,8 +32,9 @@ class Access:
             await self._ownership.check_path(org_id, route.path)
             exchange.check_body = partial(self._check_body, caller, route)
 
-    async def _check_body(self, caller: Caller, route: Route, body: bytes) -> None:
+    async def _check_body(self, caller: Caller, route: Route, body: bytes, may_refer: bool) -> None:
         if caller.key.models and route.metered:
             for model in further_models(body):
                 caller.require_model(model)
-        await self._ownership.check_body(caller.key.org_id, body)
+        if may_refer:
+            await self._ownership.check_body(caller.key.org_id, body)

@@ -17,8 +17,11 @@ PACE_BYTES: Final = 256 * 1024
 _ENCODINGS: Final = ("gzip", "deflate", "zstd")
 
 
-async def read_body(exchange: Exchange, limit: int) -> bytes:
-    """The body, decompressed and without a byte order mark. Its size is counted against the exchange."""
+async def read_body(exchange: Exchange, limit: int, *, checked: bool = True) -> bytes:
+    """The body, decompressed and without a byte order mark. Its size is counted against the exchange.
+
+    Without `checked`, the caller calls the exchange's `check_body`, and says whether the body may name stored things.
+    """
     request = exchange.request
     declared = request.content_length or 0
     if declared > limit:
@@ -34,8 +37,8 @@ async def read_body(exchange: Exchange, limit: int) -> bytes:
     if encoding != "identity":
         body = await _decompress(exchange, body, encoding, limit)
     body = body.removeprefix(BOM_UTF8)
-    if exchange.check_body is not None:
-        await exchange.check_body(body)
+    if checked and exchange.check_body is not None:
+        await exchange.check_body(body, True)
     return body
 
 

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 
 from runbreaker.edge import origins, refusals, run_tokens
 from runbreaker.edge.refusals import quoted
-from runbreaker.edge.run_headers import NO_RUN, read_run_headers, terms_of
+from runbreaker.edge.run_headers import NO_RUN, read_fields, read_run_headers, terms_of
 from runbreaker.log.directory import Org
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
@@ -147,19 +147,18 @@ async def identify(request: web.BaseRequest, link: Link, new_run_id: str = "") -
                 parameters.append(parameter)
 
     secret, key, token = await _find_key(secrets, link)
-    asked, tags = read_run_headers(own)
     headers = CIMultiDict([header for header in others if secret not in header[1]])
     if query:
         query = "&".join(parameter for parameter in parameters if secret not in unquote_plus(parameter))
     told = CIMultiDict([*headers.items(), *(header for header in own if secret not in header[1])])
 
-    run = None
-    if new_run_id or token:
-        asked.setdefault("id", new_run_id or (token and token.run_id))
-    elif key.runs and "id" not in asked:
-        run = origins.key_run(key.id, key.runs, told, asked) or NO_RUN
+    if key.runs and not token and not new_run_id:
+        asked, tags = read_fields(own)
+        run = terms_of(asked) if "id" in asked else origins.key_run(key.id, key.runs, told, asked) or NO_RUN
+    else:
+        run, tags = read_run_headers(own, new_run_id or (token.run_id if token else ""))
     org, agent_id, trace_id = link.directory.orgs[key.org_id], origins.agent_id(told), origins.trace_id(told)
-    return Caller(key, org, run or terms_of(asked), tags, headers, query, secret, token, agent_id, trace_id)
+    return Caller(key, org, run, tags, headers, query, secret, token, agent_id, trace_id)
 
 
 def _secret_in(value: str) -> str:

@@ -118,11 +118,15 @@ class Calls:
             raise
 
     async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> Call:
-        body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB)
+        body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB, checked=False)
         try:
-            return Call(route, body, self._book, caller.org.prices, caller.org.entry.policy)
+            call = Call(route, body, self._book, caller.org.prices, caller.org.entry.policy)
         except InvalidBodyError as error:
             raise refusals.INVALID_BODY(problem=error) from None
+        if exchange.check_body is not None:
+            # A prompt with a ceiling has all its input in the body, which saves searching it.
+            await exchange.check_body(body, bool(call.quote.unbounded) or call.quote.free or "/images/" in route.path)
+        return call
 
     async def _admit(self, exchange: Exchange, caller: Caller, call: Call, route: Route) -> Verdict:
         key = caller.key

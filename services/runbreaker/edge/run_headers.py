@@ -100,8 +100,16 @@ _HEADERS: Final[dict[str, tuple[str, Callable[[str], object], RefusalKind]]] = {
 }
 
 
-def read_run_headers(headers: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The fields of RunTerms that were asked for, and the call's tags, from headers whose names are in lower case."""
+def read_run_headers(headers: Iterable[tuple[str, str]], default_id: str = "") -> tuple[RunTerms, dict[str, str]]:
+    """The run's terms and the call's tags, from headers whose names are in lower case."""
+    asked, tags = read_fields(headers)
+    if default_id:
+        asked.setdefault("id", default_id)
+    return terms_of(asked), tags
+
+
+def read_fields(headers: Iterable[tuple[str, str]]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Only those fields of RunTerms that the headers give, and the tags."""
     values: dict[str, Any] = {}
     for name, text in headers:
         if name not in _HEADERS:

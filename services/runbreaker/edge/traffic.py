@@ -57,7 +57,7 @@ class Exchange:
         self.admitting = False
         self.outlives_caller = False
         self.interruption: Interruption | None = None
-        self.check_body: Callable[[bytes], Awaitable[None]] | None = None  # may refuse a body once it is read
+        self.check_body: Callable[[bytes, bool], Awaitable[None]] | None = None  # see `read_body`
         self.watcher: Callable[[bytes], None] | None = None  # sees the reply's bytes before the caller does
 
     def allow(self, seconds: float) -> None:
