@@ -111,6 +111,14 @@ def test_refusals_that_an_edge_made_are_counted_in_one_receipt(newest):
     )
 
 
+def test_a_refusal_counts_up_to_the_outermost_closed_run(newest):
+    newest.call(run("open", 5), 0)
+    newest.call(run(parent_id="open"), 0)
+    for _ in range(2):
+        newest.call(run("child", None, parent_id="r"), 1)
+    assert [newest.row(each).refusals for each in ("child", "r", "open")] == [1, 1, 0]
+
+
 def test_a_shrunk_run_is_small_and_stays_closed(newest):
     newest.call(run(), 1, tags={"team": "x" * 200})
     newest.call(run("open"))

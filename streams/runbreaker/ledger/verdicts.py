@@ -79,9 +79,9 @@ def _note_closed(state: State, path: Path, refusal: Refuse, count: int) -> str:
     """If a closed run refuses, count that. The first time for the caller's own run, this gives the event."""
     if refusal.run is None or refusal.run.state == "open":
         return ""
-    for run in path.runs if state.head.level > 1 else ():
-        run.refusals = min(run.refusals + count, CEILING)
-        if run is refusal.run:
-            break
+    under_closed = False
+    for run in reversed(path.runs) if state.head.level > 1 else ():
+        if under_closed := under_closed or run.state != "open":
+            run.refusals = min(run.refusals + count, CEILING)
     first, path.runs[0].refused = not path.runs[0].refused, True
     return "run.refused" if first else ""
