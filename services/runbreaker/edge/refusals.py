@@ -35,6 +35,9 @@ class RefusalKind:
 
 
 class RefusedError(Exception):
+    for_good = False  # the caller's run is closed, or one above it
+    pause = 0.0  # seconds before the answer is sent
+
     def __init__(self, refusal: RefusalKind, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.refusal = refusal

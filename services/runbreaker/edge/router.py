@@ -10,15 +10,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from runbreaker.edge import refusal_shapes, refusals, spend
 from runbreaker.edge.access import Access
+from runbreaker.edge.bodies import read_body
 from runbreaker.edge.caller import Caller, identify
 from runbreaker.edge.calls import Calls
+from runbreaker.edge.closed_runs import ClosedRuns
 from runbreaker.edge.connection import Connection, break_off
 from runbreaker.edge.free import FreeRoutes
 from runbreaker.edge.metrics import Metrics
 from runbreaker.edge.ownership import Ownership
 from runbreaker.edge.refusals import RefusedError, quoted
 from runbreaker.edge.run_routes import new_run_id
-from runbreaker.edge.traffic import Exchange, Traffic
+from runbreaker.edge.settings import MIB
+from runbreaker.edge.traffic import Exchange, Interruption, Traffic
 from runbreaker.edge.upstreams import Upstreams
 from runbreaker.log.link import Link
 from runbreaker.providers.prices import PriceBook
@@ -41,12 +44,14 @@ class Router:
         book: PriceBook,
         metrics: Metrics,
         spans: "Spans | None",
+        closed_runs: ClosedRuns,
     ) -> None:
         self._traffic = traffic
         self._link = link
         self._upstreams = upstreams
         self._metrics = metrics
         self._spans = spans
+        self._closed_runs = closed_runs
         self._ownership = Ownership(link)
         self._access = Access(link, self._ownership)
         self._calls = Calls(link, upstreams, book, metrics)
@@ -70,6 +75,10 @@ class Router:
         except RefusedError as refused:
             self._metrics.refusals[refused.refusal.name] += 1
             response = refusal_shapes.answer(request, refused)
+            if exchange is not None and exchange.caller is not None:
+                self._closed_runs.learn(exchange.caller, refused)
+            if refused.pause:
+                await asyncio.sleep(refused.pause)
         finally:
             connection.request_ended()
         if self._spans is not None and route is not None and route.metered:
@@ -87,6 +96,11 @@ class Router:
         try:
             run_id = new_run_id() if request.path == spend.OPEN_RUN else ""
             exchange.caller = caller = await identify(request, self._link, run_id)
+            asks_ledger = route.metered if route else request.path in spend.ASKING
+            if asks_ledger and (refused := self._closed_runs.refusal_for(caller)):
+                # A client that is still sending would see a broken connection and not the refusal.
+                await read_body(exchange, self._traffic.settings.max_body_mib * MIB)
+                raise refused
             await self._access.check(exchange, caller, route)
             return await handler(exchange, caller)
         except UpgradeNotAdoptedError:
@@ -94,6 +108,8 @@ class Router:
         except asyncio.CancelledError:
             if exchange.interruption is None:
                 raise
+            if exchange.interruption is Interruption.GAVE_WAY:
+                raise self._traffic.out_of_memory() from None
             if self._traffic.draining and not request.writer.output_size:
                 raise refusals.SHUTTING_DOWN() from None
         except ConnectionError:

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import transports
+from runbreaker.edge.closed_runs import ClosedRuns
 from runbreaker.edge.connection import Connection
 from runbreaker.edge.metrics import Metrics
 from runbreaker.edge.router import Router
@@ -45,6 +46,7 @@ class Edge:
         self._upstreams = Upstreams(settings)
         self._book = PriceBook(settings, settings.upstreams)
         self._spans = _spans()
+        self._closed_runs = ClosedRuns(link)
         self.metrics = metrics = Metrics()
         metrics.gauge(
             "requests_in_flight", "Requests under way, waiting ones included.", lambda: len(traffic.exchanges)
@@ -70,7 +72,9 @@ class Edge:
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
-        router = Router(self._traffic, self._link, self._upstreams, self._book, self.metrics, self._spans)
+        router = Router(
+            self._traffic, self._link, self._upstreams, self._book, self.metrics, self._spans, self._closed_runs
+        )
         self._server = _Server(router, self._settings, self.metrics)
         port = self._settings.edge_port
         try:
@@ -86,6 +90,7 @@ class Edge:
         self.port = self._listener.sockets[0].getsockname()[1]
         self._book.start()
         self._sweeper = asyncio.create_task(self._sweep())
+        self._counter = asyncio.create_task(self._closed_runs.keep_counting())
 
     async def stop(self) -> None:
         """Refuse new requests, let those under way finish, and write their settlements."""
@@ -110,6 +115,8 @@ class Edge:
         self._listener.close()
         await self._server.close_connections()
         self._sweeper.cancel()
+        self._counter.cancel()
+        await self._closed_runs.report()
         self._book.stop()
         await self._upstreams.stop()
         await self._link.stop()

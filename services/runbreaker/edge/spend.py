@@ -28,6 +28,7 @@ from runbreaker.schemas.money import format_usd
 
 PREFIX: Final = "/runbreaker/v1/"
 OPEN_RUN: Final = PREFIX + "runs"
+ASKING: Final = (PREFIX + "check", PREFIX + "holds")  # a closed run refuses these, as it does a call
 ROUTES: Final = "POST check, holds, holds/{id}/settle, charges, runs and runs/{id}/finish, and GET runs/{id}"
 
 Handler = Callable[[Exchange, Caller], Awaitable[web.StreamResponse]]

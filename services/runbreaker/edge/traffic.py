@@ -12,17 +12,20 @@ from aiohttp import ClientResponse, web
 from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import report_garbling
 from runbreaker.edge.settings import MIB, EdgeSettings
+from runbreaker.edge.shares import Shares
 
 if TYPE_CHECKING:
     from runbreaker.edge.caller import Caller
 
 _ROOM_POLL_SECONDS: Final = 0.05
+_SHARES_SECONDS: Final = 0.1
 
 
 class Interruption(Enum):
     HUNG_UP = auto()
     OVERDUE = auto()
     STOPPING = auto()
+    GAVE_WAY = auto()
 
 
 class Exchange:
@@ -60,6 +63,11 @@ class Exchange:
         self.check_body: Callable[[bytes, bool], Awaitable[None]] | None = None  # see `read_body`
         self.watcher: Callable[[bytes], None] | None = None  # sees the reply's bytes before the caller does
 
+    @property
+    def groups(self) -> tuple[str, ...]:
+        caller = self.caller
+        return (caller.key.org_id, caller.key.id, caller.run.id) if caller else ()
+
     def allow(self, seconds: float) -> None:
         """Interrupt the next step if it takes longer than this."""
         self.deadline = monotonic() + seconds
@@ -79,8 +87,9 @@ class Exchange:
         traffic = self.traffic
         # Large bodies leave a quarter free, so that a few of them cannot shut out every ordinary call.
         room = traffic.max_buffered if self.buffered + size <= MIB else traffic.max_buffered * 3 // 4
-        if size and traffic.buffered + size > room and traffic.buffered > self.buffered:
-            raise refusals.OVERLOADED(limit=f"{traffic.settings.max_buffered_mib:,} MiB of bodies in memory")
+        while size and traffic.buffered + size > room and traffic.buffered > self.buffered:
+            if not traffic.make_way(self, size):
+                raise traffic.out_of_memory()
         self.count(size)
 
     async def wait_for_room(self) -> None:
@@ -103,18 +112,20 @@ class Exchange:
         if self.reply is not None:
             self.reply.close()  # if it is unfinished, this cancels it at the provider
         self.task = self.reply = self.watcher = self.check_body = None
-        self.traffic.exchanges.discard(self)
+        self.traffic.exchanges.pop(self, None)
 
 
 class Traffic:
     def __init__(self, settings: EdgeSettings) -> None:
         self.settings = settings
         self.max_buffered = settings.max_buffered_mib * MIB
-        self.exchanges: set[Exchange] = set()
+        self.exchanges: dict[Exchange, None] = {}  # oldest first
         self.buffered = 0
         self.overdrawn: Exchange | None = None
         self.starting = False
         self.draining = False
+        self._waiting: Shares[Exchange] | None = None
+        self._waiting_at = 0.0
 
     def open(self, request: web.BaseRequest) -> Exchange:
         if self.draining:
@@ -122,10 +133,29 @@ class Traffic:
         if len(self.exchanges) >= self.settings.max_calls:
             raise refusals.OVERLOADED(limit=f"{self.settings.max_calls:,} requests under way")
         exchange = Exchange(self, request)
-        self.exchanges.add(exchange)
+        self.exchanges[exchange] = None
         return exchange
 
+    def make_way(self, exchange: Exchange, size: int) -> bool:
+        """Turn away one waiting call of whoever has more than their share of memory. False if nobody has."""
+        now = monotonic()
+        if self._waiting is None or now > self._waiting_at + _SHARES_SECONDS:
+            # Counted only when memory is short, and not for each request even then.
+            self._waiting, self._waiting_at = Shares(), now
+            for each in self.exchanges:
+                if each.admitting and each.buffered:
+                    self._waiting.add(each.groups, each, each.buffered)
+        waiter = self._waiting.take_for(exchange.groups, exchange.buffered + size)
+        if waiter is not None and waiter.admitting and waiter.interruption is None:
+            waiter.count(-waiter.buffered)
+            waiter.interrupt(Interruption.GAVE_WAY)
+        return waiter is not None
+
+    def out_of_memory(self) -> refusals.RefusedError:
+        return refusals.OVERLOADED(limit=f"{self.settings.max_buffered_mib:,} MiB of bodies in memory")
+
     def sweep(self, now: float) -> None:
+        self._waiting = None
         for exchange in self.exchanges:
             if now > exchange.deadline:
                 exchange.interrupt(Interruption.OVERDUE)

@@ -28,6 +28,13 @@ _TRIPS: Final = {"loop": "loop_detected", "max_calls": "max_calls"}
 
 
 def refusal_of(verdict: Verdict) -> RefusedError:
+    refused = _with_scope(verdict)
+    tripped = (verdict.code, verdict.scope) == ("budget_exceeded", "run") and verdict.detail != "above_limit"
+    refused.for_good = tripped or verdict.code in (*_CLOSED.values(), *_TRIPS.values())
+    return refused
+
+
+def _with_scope(verdict: Verdict) -> RefusedError:
     refused = _refusal_of(verdict)
     if verdict.scope:
         refused.headers |= {"x-recovea-budget-scope": verdict.scope, "x-recovea-budget-window": verdict.window}
@@ -38,7 +45,7 @@ def refusal_of_closed(run: RunRow) -> RefusedError:
     """What a call on this run would get."""
     code = _CLOSED.get(run.state) or _TRIPS.get(run.code, "budget_exceeded")
     scope = "run" if code == "budget_exceeded" else ""
-    return refusal_of(Verdict(0, "refused", code=code, scope=scope, window=scope))
+    return _with_scope(Verdict(0, "refused", code=code, scope=scope, window=scope))
 
 
 def _refusal_of(verdict: Verdict) -> RefusedError:

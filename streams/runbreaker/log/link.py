@@ -22,6 +22,7 @@ from runbreaker.schemas.commands import (
     Change,
     Command,
     Commands,
+    CountRefusals,
     Defer,
     Finish,
     Inspect,
@@ -191,7 +192,7 @@ class Link:
 
     @overload
     async def ask(
-        self, command: SettleHold | Finish | Inspect | Own | Change, timeout: float | None = ...
+        self, command: SettleHold | Finish | Inspect | Own | CountRefusals | Change, timeout: float | None = ...
     ) -> Done | Report: ...
 
     async def ask(self, command: Addressed, timeout: float | None = None) -> Answer:
