@@ -118,6 +118,18 @@ async def test_a_dead_edges_streams_are_charged_what_they_had_used(gateway):
     assert billed <= sum(receipt.cost for receipt in receipts) <= 3 * billed
 
 
+async def test_a_stream_that_passes_its_hold_enlarges_it(gateway):
+    await gateway.set_policy(assumed_output_tokens=100)
+    how = {"output_tokens": 9000, "break_after": 5000, "break_by": "stall", "gate": gateway.tag}
+    async with gateway.send(CHAT, call_c(stream=True, max_tokens=None), budget="1", **how) as reply:
+        assert parse_usd(reply.headers["x-runbreaker-call-hold"], decimals=9) < parse_usd("0.02")
+
+        async def covered():
+            return (await gateway.run()).held >= parse_usd("0.078")
+
+        await until(covered)
+
+
 async def test_a_stream_with_no_content_type_is_relayed_at_once(gateway, wire):
     delta = b'data: {"type":"response.output_text.delta","delta":"hi"}\n\n'
     response = {"status": "completed", "usage": {"input_tokens": 1000, "output_tokens": 500}}

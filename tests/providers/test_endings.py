@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.providers.metering import SSE, on_upstream, relay, sse, usd
+from tests.providers.metering import SSE, call, on_upstream, relay, sse, usd
 from tests.support.provider import call_c
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100}
@@ -55,6 +55,22 @@ def test_a_whole_stream_is_unchanged_and_exact(name, newline):
             meter = meter_of()
             assert relay(meter, pieces) == sent
             assert (meter.finished, meter.bill().cost, meter.bill().estimated) == (True, usd("0.0012"), False)
+
+
+COUNTS = {"input_tokens": 1000, "output_tokens": 500}
+
+
+@pytest.mark.parametrize(
+    ("api", "events"),
+    [
+        ("messages", [{"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": COUNTS}]),
+        ("responses", [{"type": "response.done", "response": {"status": "completed", "usage": COUNTS}}, DONE]),
+    ],
+)
+def test_other_apis_streams_may_end_another_way_too(api, events):
+    meter = call(api, call_c(api, stream=True)).meter(SSE)
+    assert relay(meter, [sse(*events)]) == sse(*events)
+    assert (meter.finished, meter.bill().cost, meter.bill().estimated) == (True, usd("0.0105"), False)
 
 
 def test_an_event_that_ends_in_bare_returns_is_passed_on_at_once():

@@ -10,10 +10,11 @@ from runbreaker.providers.body import UNREADABLE, InvalidBodyError, invalid
 from runbreaker.providers.conversation import Conversation
 from runbreaker.providers.costing import Costing
 from runbreaker.providers.estimates import Seen, digits_in
-from runbreaker.providers.meter import HEADROOM, EventMeter, Meter
+from runbreaker.providers.meter import HEADROOM, Meter
 from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.provider import Route
 from runbreaker.providers.responses import RESPONSES
+from runbreaker.providers.stream_meters import EventMeter
 from runbreaker.providers.tariff import BATCH
 from runbreaker.schemas.answers import Latest, Stored
 from runbreaker.schemas.commands import Bill

@@ -73,7 +73,7 @@ _decode_timings: Final = msgspec.json.Decoder(_Timings, strict=False).decode
 class ChatReader(Reader):
     """Usage may come first, last or on every chunk. It is final if the answer ends with no more output."""
 
-    markers = (b'put_tokens"', b'"prompt_tokens"', b'"finish_reason":"', b'"finish_reason": "', b'"predicted_n"')
+    markers = (b'_tokens"', b'"finish_reason":"', b'"finish_reason": "')
     closing = b"[DONE]"
     output_sign = re.compile(_ANSWER + rb'|"reasoning(?:_content)?":\s*"[^"]')
     __slots__ = ("_alone", "_ended", "_given", "_running")

@@ -11,7 +11,7 @@ import msgspec
 from runbreaker.providers.api import Api
 from runbreaker.providers.costing import Costing
 from runbreaker.providers.framing import MOST_EVENT_BYTES
-from runbreaker.providers.meter import EventMeter
+from runbreaker.providers.stream_meters import EventMeter
 
 # A frame is its whole length, the length of its headers and a checksum; then headers, payload and another checksum.
 _PRELUDE: Final = struct.Struct(">III")

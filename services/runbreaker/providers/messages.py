@@ -230,6 +230,9 @@ class MessagesReader(Reader):
             self.finished = True
             self.counted = self._updated
 
+    def ended(self) -> None:
+        self.finished |= self.counted  # some compatible servers leave message_stop out
+
     def _note_fallback(self, block: _Block) -> None:
         if block.declined and block.trigger and len(self._declined) < _MOST_ATTEMPTS:
             self._declined[block.declined.model] = block.trigger.category

@@ -23,7 +23,7 @@ _OWN_TOOLS: Final = frozenset({None, "function", "custom", "namespace"})
 _CLIENT_TOOLS: Final = frozenset({"computer", "computer_use_preview", "local_shell", "apply_patch"})
 _CONVERSATIONS: Final = ("previous_response_id", "conversation")
 _STORED_INPUT: Final = ("prompt", "context_management")
-_ENDINGS: Final = frozenset({"response.completed", "response.incomplete", "response.failed"})
+_ENDINGS: Final = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
 _is_response_id: Final = re.compile(RESPONSE_ID, re.ASCII).fullmatch
 
 

@@ -3,8 +3,8 @@
 from typing import Final
 
 from runbreaker.providers.gemini import EMBED, GENERATE, STREAM_GENERATE
-from runbreaker.providers.meter import ArrayMeter
 from runbreaker.providers.provider import Endpoint, Provider, key_in
+from runbreaker.providers.stream_meters import ArrayMeter
 
 GEMINI: Final = Provider(
     name="gemini",

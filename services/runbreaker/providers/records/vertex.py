@@ -5,9 +5,9 @@ from typing import Any, Final
 
 from runbreaker.providers.gemini import EMBED, GENERATE, STREAM_GENERATE
 from runbreaker.providers.messages import MESSAGES
-from runbreaker.providers.meter import ArrayMeter
 from runbreaker.providers.path_model import with_model_in_path
 from runbreaker.providers.provider import SIGN_IN_SECONDS, Cloud, Endpoint, Provider, Sign, key_in
+from runbreaker.providers.stream_meters import ArrayMeter
 
 _CLAUDE: Final = with_model_in_path(MESSAGES)
 _GOOGLE: Final = "/{version}{place}/publishers/google/models/{model}"
