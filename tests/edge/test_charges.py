@@ -114,7 +114,7 @@ async def test_a_dead_edges_streams_are_charged_what_they_had_used(gateway):
         await gateway.run()
     receipts = await gateway.receipts(count=5)
     billed = gateway.provider.billed(gateway.tag)
-    assert {receipt.code for receipt in receipts} == {"edge_lost"}
+    assert {(receipt.code, receipt.provider_request_id[:4]) for receipt in receipts} == {("edge_lost", "msg_")}
     assert billed <= sum(receipt.cost for receipt in receipts) <= 3 * billed
 
 

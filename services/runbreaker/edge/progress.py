@@ -37,7 +37,7 @@ class ProgressReports:
 
     def report_news(self, meter: Meter) -> None:
         """The stream has shown more than the last report knew. Its first news is urgent, and so is a larger hold."""
-        cost = meter.forecast()
+        cost, self.request_id = meter.forecast(), self.request_id or meter.reply_id
         # Estimates err high, so only a cost that has been seen enlarges the hold.
         passed = cost > max(self._hold, self._verdict.hold) and meter.spent() > self._verdict.hold
         if passed:
