@@ -1,5 +1,7 @@
 """Asks the ledger whether something may be spent, and puts its verdict in the caller's terms."""
 
+import asyncio
+from contextlib import suppress
 from time import monotonic
 from typing import Final
 
@@ -10,7 +12,19 @@ from runbreaker.edge.verdicts import refusal_of
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link, TooManyWaitingError
 from runbreaker.schemas.answers import Done, Report, Stored, Verdict
-from runbreaker.schemas.commands import Admit, Charge, Check, Finish, Hold, Inspect, LookUp, OpenRun, Own, SettleHold
+from runbreaker.schemas.commands import (
+    Admit,
+    Charge,
+    Check,
+    CountRefusals,
+    Finish,
+    Hold,
+    Inspect,
+    LookUp,
+    OpenRun,
+    Own,
+    SettleHold,
+)
 from runbreaker.schemas.money import format_usd
 
 _CHARGE_ADVICE: Final = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
@@ -21,6 +35,8 @@ _PROBLEMS: Final = {
     "invalid": refusals.INVALID_BODY,
     "invalid_token": refusals.INVALID_API_KEY,
 }
+
+_telling: Final[set[asyncio.Task[None]]] = set()  # the loop itself keeps no task alive
 
 
 async def admit(
@@ -58,6 +74,17 @@ async def ask(link: Link, command: SettleHold | Finish | Inspect | Own | LookUp)
         raise _PROBLEMS[answer.error](problem=answer.message)
     assert isinstance(answer, Done | Report | Stored)
     return answer
+
+
+def tell(link: Link, command: Own | CountRefusals) -> None:
+    """Send a command whose answer nobody waits for."""
+
+    async def send() -> None:
+        with suppress(LogUnavailableError):  # unanswered, it is still sent
+            await link.ask(command)
+
+    _telling.add(task := asyncio.create_task(send()))
+    task.add_done_callback(_telling.discard)
 
 
 def verdict_headers(verdict: Verdict) -> dict[str, str]:

@@ -150,7 +150,9 @@ async def identify(request: web.BaseRequest, link: Link, new_run_id: str = "") -
     headers = CIMultiDict([header for header in others if secret not in header[1]])
     if query:
         query = "&".join(parameter for parameter in parameters if secret not in unquote_plus(parameter))
-    told = CIMultiDict([*headers.items(), *(header for header in own if secret not in header[1])])
+    told = headers
+    if key.runs or origins.AGENT_HEADER in request.headers:
+        told = CIMultiDict([*headers.items(), *(header for header in own if secret not in header[1])])
 
     if key.runs and not token and not new_run_id:
         asked, tags = read_fields(own)

@@ -1,13 +1,12 @@
 """Refuses a closed run's retries without asking the ledger, since a closed run never opens again, and counts them."""
 
 import asyncio
-from contextlib import suppress
 from time import monotonic
 from typing import Final
 
+from runbreaker.edge.admission import tell
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
 from runbreaker.schemas.commands import CountRefusals
 from runbreaker.schemas.fields import MAX_CALLS
@@ -40,7 +39,6 @@ class ClosedRuns:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._runs: dict[tuple[str, str, str, str], _Closed] = {}  # oldest first
-        self._reports: set[asyncio.Task[None]] = set()
 
     def learn(self, caller: Caller, refused: RefusedError) -> None:
         if refused.for_good and self._link.level(caller.key.org_id) >= 2:
@@ -73,15 +71,9 @@ class ClosedRuns:
         await asyncio.sleep(0)
 
     def _report(self, name: tuple[str, str, str, str], closed: _Closed) -> None:
-        async def send(command: CountRefusals) -> None:
-            with suppress(LogUnavailableError):  # unanswered, it is still sent
-                await self._link.ask(command)
-
         if count := min(closed.uncounted, MAX_CALLS):
             closed.uncounted -= count
-            task = asyncio.create_task(send(CountRefusals(org_id=name[0], key_id=name[1], run_id=name[2], count=count)))
-            self._reports.add(task)
-            task.add_done_callback(self._reports.discard)
+            tell(self._link, CountRefusals(org_id=name[0], key_id=name[1], run_id=name[2], count=count))
 
 
 def _name(caller: Caller) -> tuple[str, str, str, str]:

@@ -35,7 +35,7 @@ class CallNotes:
         if kept_by or exchange.request.path.endswith("/responses"):
             self._reply = KeptReply(partial(record_soon, link, admit.org_id), deltas=kept_by == "thread")
             exchange.watcher = self._reply.feed
-        if conversation and caller.run.id:
+        if conversation and caller.run.id and (self._reply or len(conversation.messages) > 1):
             prints = Fingerprints(caller.secret)
             admit.step = last_step(conversation, prints, caller.agent_id)
             if admit.step is None or not admit.step.action:

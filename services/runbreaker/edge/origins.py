@@ -12,6 +12,7 @@ from runbreaker.schemas.commands import RunTerms
 from runbreaker.schemas.directory import KeyRuns
 from runbreaker.schemas.fields import DEFAULT_RUN_TTL, OnLoop
 
+AGENT_HEADER: Final = "x-runbreaker-agent-id"
 _SESSION_HEADERS: Final = ("x-claude-code-session-id", "session-id", "session_id", "thread-id")
 _MAX_RUN_ID: Final = 128
 # From the mildest to the strictest.
@@ -30,7 +31,7 @@ def trace_id(headers: Mapping[str, str]) -> str:
 
 def agent_id(headers: Mapping[str, str]) -> str:
     """Empty for the main agent. Each of Codex's sub-agents is a thread of the session."""
-    if agent := headers.get("x-runbreaker-agent-id") or headers.get("x-claude-code-agent-id"):
+    if agent := headers.get(AGENT_HEADER) or headers.get("x-claude-code-agent-id"):
         return printable(agent)
     thread = headers.get("thread-id")
     return printable(thread) if thread and thread != headers.get("session-id", thread) else ""

@@ -14,7 +14,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from runbreaker.edge import refusals
-from runbreaker.edge.admission import ask
+from runbreaker.edge.admission import ask, tell
 from runbreaker.edge.refusals import RefusedError, quoted
 from runbreaker.log.link import Link
 from runbreaker.providers.billing import printable
@@ -28,8 +28,6 @@ _MOST_REMEMBERED: Final = 50_000
 _AT_ONCE: Final = 64  # organizations asked
 _stored_in_path: Final = re.compile(r"/(?:responses|conversations)/(?!compact$|input_tokens$)([^/]+)").search
 
-_recordings: Final[set[asyncio.Task[None]]] = set()
-
 
 class _Made(Struct):
     id: str
@@ -41,13 +39,7 @@ def name_of(provider_id: str) -> str:
 
 def record_soon(link: Link, org_id: str, provider_id: str) -> None:
     """For a stream, which cannot wait. Its settlement says the same again, should this be lost."""
-
-    async def record() -> None:
-        with suppress(RefusedError):
-            await ask(link, Own(org_id=org_id, names=[name_of(provider_id)], lapses=True))
-
-    _recordings.add(task := asyncio.create_task(record()))
-    task.add_done_callback(_recordings.discard)
+    tell(link, Own(org_id=org_id, names=[name_of(provider_id)], lapses=True))
 
 
 class Ownership:

@@ -78,7 +78,7 @@ class KeptReply:
             self._take(self._rest)
         else:
             with suppress(*UNREADABLE):
-                self._reply = _decode_reply(bytes(self._rest))
+                self._reply = _decode_reply(self._rest)
         self._rest = bytearray()
         reply, deed = self._reply, Message(True)
         if reply.store is False:
@@ -101,7 +101,7 @@ class KeptReply:
         if not line.startswith(b"data:") or not (self._deltas or b'"response":' in line):
             return
         try:
-            event = _decode_event(bytes(line[5:]))
+            event = _decode_event(line[5:])
         except UNREADABLE:
             return
         if reply := event.response or event.message:
