@@ -1,13 +1,15 @@
 """A run, for asyncio code. It mirrors `run`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from types import TracebackType
-from typing import Self
+from typing import Self, Unpack
 
-from runbreaker.client.errors import RunbreakerError, raise_refusal
+from runbreaker.client.errors import Refusal, RunbreakerError, raise_refusal
+from runbreaker.client.pause import PauseWait
 from runbreaker.client.status import RunStatus
-from runbreaker.client.terms import Dollars, Duration, Mode, RunTerms
+from runbreaker.client.terms import Dollars, Duration, RunTerms, SubRunTerms
 
 
 class AsyncRun(RunTerms):
@@ -29,10 +31,29 @@ class AsyncRun(RunTerms):
         except RunbreakerError as failure:
             self._warn("not finished, so it stays open until its TTL", failure)
 
+    async def open(self) -> str:
+        """Open the run, and return its token: a stand-in for the key, which can spend on this run and no other."""
+        token: str = (await self._endpoint.send_async(self._open()))["token"]
+        self._opened = True
+        return token
+
     async def check(self) -> None:
         """May this run go on? Raises the `Refusal` that a call would get, and waits as one would. Opens a new run."""
         await self._endpoint.send_async(self._check())
         self._opened = True
+
+    async def wait_for_decision(self, timeout: Duration | None = None) -> None:
+        """Wait while this run, or one above it, is paused at its line. Returns once it is raised and may go on.
+
+        Raises the `Refusal` that ended it, or `RunPaused` if `timeout` passes first.
+        """
+        wait = PauseWait(self._endpoint, timeout)
+        while True:
+            try:
+                await wait.endpoint().send_async(self._check())
+                return
+            except Refusal as refusal:
+                await asyncio.sleep(wait.delay_after(refusal))
 
     async def charge(self, amount: Dollars, label: str = "", *, idempotency_key: str | None = None) -> None:
         """Record money already spent. No line refuses it, and a closed run takes it too."""
@@ -54,16 +75,10 @@ class AsyncRun(RunTerms):
                 await hold.settle(amount)
 
     async def sub_run(
-        self,
-        id: str | None = None,
-        *,
-        budget: Dollars | None = None,
-        ttl: Duration | None = None,
-        mode: Mode | None = None,
-        tags: Mapping[str, str] | None = None,
+        self, id: str | None = None, *, tags: Mapping[str, str] | None = None, **terms: Unpack[SubRunTerms]
     ) -> Self:
         """A run whose spend also counts against this one, and which has its tags. This one is opened if need be."""
-        child = self._child(id, budget, ttl, mode, tags)
+        child = self._child(id, tags, terms)
         if not self._opened:
             await self.check()
         return child

@@ -24,7 +24,7 @@ class Refusal(RunbreakerError):
 
 
 class BudgetExceeded(Refusal):
-    """A line was reached. With `scope` "run" that is for good; a "key" or "org" cap clears with its `window`."""
+    """A line was reached. With `scope` "run" that is for good; a cap ("key", "org", "tag") clears with its `window`."""
 
     def __init__(self, message: str, code: str = "budget_exceeded", scope: str = "run", window: str = "run") -> None:
         super().__init__(message, code)
@@ -44,6 +44,22 @@ class RunStopped(RunClosed):
     """A member stopped the run, or its own key finished it."""
 
 
+class LoopDetected(RunClosed):
+    """The run's steps kept repeating, and `on_loop` is "stop"."""
+
+
+class MaxCallsReached(RunClosed):
+    """The run has made its `max_calls`."""
+
+
+class RunPaused(Refusal):
+    """The run is at its line with `at_line` "pause", and nobody has yet raised or stopped it."""
+
+
+class HoldSettled(Refusal):
+    """A hold with this idempotency key has been settled already, so its tool has had its turn."""
+
+
 class BudgetUnverifiable(Refusal):
     """Spend could not be verified, or (code `budget_busy`) the wait for room ran out. A later try may succeed."""
 
@@ -52,17 +68,21 @@ _REFUSALS: Final[dict[str, tuple[type[Refusal], str]]] = {
     "budget_exceeded": (BudgetExceeded, "A budget was reached."),
     "run_expired": (RunExpired, "The run has expired."),
     "run_stopped": (RunStopped, "The run was stopped or finished."),
+    "loop_detected": (LoopDetected, "The run was stopped in a loop."),
+    "max_calls": (MaxCallsReached, "The run has made all the calls that it may."),
+    "run_paused": (RunPaused, "The run is paused at its line."),
+    "hold_settled": (HoldSettled, "That hold has been settled already."),
     "budget_unverifiable": (BudgetUnverifiable, "The budget could not be verified."),
     "budget_busy": (BudgetUnverifiable, "The call waited too long for room in the budget."),
 }
 
 
-def refusal_in(headers: Any, body: Any) -> Refusal | None:
+def refusal_in(status: object, headers: Any, body: Any) -> Refusal | None:
     """The refusal in a reply. Only the edge's header counts: a provider's own 402 is no refusal of ours."""
     code = headers.get(REFUSAL_HEADER)
-    if code not in _REFUSALS:
+    if code not in _REFUSALS and not (code and status == 402):  # a later edge may have more reasons
         return None
-    kind, sentence = _REFUSALS[code]
+    kind, sentence = _REFUSALS.get(code, (Refusal, "The call was refused."))
     message = error_field(body, "message") or sentence
     if kind is BudgetExceeded:
         scope, window = headers.get("x-recovea-budget-scope", "run"), headers.get("x-recovea-budget-window", "run")
@@ -94,7 +114,8 @@ def refusal_of(error: BaseException) -> Refusal | None:
         for carrier in (getattr(link, "response", None), link):
             headers = getattr(carrier, "headers", None)
             if hasattr(headers, "get"):
-                refusal = refusal_in(headers, getattr(link, "body", None) or getattr(link, "details", None))
+                status = getattr(carrier, "status_code", None) or getattr(carrier, "status", None)
+                refusal = refusal_in(status, headers, getattr(link, "body", None) or getattr(link, "details", None))
                 if refusal is not None:
                     return refusal
         link = link.__cause__

@@ -1,13 +1,15 @@
 """A run, for blocking code. `async_run` mirrors it."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
-from typing import Self
+from typing import Self, Unpack
 
-from runbreaker.client.errors import RunbreakerError, raise_refusal
+from runbreaker.client.errors import Refusal, RunbreakerError, raise_refusal
+from runbreaker.client.pause import PauseWait
 from runbreaker.client.status import RunStatus
-from runbreaker.client.terms import Dollars, Duration, Mode, RunTerms
+from runbreaker.client.terms import Dollars, Duration, RunTerms, SubRunTerms
 
 
 class Run(RunTerms):
@@ -29,10 +31,29 @@ class Run(RunTerms):
         except RunbreakerError as failure:
             self._warn("not finished, so it stays open until its TTL", failure)
 
+    def open(self) -> str:
+        """Open the run, and return its token: a stand-in for the key, which can spend on this run and no other."""
+        token: str = (self._endpoint.send(self._open()))["token"]
+        self._opened = True
+        return token
+
     def check(self) -> None:
         """May this run go on? Raises the `Refusal` that a call would get, and waits as one would. Opens a new run."""
         self._endpoint.send(self._check())
         self._opened = True
+
+    def wait_for_decision(self, timeout: Duration | None = None) -> None:
+        """Wait while this run, or one above it, is paused at its line. Returns once it is raised and may go on.
+
+        Raises the `Refusal` that ended it, or `RunPaused` if `timeout` passes first.
+        """
+        wait = PauseWait(self._endpoint, timeout)
+        while True:
+            try:
+                wait.endpoint().send(self._check())
+                return
+            except Refusal as refusal:
+                time.sleep(wait.delay_after(refusal))
 
     def charge(self, amount: Dollars, label: str = "", *, idempotency_key: str | None = None) -> None:
         """Record money already spent. No line refuses it, and a closed run takes it too."""
@@ -54,16 +75,10 @@ class Run(RunTerms):
                 hold.settle(amount)
 
     def sub_run(
-        self,
-        id: str | None = None,
-        *,
-        budget: Dollars | None = None,
-        ttl: Duration | None = None,
-        mode: Mode | None = None,
-        tags: Mapping[str, str] | None = None,
+        self, id: str | None = None, *, tags: Mapping[str, str] | None = None, **terms: Unpack[SubRunTerms]
     ) -> Self:
         """A run whose spend also counts against this one, and which has its tags. This one is opened if need be."""
-        child = self._child(id, budget, ttl, mode, tags)
+        child = self._child(id, tags, terms)
         if not self._opened:
             self.check()
         return child

@@ -8,7 +8,10 @@ from typing import Any, Literal, Self
 
 @dataclass(frozen=True, slots=True)
 class RunStatus:
-    """Money is in dollars. `budget` is the effective one, which may be less than declared; `spent` counts sub-runs."""
+    """Money is in dollars. `budget` is the effective one, which may be less than declared; `spent` counts sub-runs.
+
+    So do `calls`, to models, and `refusals`, for good. `code` says why a run tripped, if not at its line.
+    """
 
     id: str
     state: Literal["open", "tripped", "expired", "stopped", "finished"]
@@ -19,7 +22,11 @@ class RunStatus:
     spent: Decimal
     held: Decimal
     opened_at: datetime
-    expires_at: datetime
+    expires_at: datetime | None
+    paused_at: datetime | None = None
+    calls: int = 0
+    refusals: int = 0
+    code: str = ""
 
     @property
     def remaining(self) -> Decimal:
@@ -37,5 +44,13 @@ class RunStatus:
             spent=Decimal(run["spent_usd"]),
             held=Decimal(run["held_usd"]),
             opened_at=datetime.fromisoformat(run["opened_at"]),
-            expires_at=datetime.fromisoformat(run["expires_at"]),
+            expires_at=_time(run["expires_at"]),
+            paused_at=_time(run.get("paused_at")),
+            calls=run.get("calls", 0),
+            refusals=run.get("refusals", 0),
+            code=run.get("code") or "",
         )
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

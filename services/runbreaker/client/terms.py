@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal, InvalidOperation
-from typing import Any, Final, Literal, Self, get_args
+from typing import Any, Final, Literal, Self, TypedDict, get_args
 from urllib.parse import quote
 
 from runbreaker.client.errors import RunbreakerError
@@ -17,6 +17,9 @@ from runbreaker.client.transport import Endpoint, Request
 Dollars = str | int | float | Decimal
 Duration = int | float | timedelta
 Mode = Literal["line", "strict", "loose"]
+Holds = Literal["learned", "limit"]
+OnLoop = Literal["warn", "stop", "off"]
+AtLine = Literal["trip", "pause"]
 
 DEFAULT_URL: Final = "http://127.0.0.1:8400"
 _ROUTES: Final = "/runbreaker/v1"
@@ -27,6 +30,16 @@ _ARITHMETIC: Final = Context(prec=28)  # the caller's own decimal context may ha
 logger = logging.getLogger("runbreaker.client")
 
 
+class SubRunTerms(TypedDict, total=False):
+    budget: Dollars | None
+    ttl: Duration | None
+    mode: Mode | None
+    holds: Holds | None
+    on_loop: OnLoop | None
+    max_calls: int | None
+    at_line: AtLine | None
+
+
 class RunTerms:
     def __init__(
         self,
@@ -35,6 +48,10 @@ class RunTerms:
         budget: Dollars | None = None,
         ttl: Duration | None = None,
         mode: Mode | None = None,
+        holds: Holds | None = None,
+        on_loop: OnLoop | None = None,
+        max_calls: int | None = None,
+        at_line: AtLine | None = None,
         parent: str | None = None,
         tags: Mapping[str, str] | None = None,
         url: str | None = None,
@@ -44,7 +61,7 @@ class RunTerms:
     ) -> None:
         """Name a run and its terms. Nothing is sent until it is used; terms left out are the policy's.
 
-        Without an id, a random one is made. `url` is the edge's, without `/v1`, and `key` a runbreaker key; they
+        Without an id, a random one is made. `url` is the edge's, without `/v1`, and `key` a key or a run token; they
         default to RUNBREAKER_EDGE_URL and RUNBREAKER_KEY. `timeout` bounds one try, a wait for room included.
         """
         self.id = f"run-{secrets.token_hex(8)}" if id is None else id
@@ -58,10 +75,19 @@ class RunTerms:
             self._headers["x-recovea-run-budget"] = _dollars(budget, "budget", 6, ROUND_FLOOR)
         if ttl is not None:
             self._headers["x-recovea-run-ttl"] = str(_seconds(ttl))
-        if mode is not None:
-            if mode not in get_args(Mode):
-                raise ValueError(f"mode must be line, strict or loose; got {mode!r}")
-            self._headers["x-runbreaker-run-mode"] = mode
+        choices = (
+            ("mode", mode, Mode),
+            ("holds", holds, Holds),
+            ("on_loop", on_loop, OnLoop),
+            ("at_line", at_line, AtLine),
+        )
+        for name, value, kind in choices:
+            if value is not None:
+                self._headers[f"x-runbreaker-run-{name.replace('_', '-')}"] = _choice(value, name, get_args(kind))
+        if max_calls is not None:
+            if type(max_calls) is not int or max_calls < 1:
+                raise ValueError(f"max_calls must be a whole number, 1 or more; got {max_calls!r}")
+            self._headers["x-runbreaker-run-max-calls"] = str(max_calls)
         if parent is not None:
             self._headers["x-runbreaker-run-parent"] = _run_id(parent, "parent")
         if self.tags:
@@ -75,19 +101,10 @@ class RunTerms:
         """The headers that put a call on this run, for any SDK's `default_headers` or `extra_headers`."""
         return dict(self._headers)
 
-    def _child(
-        self,
-        id: str | None,
-        budget: Dollars | None,
-        ttl: Duration | None,
-        mode: Mode | None,
-        tags: Mapping[str, str] | None,
-    ) -> Self:
+    def _child(self, id: str | None, tags: Mapping[str, str] | None, terms: SubRunTerms) -> Self:
         return type(self)(
             id,
-            budget=budget,
-            ttl=ttl,
-            mode=mode,
+            **terms,
             parent=self.id,
             tags=self.tags | dict(tags or {}),
             url=self.url,
@@ -95,6 +112,9 @@ class RunTerms:
             timeout=self._endpoint.timeout,
             retries=self._endpoint.retries,
         )
+
+    def _open(self) -> Request:
+        return self._request("POST", "/runs", {})
 
     def _check(self) -> Request:
         return self._request("POST", "/check", {})
@@ -137,6 +157,12 @@ class RunTerms:
 def _run_id(value: str, name: str) -> str:
     if not _RUN_ID.fullmatch(value):
         raise ValueError(f"{name} must be 1 to 128 visible ASCII characters, without spaces; got {value!r}")
+    return value
+
+
+def _choice(value: str, name: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise ValueError(f"{name} must be {', '.join(choices[:-1])} or {choices[-1]}; got {value!r}")
     return value
 
 

@@ -132,7 +132,7 @@ class Endpoint:
             body = None
         if 200 <= response.status < 300 and isinstance(body, dict):
             return body
-        refusal = refusal_in(response.headers, body)
+        refusal = refusal_in(response.status, response.headers, body)
         if refusal is not None:
             raise refusal
         message = error_field(body, "message")
