@@ -64,11 +64,15 @@ def test_a_port_in_use_is_named_and_no_token_is_spent(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-def test_the_demo_stops_the_runaway_and_no_other():
+def test_the_demo_stops_the_runaway_and_the_loop_and_no_other():
     result = run("demo", "--exit", "--edge-port", 0, "--console-port", 0)
     assert result.returncode == 0, result.stderr
     states = dict(re.findall(r"^(\w+)-\w+ +(\w+) ", result.stdout, re.MULTILINE))
-    assert states == {"triage": "finished", "runaway": "tripped", "summarize": "finished", "research": "finished"}
+    assert states == {"runaway": "tripped", "stuck": "tripped"} | dict.fromkeys(
+        ("triage", "summarize", "research"), "finished"
+    )
+    spent, budget = re.search(r"^stuck-\w+ .*\$(\S+) +\$(\S+)", result.stdout, re.MULTILINE).groups()
+    assert float(spent) < float(budget) / 20
 
 
 def test_migrate_is_safe_to_repeat_with_and_without_a_console_on_the_directory(tmp_path, embedded):

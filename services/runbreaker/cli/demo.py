@@ -27,7 +27,7 @@ class DemoSettings(ServerSettings):
 @click.option("--exit", "leave", is_flag=True, help="Stop when the agents are done, instead of staying up.")
 @with_settings(demo=DemoSettings, logs=LogSettings)
 def command(demo: DemoSettings, logs: LogSettings, leave: bool) -> None:
-    """Watch a runaway agent stopped at its line while its siblings go on. Needs no provider key.
+    """Watch a runaway and a looping agent being stopped while their siblings go on. Needs no provider key.
 
     This is `runbreaker up` with a stand-in provider, so no real one is called. It stays up for you to look around.
     """

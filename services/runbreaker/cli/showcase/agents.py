@@ -1,4 +1,4 @@
-"""The demo's script: four agents share a key, each on its own run. Every figure shown is the gateway's own."""
+"""The demo's script: five agents share a key, each on its own run. Every figure shown is the gateway's own."""
 
 import asyncio
 import secrets
@@ -8,6 +8,7 @@ from typing import Final
 import aiohttp
 import click
 
+from runbreaker.cli.showcase.provider import STUCK_TOOL
 from runbreaker.schemas.errors import SetupError
 
 _MODEL: Final = "gpt-4o"
@@ -16,12 +17,13 @@ _PROMPT: Final = "Carry on with the task. " * 160
 
 @dataclass
 class Agent:
-    """With no number of turns, it never stops by itself."""
+    """With no number of turns, it never stops by itself. One that is stuck takes the same step again and again."""
 
     name: str
     budget: str
     turns: int | None
     parallel: int = 1
+    stuck: bool = False
     served: int = 0
     refused: int = 0
 
@@ -30,13 +32,16 @@ async def perform(edge: str, console: str, token: str, *, staying: bool) -> None
     agents = [
         Agent("triage", "0.10", turns=3),
         Agent("runaway", "0.25", turns=None, parallel=16),
+        Agent("stuck", "5.00", turns=None, stuck=True),
         Agent("summarize", "0.25", turns=8),
         Agent("research", "0.50", turns=14),
     ]
     batch = secrets.token_hex(2)
     async with aiohttp.ClientSession() as session:
         session.headers["Authorization"] = f"Bearer {(key := await _make_key(session, console, token))}"
-        click.echo("Four agents start, each with a budget. One loops for ever, 16 calls at a time.\n")
+        click.echo(
+            "Five agents start, each with a budget. One runs away, 16 calls at a time. One is stuck in a loop.\n"
+        )
         await asyncio.gather(*(_work(session, edge, agent, f"{agent.name}-{batch}") for agent in agents))
         click.echo(f"\n{'RUN':<16}{'STATE':<10}{'SERVED':>7}{'REFUSED':>9}{'SPENT':>12}{'BUDGET':>12}")
         for agent in agents:
@@ -61,7 +66,11 @@ async def _make_key(session: aiohttp.ClientSession, console: str, token: str) ->
 
 async def _work(session: aiohttp.ClientSession, edge: str, agent: Agent, run_id: str) -> None:
     headers = {"x-recovea-run-id": run_id, "x-recovea-run-budget": agent.budget, "x-recovea-run-ttl": "3600"}
-    body = {"model": _MODEL, "max_completion_tokens": 1000, "messages": [{"role": "user", "content": _PROMPT}]}
+    headers["x-runbreaker-run-on-loop"] = "stop"
+    messages: list[dict[str, object]] = [{"role": "user", "content": _PROMPT}]
+    body = {"model": _MODEL, "max_completion_tokens": 1000, "messages": messages}
+    if agent.stuck:
+        body["tools"] = [{"type": "function", "function": {"name": STUCK_TOOL}}]
 
     async def loop() -> None:
         while agent.served != agent.turns:
@@ -69,6 +78,9 @@ async def _work(session: aiohttp.ClientSession, edge: str, agent: Agent, run_id:
                 reply = await response.json()
             if response.ok:
                 agent.served += 1
+                said = reply["choices"][0]["message"]
+                for call in said.get("tool_calls", ()):
+                    messages.extend([said, {"role": "tool", "tool_call_id": call["id"], "content": "1 test failed"}])
             elif response.status == 402:
                 agent.refused += 1
                 if agent.refused == 1:

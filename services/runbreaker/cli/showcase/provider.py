@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from aiohttp import web
 
+STUCK_TOOL: Final = "run_tests"
 _TEXT: Final = "This reply comes from the demo's stand-in provider."
 _OUTPUT_TOKENS: Final = 1000
 _THINKING_SECONDS: Final = 0.2
@@ -57,13 +58,16 @@ async def _complete(request: web.Request) -> web.StreamResponse:
 
 
 def _tool_call(body: dict[str, Any]) -> dict[str, Any]:
-    """Asked for "N images" and offered a tool, it calls that tool N times. The examples rely on this."""
+    """Asked for "N images" and offered a tool, it calls that tool N times. The examples rely on this.
+
+    Offered STUCK_TOOL, it never tires of that.
+    """
     messages = body.get("messages") or []
     wanted = re.search(r"([0-9]{1,3}) images", json.dumps(messages))
     done = sum(message.get("role") == "tool" for message in messages)
-    if not body.get("tools") or wanted is None or done >= int(wanted[1]):
+    function = body["tools"][0].get("function") if body.get("tools") else None
+    if not function or (function["name"] != STUCK_TOOL and (wanted is None or done >= int(wanted[1]))):
         return {}
-    function = body["tools"][0]["function"]
     arguments = dict.fromkeys(function.get("parameters", {}).get("required", ()), f"picture {done + 1}")
     call = {"name": function["name"], "arguments": json.dumps(arguments)}
     return {"tool_calls": [{"index": 0, "id": f"call_{done}", "type": "function", "function": call}]}
