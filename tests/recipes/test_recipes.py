@@ -1,6 +1,5 @@
-"""Each recipe in docs/recipes.md runs as printed: it is charged what the provider billed, and stops when refused."""
+"""Each recipe with headers runs as printed: it is charged what the provider billed, and stops when refused."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -10,26 +9,21 @@ from pathlib import Path
 import pytest
 
 from runbreaker.schemas.money import parse_usd
+from tests.support.agent_clis import make_home
+from tests.support.recipes import recipes
+from tests.support.under_exec import bare
 
 ROOT = Path(__file__).parents[2]
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
-SECTIONS = re.findall(r"^## ([^\n]+)\n.*?^```(\w+)\n(.*?)^```", (ROOT / "docs/recipes.md").read_text(), re.M | re.S)
-RECIPES = {title: (language, code) for title, language, code in SECTIONS}
+RECIPES = recipes("With headers")
 FRAMEWORKS = {"OpenAI Agents SDK", "LangChain and LangGraph", "pydantic-ai"}
 RAISES = {
     "curl": "402",
     "Anthropic SDK": r"anthropic\.PaymentRequiredError: 402",
-    "Claude Code": r"anthropic\.PaymentRequiredError: 402",
+    "Headers in variables": "API Error: 402",
     "Google Gen AI SDK": r"google\.genai\.errors\.ClientError: 402",
     "pydantic-ai": r"pydantic_ai\.exceptions\.\w+: status_code: 402",  # a subclass of ModelHTTPError
 }
-# Stands where `claude` does. The SDK takes its address, key and headers from the same variables.
-LIKE_CLAUDE = """
-import anthropic
-messages = [{"role": "user", "content": "Name a river."}]
-with anthropic.Anthropic().beta.messages.stream(model="claude-haiku-4-5", max_tokens=1024, messages=messages) as stream:
-    print(stream.get_final_text())
-"""
 
 
 @pytest.fixture(scope="module")
@@ -59,22 +53,13 @@ def test_recipe(title, embedded, answering, request, tmp_path):
     language, code = RECIPES[title]
     python = request.getfixturevalue("frameworks_python") if title in FRAMEWORKS else sys.executable
     org = embedded.new_org()
-    claude = tmp_path / "claude"
-    claude.write_text(f'#!/bin/sh\nexec "{sys.executable}" -c "$LIKE_CLAUDE"\n')
-    claude.chmod(0o755)
-    variables = {
-        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
-        "RUNBREAKER_KEY": org.key,
-        "LIKE_CLAUDE": LIKE_CLAUDE,
-        "PYTHONUTF8": "1",
-        # Anything that a library sends elsewhere, such as traces, ends at the stand-in.
-        "HTTPS_PROXY": answering.url,
-    }
+    variables = make_home(tmp_path, answering, bare(RUNBREAKER_KEY=org.key, PYTHONUTF8="1"))
 
     def run():
         script = code.replace("http://127.0.0.1:8400", embedded.edges[0]).replace("$(date +%s)", "1")
         command = [python if language == "python" else "sh", "-c", script]
-        return subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=240)
+        options = {"input": "", "capture_output": True, "encoding": "utf-8", "timeout": 240}
+        return subprocess.run(command, env=variables, cwd=tmp_path, **options)
 
     before = len(answering.requests)
     served = run()
@@ -91,6 +76,6 @@ def test_recipe(title, embedded, answering, request, tmp_path):
     org.api("POST", f"/runs/{run_id}/stop").raise_for_status()
     refused = run()
     assert refused.returncode != 0
-    assert re.search(RAISES.get(title, r"openai\.APIStatusError: .*402"), refused.stderr)
+    assert re.search(RAISES.get(title, r"openai\.APIStatusError: .*402"), refused.stdout + refused.stderr)
     assert "This run was stopped" in refused.stdout + refused.stderr
     assert answering.requests[before:] == seen

@@ -6,6 +6,7 @@ import os
 import re
 import time
 import uuid
+from dataclasses import replace
 
 from aiohttp import web
 from cryptography.hazmat.primitives import serialization
@@ -114,6 +115,9 @@ class Clouds(StandIn):
         turn = Turn(
             uuid.uuid4().hex, name, how.input_tokens, min(limit, how.output_tokens), how.cached_tokens, tool=tool
         )
+        if how.script:
+            turn = replace(turn, **how.script("messages", body))
+        seen.input_tokens = turn.input_tokens
         if action == "converse":
             return web.json_response(bedrock.converse(turn))
         if action == "invoke":

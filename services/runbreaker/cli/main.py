@@ -9,17 +9,15 @@ from typing import Any, Final
 
 import click
 
-from runbreaker.cli.logs import set_up_logging
-from runbreaker.cli.settings import PREFIX, LogSettings
 from runbreaker.schemas.errors import NewerSchemaError, SetupError
 
 SECTIONS: Final = {
-    "On one machine": ("demo", "up"),
+    "On one machine": ("exec", "demo", "up"),
     "In a cluster": ("migrate", "edge", "ledger", "console"),
-    "Through the console's API": ("keys", "runs", "tail"),
+    "Through the console's API": ("keys", "runs", "tail", "reconcile"),
     "For operators": ("sql", "verify", "rebuild", "owner", "price"),
 }
-_CLIENT_VARIABLES: Final = {"RUNBREAKER_EDGE_URL", "RUNBREAKER_KEY"}
+_CLIENT_VARIABLES: Final = {"RUNBREAKER_EDGE_URL", "RUNBREAKER_KEY", "RUNBREAKER_RUN_ID"}
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +58,8 @@ def options_of(command: click.Command) -> Iterator[click.Option]:
 
 
 def _warn_of_unknown_variables(invoked: str) -> None:
+    from runbreaker.cli.settings import PREFIX
+
     unknown = {name for name in os.environ if name.startswith(PREFIX) and not name.startswith(f"{PREFIX}TEST_")}
     known = set(_CLIENT_VARIABLES)
     for name in (invoked, *(name for names in SECTIONS.values() for name in names)):
@@ -79,5 +79,10 @@ def main(ctx: click.Context) -> None:
 
     Try `runbreaker demo`. Every setting is a flag and a RUNBREAKER_* variable; `runbreaker COMMAND --help` lists them.
     """
+    if ctx.invoked_subcommand == "exec":  # it must start quickly, and the rest is slow to import
+        return
+    from runbreaker.cli.logs import set_up_logging
+    from runbreaker.cli.settings import LogSettings
+
     set_up_logging(LogSettings(log_format="json" if os.environ.get("RUNBREAKER_LOG_FORMAT") == "json" else "text"))
     _warn_of_unknown_variables(ctx.invoked_subcommand or "up")

@@ -1,0 +1,87 @@
+"""`runbreaker exec` with no server: its private edge and ledger."""
+
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import psutil
+import pytest
+
+from tests.support.embedded import Embedded
+from tests.support.processes import eventually
+from tests.support.provider import KEYS
+from tests.support.under_exec import bare, command_line, private, python, run_exec, summaries
+
+
+def waiting(flags, variables):
+    """An exec whose command has made a call, and goes on until its input is closed."""
+    pipe = subprocess.PIPE
+    line = command_line(flags, python("print(call(), flush=True); sys.stdin.read()"))
+    process = subprocess.Popen(line, env=variables, stdin=pipe, stdout=pipe, text=True)
+    assert process.stdout.readline() == "200\n"
+    return process
+
+
+def test_several_run_at_once_with_the_users_key_and_leave_nothing(provider, tmp_path):
+    variables, before = private(provider) | {"TMPDIR": str(tmp_path)}, len(provider.requests)
+    command = python("print(dict(os.environ))\nwhile call() == 200: pass")
+    with ThreadPoolExecutor() as pool:
+        runs = pool.map(lambda flags: run_exec(flags, command, variables, cwd=tmp_path), ["--budget 0.01"] * 3)
+    for done in runs:
+        assert (done.returncode, KEYS["openai"] in done.stdout) == (124, False)
+        assert [(each.calls, each.spent) for each in summaries(done.stderr)] == [(2, Decimal("0.015"))]
+        assert len(done.stderr.splitlines()) == 1
+    assert [each.headers["authorization"] for each in provider.requests[before:]] == [f"Bearer {KEYS['openai']}"] * 6
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_any_budget_holds_and_a_model_newer_than_the_list_is_priced(provider):
+    inner = command_line("--budget 100", python("print(call('gpt-5.99'))"))
+    done = run_exec("--budget 400", inner, private(provider))
+    assert (done.returncode, done.stdout) == (0, "200\n")
+    assert [(each.budget, each.spent > 0) for each in summaries(done.stderr)] == [(100, True), (400, True)]
+
+
+def test_the_edge_goes_when_exec_is_killed(provider):
+    with waiting("", private(provider)) as process:
+        (edge,) = (each for each in psutil.Process(process.pid).children() if "private_edge" in str(each.cmdline()))
+        assert not any(KEYS["openai"] in word or "rbk_" in word for word in edge.cmdline())
+        process.kill()
+        eventually(lambda: not edge.is_running() or edge.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.parametrize("token", ["given", "made"])
+def test_up_shows_what_data_kept(provider, tmp_path, token):
+    data = ["--data", tmp_path / "data"]
+    with waiting([*data, "--id", "first"], private(provider)):
+        busy = run_exec(data, ["echo", "started"], private(provider))
+    assert (busy.returncode, busy.stdout) == (125, "")
+    assert f"Another runbreaker is using {tmp_path / 'data'}" in busy.stderr
+    assert run_exec([*data, "--id", "second"], python("call(); call()"), private(provider)).returncode == 0
+
+    with Embedded(tmp_path, {} if token == "given" else {"RUNBREAKER_OWNER_TOKEN": None}) as up:
+        if token == "made":
+            up.owner_token = eventually(lambda: re.search(r"Owner token.*: (\S+)", up.process.output))[1]
+
+        def runs():
+            return {run["id"]: (run["state"], run["spent_usd"]) for run in up.api("GET", "/runs").json()["data"]}
+
+        eventually(lambda: runs() == {"first": ("finished", "0.007500"), "second": ("finished", "0.015000")})
+        assert [key["name"] for key in up.api("GET", "/keys").json()["data"]] == ["exec"]
+
+
+def test_a_bad_or_missing_setting_is_named_as_the_user_knows_it():
+    done = run_exec("", ["true"], bare(OPENAI_API_KEY="sk-secret", OPENAI_BASE_URL="api.openai.com"))
+    assert (done.returncode, "sk-secret" in done.stderr) == (125, False)
+    assert done.stderr.startswith("runbreaker: OPENAI_BASE_URL: must be a URL")
+    assert "None of OPENAI_API_KEY" in run_exec("", ["true"], bare()).stderr
+
+
+def test_it_imports_nothing_that_is_slow_and_of_no_use_to_it():
+    code = "import sys, runbreaker.cli.private_edge; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert (
+        loaded & {"aiokafka", "botocore", "chdb", "faust", "grpc", "runbreaker.console", "runbreaker.history"} == set()
+    )

@@ -1,0 +1,36 @@
+"""The small distribution, built and installed with nothing beside it."""
+
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from tests.support.under_exec import bare, remote, run_exec, summaries
+
+ROOT = Path(__file__).parents[2]
+AGENT = """
+from runbreaker.client import Run
+with Run(budget="0.50") as run:
+    run.charge("0.25", "search")
+"""
+
+
+def test_it_gives_the_client_and_exec_against_a_remote_edge(org, tmp_path):
+    python, program = tmp_path / "venv/bin/python", tmp_path / "venv/bin/runbreaker"
+    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT / "client"], check=True)  # by the sdist
+    (wheel,) = tmp_path.glob("*.whl")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel], check=True)
+    assert wheel.stat().st_size < 100_000
+
+    done = run_exec("--budget 1", [python, "-c", AGENT], remote(org), program, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert [(str(each.spent), each.outcome) for each in summaries(done.stderr)] == [("0.25", "finished")]
+
+    alone = run_exec("", ["true"], bare(), program, cwd=tmp_path)
+    assert (alone.returncode, "install runbreaker in full" in alone.stderr) == (125, True)
+
+
+def test_it_has_the_version_of_the_full_one():
+    full, small = (tomllib.loads((each / "pyproject.toml").read_text())["project"] for each in (ROOT, ROOT / "client"))
+    assert small["version"] == full["version"]
