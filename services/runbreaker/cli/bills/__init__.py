@@ -1,0 +1,1 @@
+"""The parts of `runbreaker reconcile`: reading a provider's reports, and comparing them with the receipts."""
