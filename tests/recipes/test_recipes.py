@@ -42,7 +42,7 @@ def frameworks_python():
 
 @pytest.fixture
 def answering(provider):
-    provider.defaults = {"text": "The Saône.", "tool_turns": 1}
+    provider.defaults = {"text": "The Saône."}
     yield provider
     provider.defaults = {}
 
@@ -53,7 +53,8 @@ def test_recipe(title, embedded, answering, request, tmp_path):
     language, code = RECIPES[title]
     python = request.getfixturevalue("frameworks_python") if title in FRAMEWORKS else sys.executable
     org = embedded.new_org()
-    variables = make_home(tmp_path, answering, bare(RUNBREAKER_KEY=org.key, PYTHONUTF8="1"))
+    variables = make_home(tmp_path, answering, bare(RUNBREAKER_KEY=org.key, PYTHONUTF8="1", NO_PROXY="127.0.0.1"))
+    answering.defaults["tool_turns"] = int(title in FRAMEWORKS)
 
     def run():
         script = code.replace("http://127.0.0.1:8400", embedded.edges[0]).replace("$(date +%s)", "1")

@@ -21,7 +21,7 @@ def answer(request: web.BaseRequest, refused: RefusedError) -> web.Response:
     if _is_anthropics(path) or "anthropic-version" in request.headers:
         return refused.response(type="error")
     response = refused.response()
-    if "ai-sdk/google" in request.headers.get("user-agent", ""):
-        # It takes only Google's shape, whose code is a number, and otherwise shows the status line's reason.
+    if "/models/" in path and "ai-sdk/" in request.headers.get("user-agent", ""):
+        # Its Google provider takes only Google's shape, whose code is a number, and else shows the status line.
         response.set_status(response.status, _NOT_IN_A_STATUS_LINE.sub("?", refused.sentence))
     return response
