@@ -7,7 +7,7 @@ import time
 
 import pytest
 import trustme
-from aiohttp import BasicAuth, web
+from aiohttp import encode_basic_auth, web
 from aiohttp.test_utils import RawTestServer
 from cryptography.hazmat.primitives import serialization
 
@@ -108,8 +108,8 @@ def token(seconds):
 
 async def test_every_client_signs_in_with_a_token_from_an_oauth_server(kafka, pems, tmp_path):
     async def grant(request):
-        asked = dict(await request.post()), BasicAuth.decode(request.headers["Authorization"])
-        if asked != ({"grant_type": "client_credentials", "scope": "kafka"}, BasicAuth("me", PASSWORD)):
+        asked = dict(await request.post()), request.headers["Authorization"]
+        if asked != ({"grant_type": "client_credentials", "scope": "kafka"}, encode_basic_auth("me", PASSWORD)):
             return web.Response(status=401)
         return web.json_response({"access_token": token(600), "expires_in": "600"})
 

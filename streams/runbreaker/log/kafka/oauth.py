@@ -55,13 +55,13 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     async def _ask_the_server(self) -> _Grant:
         settings = self._settings
         assert settings.kafka_username and settings.kafka_password
-        client = aiohttp.BasicAuth(settings.kafka_username, settings.kafka_password.get_secret_value(), "utf-8")
+        client = aiohttp.encode_basic_auth(settings.kafka_username, settings.kafka_password.get_secret_value())
         form = {"grant_type": "client_credentials"}
         form |= {"scope": settings.kafka_oauth_scope} if settings.kafka_oauth_scope else {}
         try:
             async with (
                 asyncio.timeout(_FETCH_SECONDS),
-                aiohttp.ClientSession(trust_env=True, headers={"Authorization": client.encode()}) as http,
+                aiohttp.ClientSession(trust_env=True, headers={"Authorization": client}) as http,
                 http.post(str(settings.kafka_oauth_url), data=form, allow_redirects=False) as response,
             ):
                 if response.status != 200:
