@@ -3,6 +3,7 @@
 import asyncio
 
 import click
+from pydantic import Field
 
 from runbreaker.cli.logs import set_up_logging
 from runbreaker.cli.settings import LogSettings, with_settings
@@ -12,11 +13,17 @@ from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.levels import LEVEL
 
 
+class TableSettings(HistorySettings):
+    clickhouse_replicated: bool = Field(
+        False, description="Make ClickHouse's tables replicated. Run the first migrate against each replica."
+    )
+
+
 @click.command("migrate")
 @click.option("--adopt", is_flag=True, help="Adopt this release's level, once every process runs it. This is for good.")
-@with_settings(kafka=KafkaSettings, topics=TopicSettings, history=HistorySettings, logs=LogSettings)
+@with_settings(kafka=KafkaSettings, topics=TopicSettings, history=TableSettings, logs=LogSettings)
 def command(
-    kafka: KafkaSettings, topics: TopicSettings, history: HistorySettings, logs: LogSettings, adopt: bool
+    kafka: KafkaSettings, topics: TopicSettings, history: TableSettings, logs: LogSettings, adopt: bool
 ) -> None:
     """Create or upgrade the Kafka topics and the ClickHouse tables. Safe to repeat.
 
@@ -49,12 +56,12 @@ async def _topics(kafka: KafkaSettings, topics: TopicSettings) -> str:
     return f"the topics {kafka.topic_prefix}.* are ready, with {layout.partitions} partitions"
 
 
-async def _tables(history: HistorySettings) -> str:
+async def _tables(history: TableSettings) -> str:
     from runbreaker.history.access import open_history
     from runbreaker.history.migrations import migrate
 
     async with open_history(history, create=True) as database:
-        applied = await migrate(database)
+        applied = await migrate(database, replicated=history.clickhouse_replicated)
     return f"applied {', '.join(applied)}" if applied else "the tables are up to date"
 
 

@@ -1,5 +1,6 @@
 """Numbered migrations. Every statement is safe to repeat, so one that was cut short is simply run again."""
 
+import re
 from importlib.resources import files
 from typing import Final
 
@@ -9,6 +10,9 @@ from runbreaker.schemas.errors import SetupError
 _SCRIPTS: Final = {int(file.name[:4]): file for file in files(__name__).iterdir() if file.name.endswith(".sql")}
 LATEST: Final = max(_SCRIPTS)
 LEAST_CLICKHOUSE: Final = (24, 2)  # the first whose views take SQL SECURITY
+# Such a database passes each statement on to its other replicas, and gives the tables their paths in Keeper.
+_REPLICATED: Final = " ENGINE = Replicated('/clickhouse/databases/runbreaker', '{shard}', '{replica}')"
+_PLAIN_ENGINE: Final = re.compile(r"ENGINE = (?=\w*MergeTree)")
 
 
 async def version(database: Database) -> int:
@@ -20,11 +24,18 @@ async def version(database: Database) -> int:
     return await database.value(int, "SELECT max(version) FROM runbreaker.migrations")
 
 
-async def migrate(database: Database) -> list[str]:
-    """Create or upgrade the tables. Returns the names of the migrations that this applied."""
+async def migrate(database: Database, *, replicated: bool = False) -> list[str]:
+    """Create or upgrade the tables. Returns the names of the migrations that this applied.
+
+    `replicated` matters only at first: from then on, the database's own engine tells.
+    """
     await _require_recent_server(database)
-    await database.command("CREATE DATABASE IF NOT EXISTS runbreaker")
-    await database.command(
+    replicated = await _create_database(database, replicated)
+
+    async def run(statement: str) -> None:
+        await database.command(_PLAIN_ENGINE.sub("ENGINE = Replicated", statement) if replicated else statement)
+
+    await run(
         "CREATE TABLE IF NOT EXISTS runbreaker.migrations (version UInt32, name String, applied_at DateTime('UTC') "
         "DEFAULT now()) ENGINE = ReplacingMergeTree ORDER BY version"
     )
@@ -32,7 +43,7 @@ async def migrate(database: Database) -> list[str]:
     for number in range(await version(database) + 1, LATEST + 1):
         script = _SCRIPTS[number]
         for statement in script.read_text(encoding="utf-8").split(";\n")[:-1]:
-            await database.command(statement)
+            await run(statement)
         applied.append(script.name.removesuffix(".sql"))
         await database.insert("migrations", [{"version": number, "name": applied[-1]}])
     return applied
@@ -45,6 +56,20 @@ async def require_migrated(database: Database) -> None:
         await migrate(database)  # nobody runs `migrate` for `up`, and the earlier release can still use the tables
     elif found < LATEST:
         raise SetupError(f"The tables at {database.address} are missing or out of date. Run `runbreaker migrate`.")
+
+
+async def _create_database(database: Database, replicated: bool) -> bool:
+    """Whether it is replicated."""
+    if replicated and database.directory is not None:
+        raise SetupError("Replicated tables need ClickHouse servers and Keeper. A chdb:// directory has neither.")
+    await database.command(f"CREATE DATABASE IF NOT EXISTS runbreaker{_REPLICATED if replicated else ''}")
+    engine = await database.value(str, "SELECT engine FROM system.databases WHERE name = 'runbreaker'")
+    if replicated and engine not in ("Replicated", "Shared"):  # the second is ClickHouse Cloud's, which replicates all
+        raise SetupError(
+            f"The database runbreaker at {database.address} is not replicated, and was left as it is. "
+            "Rename it, run this again, and fill the new tables with `runbreaker rebuild`."
+        )
+    return engine == "Replicated"
 
 
 async def _require_recent_server(database: Database) -> None:
