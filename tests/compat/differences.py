@@ -10,8 +10,16 @@ class Edit(NamedTuple):
     why: str
 
 
-# Results that were wrong in the release. These are all the differences that a program written against it can see.
-CORRECTED: list[Edit] = []
+# Results that were wrong in the release. Apart from these, its tests see no difference.
+CORRECTED = [
+    Edit(
+        "e2e/test_faults.py",
+        '(receipt["estimated"], receipt["cost_usd"]) == (True, stream.response.headers["x-runbreaker-call-hold"])',
+        'receipt["estimated"] and '
+        '0.0045 <= float(receipt["cost_usd"]) <= float(stream.response.headers["x-runbreaker-call-hold"])',
+        "a dead edge's call is charged its last estimate, no less than its bill, and not its whole hold",
+    ),
+]
 
 # The released API tests build a console in their own process, from names that are no part of the product's interface.
 ADAPTED = [

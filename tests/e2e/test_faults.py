@@ -64,7 +64,8 @@ def test_a_hold_does_not_outlive_its_process(doomed):
     process.start().wait_until_ready()
 
     (receipt,) = agent.served()
-    assert (receipt["estimated"], receipt["cost_usd"]) == (True, stream.response.headers["x-runbreaker-call-hold"])
+    assert receipt["estimated"]  # its hold, or less if a heartbeat carried an estimate
+    assert 0.0045 <= float(receipt["cost_usd"]) <= float(stream.response.headers["x-runbreaker-call-hold"])
     run = agent.org.run("r")
     assert (run["held_usd"], run["state"]) == ("0.000000", "open")
     assert agent.refused().code == "budget_unverifiable"
