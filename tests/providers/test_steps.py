@@ -121,6 +121,27 @@ def test_every_kind_of_call_in_the_responses_api_is_a_step(call, result, tool):
     assert steps[0].tools == [tool]
 
 
+@pytest.mark.parametrize(("by_reference", "different"), [(("reasoning", "message"), 1), (("function_call",), 2)])
+def test_items_sent_by_reference_hide_a_step_only_if_a_call_is_among_them(by_reference, different):
+    transcript, meanings = Transcript("responses"), set()
+    for _ in range(2):
+        transcript.messages = [
+            {"type": "item_reference", "id": "item_1"} if item.get("type") in by_reference else item
+            for item in transcript.act(LS).messages
+        ]
+        meanings.add(meaning(transcript))
+    assert len(meanings) == different
+
+
+def test_a_call_sent_again_beside_a_previous_response_still_follows_that_response():
+    transcript = Transcript("responses").act(LS)
+    del transcript.messages[0]
+    again = step_of(transcript, previous_response_id="resp_1")
+    del transcript.messages[:-1]
+    alone = step_of(transcript, previous_response_id="resp_1")
+    assert (again.action, again.result, again.previous) == (0, alone.result, Fingerprints("rbk_a").of(b"resp_1"))
+
+
 FIELDS = "role type content text tool_calls function_call function name arguments input call_id output id parts"
 WORDS = "assistant model user tool tool_use tool_result function_call function_call_output message \0"
 VALUES = st.recursive(

@@ -61,18 +61,19 @@ def last_step(conversation: Conversation, prints: Fingerprints, agent_id: str) -
             break
 
     agent, outcome = agent_id.encode(), sides[0]
-    if len(sides) == 1:
-        if not (name := kept_name(conversation)):
-            return None
+    if len(sides) <= 2 and (name := kept_name(conversation)):  # some clients send the last call again
         previous, result = prints.of(name), _result(outcome, outcome.answered, name, prints)
         turn = prints.of(agent, name, b"%d" % result, *outcome.answered)
         return Step(0, result, turn, previous, depth)
+    if len(sides) == 1:
+        return None
 
     deed = sides[1]
     action = action_of(deed, prints)
     turn = _turn(deed, action, agent, prints)
     previous = _turn(sides[3], action_of(sides[3], prints), agent, prints) if len(sides) == 4 else 0
-    outcome.unread |= deed.unread
+    # The Vercel AI SDK sends reasoning and text by reference, which hides nothing if each result has its call.
+    outcome.unread |= deed.unread and not 0 < len(outcome.results) <= len(deed.calls)
     result = _result(outcome, [call.id for call in deed.calls], b"%d/%d" % (turn, depth), prints)
     return Step(action, result, turn, previous, depth, tools_of(deed))
 
