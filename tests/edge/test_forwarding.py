@@ -120,7 +120,7 @@ async def test_a_free_route_still_refuses_a_bad_run_header(gateway):
 
 async def test_a_route_that_could_spend_unseen_is_never_forwarded(gateway):
     for path in (
-        *("/v1/audio/speech", "/v1/batches", "/v1/messages/batches", "/v1/chat/completions/", "/runbreaker/v1/x"),
+        *("/v1/audio/speech", "/v1/uploads", "/v1/fine_tuning/jobs", "/v1/chat/completions/", "/runbreaker/v1/x"),
         *("/v1/models/../batches", "/v1/responses/..%2Fbatches/cancel", "//v1/completions", "/v1/%ff", "/healthz"),
     ):
         assert (await gateway.call(path)).refusal == (404, "unknown_route"), path

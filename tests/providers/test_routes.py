@@ -3,6 +3,7 @@
 import pytest
 
 from runbreaker.providers.routes import find_route
+from tests.providers.route_table import PAGE, table
 
 
 @pytest.mark.parametrize(
@@ -32,8 +33,8 @@ def test_routes(request_line, provider, path, metered):
     "request_line",
     [
         "POST /v1/audio/speech",
-        "POST /v1/batches",
-        "POST /v1/messages/batches",
+        "POST /v1/uploads",
+        "POST /files",
         "POST /v1/images/variations",
         "GET /v1/chat/completions",
         "POST /v1/responses/resp_1",
@@ -63,3 +64,7 @@ def test_headers_choose_the_provider_of_a_shared_route():
 def test_only_replies_that_carry_a_response_name_it():
     lines = ["GET /v1/responses/r", "POST /v1/responses/r/cancel", "DELETE /v1/responses/r"]
     assert [find_route(*line.split()).response_id for line in lines] == ["r", "r", ""]
+
+
+def test_the_page_of_routes_is_current():
+    assert PAGE.read_text().endswith(table()), "run `python -m tests.providers.route_table`"

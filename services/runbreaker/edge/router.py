@@ -10,6 +10,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from runbreaker.edge import refusal_shapes, refusals, spend
 from runbreaker.edge.access import Access
+from runbreaker.edge.batch_watch import BatchWatch
+from runbreaker.edge.batches import Batches
 from runbreaker.edge.bodies import read_body
 from runbreaker.edge.caller import Caller, identify
 from runbreaker.edge.calls import Calls
@@ -21,6 +23,7 @@ from runbreaker.edge.ownership import Ownership
 from runbreaker.edge.refusals import RefusedError, quoted
 from runbreaker.edge.run_routes import new_run_id
 from runbreaker.edge.settings import MIB
+from runbreaker.edge.stored import StoredThings
 from runbreaker.edge.traffic import Exchange, Interruption, Traffic
 from runbreaker.edge.upstreams import Upstreams
 from runbreaker.log.link import Link
@@ -45,6 +48,7 @@ class Router:
         metrics: Metrics,
         spans: "Spans | None",
         closed_runs: ClosedRuns,
+        batch_watch: BatchWatch,
     ) -> None:
         self._traffic = traffic
         self._link = link
@@ -56,6 +60,8 @@ class Router:
         self._access = Access(link, self._ownership)
         self._calls = Calls(link, upstreams, book, metrics)
         self._free = FreeRoutes(link, upstreams, book)
+        self._batches = Batches(link, upstreams, book, metrics, self._ownership, self._calls)
+        self._stored = StoredThings(link, upstreams, self._ownership, batch_watch)
         self._spend = spend.Spend(link, metrics)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -132,6 +138,8 @@ class Router:
             if handler := self._spend.route(method, request.rel_url.raw_path):
                 return handler, None
         elif route := self._upstreams.route(request):
+            if route.role:
+                return partial(self._batches.submit if route.role == "submit" else self._stored.serve, route), route
             return partial(self._calls.serve if route.metered else self._serve_free, route), route
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import transports
+from runbreaker.edge.batch_watch import BatchWatch
 from runbreaker.edge.closed_runs import ClosedRuns
 from runbreaker.edge.connection import Connection
 from runbreaker.edge.metrics import Metrics
@@ -72,8 +73,9 @@ class Edge:
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
+        watch = BatchWatch(self._link, self._upstreams, self._book, self.metrics)
         router = Router(
-            self._traffic, self._link, self._upstreams, self._book, self.metrics, self._spans, self._closed_runs
+            self._traffic, self._link, self._upstreams, self._book, self.metrics, self._spans, self._closed_runs, watch
         )
         self._server = _Server(router, self._settings, self.metrics)
         port = self._settings.edge_port
@@ -90,6 +92,7 @@ class Edge:
         self.port = self._listener.sockets[0].getsockname()[1]
         self._book.start()
         self._sweeper = asyncio.create_task(self._sweep())
+        self._batch_watch = asyncio.create_task(watch.run())
         self._counter = asyncio.create_task(self._closed_runs.keep_counting())
 
     async def stop(self) -> None:
@@ -115,6 +118,7 @@ class Edge:
         self._listener.close()
         await self._server.close_connections()
         self._sweeper.cancel()
+        self._batch_watch.cancel()
         self._counter.cancel()
         await self._closed_runs.report()
         self._book.stop()

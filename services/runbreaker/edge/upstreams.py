@@ -2,8 +2,11 @@
 
 import re
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Final
+from urllib.parse import urlencode
 
 import aiohttp
 from aiohttp import web
@@ -26,6 +29,7 @@ from runbreaker.schemas.errors import SetupError
 SLICE_BYTES: Final = 512 * 1024
 
 _READ_AHEAD_BYTES: Final = 64 * 1024
+_FETCH_SECONDS: Final = 120.0  # of silence, in a request of the edge's own
 # A request that meets a closing connection cannot be sent again, since nothing shows that it was not billed. So the
 # edge lets go first. Common servers drop an idle connection after 2 or 5 seconds; the providers' own wait for minutes.
 _IDLE_SECONDS: Final = 1.0
@@ -149,21 +153,42 @@ class Upstreams:
     ) -> aiohttp.ClientResponse:
         """The provider's reply, up to the end of its headers. Redirects are not followed: they would take the key."""
         headers = caller.headers
-        headers.update(upstream.credentials)
         # Compression holds events back, and its state would be most of an open stream's memory.
         headers["Accept-Encoding"] = "identity" if stream else "gzip, deflate"
         if upload is not None:
             headers["Content-Type"] = upload.content_type  # the provider must read the body as it was priced
         method, url = exchange.request.method, upstream.url_of(route, caller.query)
-        if upstream.signer is not None:
-            seconds = self._settings.connect_timeout
-            headers.update(await upstream.signer.headers(method, url, upload.body if upload else b"", seconds))
+        headers.update(upstream.credentials or await self._signed(upstream, method, url, upload))
         exchange.allow(self._settings.provider_timeout)
-        session = self._provider_session if upstream.base_url == route.provider.address else self._session
-        exchange.reply = await session.request(
+        exchange.reply = await self._session_for(upstream, route).request(
             method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
         )
         return exchange.reply
+
+    @asynccontextmanager
+    async def fetch(self, route: Route, api_version: str) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A GET of the edge's own. Any status but 200 raises a ClientResponseError."""
+        upstream = self.find(route)
+        url = upstream.url_of(route, urlencode({"api-version": api_version}) if api_version else "")
+        headers = {**route.provider.own_headers, **(upstream.credentials or await self._signed(upstream, "GET", url))}
+        timeout = aiohttp.ClientTimeout(connect=self._settings.connect_timeout, sock_read=_FETCH_SECONDS)
+        session = self._session_for(upstream, route)
+        async with session.get(
+            URL(url, encoded=True), headers=headers, timeout=timeout, allow_redirects=False
+        ) as reply:
+            if reply.status != 200:
+                raise aiohttp.ClientResponseError(reply.request_info, (), status=reply.status)
+            yield reply
+
+    async def _signed(self, upstream: Upstream, method: str, url: str, upload: Upload | None = None) -> dict[str, str]:
+        if upstream.signer is None:
+            return {}
+        return await upstream.signer.headers(
+            method, url, upload.body if upload else b"", self._settings.connect_timeout
+        )
+
+    def _session_for(self, upstream: Upstream, route: Route) -> aiohttp.ClientSession:
+        return self._provider_session if upstream.base_url == route.provider.address else self._session
 
 
 def _kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Annotated, Final, Literal
 from urllib.parse import quote
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from runbreaker.providers.api import Api
 
@@ -20,13 +20,19 @@ Sign = Callable[[str, str, bytes], dict[str, str]]
 SIGN_IN_SECONDS: Final = 10
 
 # No segment starts with a dot, so none can climb out of its route at the provider.
+_ID: Final = r"\w[\w-]{0,255}"
 _PARTS: Final = {
-    "id": r"\w[\w-]{0,255}",
+    "id": _ID,
     "model": r"\w[\w.@-]{0,255}",
     # Gemini names a method after a colon, and a method is no model to be read.
     "name": r"(?![^/]*:(?:generateContent|streamGenerateContent|countTokens)$)"
     r"\w[\w.:@-]{0,255}(?:/\w[\w.:@-]{0,255}){0,2}",
 }
+
+
+StoredId = Annotated[str, Meta(pattern=rf"(?a)\A{_ID}\Z")]
+# What a route does with a file or a batch.
+Role = Literal["", "upload", "submit", "list", "show", "download", "delete"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +48,7 @@ class Endpoint:
     api: Api | None = None
     framing: "type[Meter] | None" = None
     settles: bool = False
+    role: Role = ""
 
 
 class Route(Struct, frozen=True):
@@ -49,7 +56,7 @@ class Route(Struct, frozen=True):
 
     upstream names a named upstream. api is None on a free route. model is set where the path names it, and
     response_id where the reply may tell what a background response cost. region is the one that the path names, and
-    tier the one that a header asks for.
+    tier the one that a header asks for. stored_id is the file or batch that the path names.
     """
 
     provider: "Provider"
@@ -60,6 +67,8 @@ class Route(Struct, frozen=True):
     response_id: str = ""
     framing: "type[Meter] | None" = None
     region: str = ""
+    role: Role = ""
+    stored_id: str = ""
     tier: str = ""
 
     @property
@@ -97,6 +106,8 @@ class Provider:
     parts: Mapping[str, str] = field(default_factory=dict)
     signs: tuple[str, ...] = ()
     tier_header: str = ""
+    own_headers: Mapping[str, str] = field(default_factory=dict)  # for a request of the edge's own
+    cursor: str = "after"  # the parameter that asks for a list's next page
     widely_copied: bool = False  # so that an upstream of this kind may be anyone, with any prices
     caches_unasked: bool = False
     draws_unasked: bool = False  # or speaks
@@ -117,9 +128,12 @@ class Provider:
                     parts["id"] if endpoint.settles else "",
                     endpoint.framing,
                     parts.get("region", ""),
+                    endpoint.role,
+                    parts.get("id", "") if endpoint.role else "",
                 )
         if self.implied and method == "POST" and not path.startswith(self.implied):
-            return self.route(method, self.implied + path, upstream)
+            route = self.route(method, self.implied + path, upstream)
+            return route if route and not route.role else None  # /files may as well be another provider's
         return None
 
     @cached_property
@@ -130,6 +144,24 @@ class Provider:
             matches = re.compile(endpoint.path.format_map(parts), re.ASCII).fullmatch
             patterns.setdefault(endpoint.method, []).append((endpoint, matches))
         return patterns
+
+
+FILES: Final = (
+    Endpoint("POST", "/v1/files", role="upload"),
+    Endpoint("GET", "/v1/files", role="list"),
+    Endpoint("GET", "/v1/files/{id}", role="show"),
+    Endpoint("GET", "/v1/files/{id}/content", role="download"),
+    Endpoint("DELETE", "/v1/files/{id}", role="delete"),
+)
+
+
+def batches_at(path: str) -> tuple[Endpoint, ...]:
+    return (
+        Endpoint("POST", path, role="submit"),
+        Endpoint("GET", path, role="list"),
+        Endpoint("GET", path + "/{id}", role="show"),
+        Endpoint("POST", path + "/{id}/cancel", role="show"),
+    )
 
 
 def key_in(header: str) -> Callable[[str], dict[str, str]]:

@@ -7,7 +7,7 @@ from runbreaker.providers.completions import COMPLETIONS
 from runbreaker.providers.embeddings import EMBEDDINGS
 from runbreaker.providers.images import IMAGE_EDITS, IMAGES
 from runbreaker.providers.moderations import MODERATIONS
-from runbreaker.providers.provider import Endpoint, Provider, key_in
+from runbreaker.providers.provider import FILES, Endpoint, Provider, batches_at, key_in
 from runbreaker.providers.responses import COMPACT, RESPONSE_ID, RESPONSES
 from runbreaker.providers.transcriptions import TRANSCRIPTIONS
 
@@ -41,6 +41,8 @@ OPENAI: Final = Provider(
         *(Endpoint(method, "/v1/conversations/{id}") for method in ("GET", "POST", "DELETE")),
         *(Endpoint(method, "/v1/conversations/{id}/items") for method in ("GET", "POST")),
         *(Endpoint(method, "/v1/conversations/{id}/items/{item}") for method in ("GET", "DELETE")),
+        *batches_at("/v1/batches"),
+        *FILES,
         Endpoint("GET", "/v1/models"),
         Endpoint("GET", "/v1/models/{name}"),
     ),
