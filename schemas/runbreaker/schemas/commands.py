@@ -454,6 +454,8 @@ class Original(Struct, frozen=True):
     provider: Name = ""
     estimated: bool = False
     doubtful: bool = False  # its edge was lost, and it has not been corrected
+    admitted_at: Time = 0  # these two are from the receipt's detail
+    capped: Annotated[list[TagName], Meta(max_length=64)] = []
 
 
 class Correct(Change, kw_only=True):

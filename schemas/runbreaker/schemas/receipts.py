@@ -135,9 +135,19 @@ class Expired(Detail, frozen=True):
 
 
 class Charged(Detail, frozen=True):
-    """waited_for is the limit that last kept the call waiting: run, parent, pause, key, tag or org."""
+    """waited_for is the limit that last kept the call waiting: run, parent, pause, key, tag or org.
+
+    The rest say where the cost counts, for a correction that comes when the ledger has forgotten the call: admitted_at
+    if a window turned while it was under way, and capped, a JSON list of the tags whose values count it.
+    """
 
     waited_for: str | None = None
+    admitted_at: int | None = None
+    capped: str | None = None
+
+    @property
+    def capped_tags(self) -> list[str]:
+        return msgspec.json.decode(self.capped or "[]", type=list[str])
 
 
 class CapFigures(Detail, frozen=True):

@@ -31,13 +31,20 @@ def _judge(head: Head, stamp: int, witness: int) -> tuple[int, str]:
     step, warning = stamp - head.stamp, ""
     contradicted = stamp - witness > SLACK if witness else bool(head.doubted_since)
     if step > SLACK and contradicted:
-        if not 0 < head.doubted_since <= stamp:
+        # Two leaps with no record between them are not one that has lasted.
+        if not (head.doubted_since and 0 <= stamp - head.doubted_since < 2 * DOUBT):
             head.doubted_since = stamp
             warning = f"The log's clock leapt {step // 1000:,} s ahead. Going by the writers' clocks until that lasts."
         if stamp - head.doubted_since < DOUBT:
-            return witness, warning
+            return _follow(head, max(witness, head.stamp)), warning
         warning = f"The log's clock has stayed ahead for {DOUBT // 1000} s, and is now believed."
     elif step < -SLACK:
         warning = f"The log's clock fell back {-step // 1000:,} s. Time passes at half speed until it has caught up."
-    head.stamp, head.doubted_since = stamp, 0
-    return (head.now + max(step, 0) // 2 if head.now - stamp > SLACK else stamp), warning
+    head.doubted_since = 0
+    return _follow(head, stamp), warning
+
+
+def _follow(head: Head, stamp: int) -> int:
+    half_step = stamp // 2 - head.stamp // 2  # records a millisecond apart must not all round down to nothing
+    head.stamp = stamp
+    return head.now + max(half_step, 0) if head.now - stamp > SLACK else stamp

@@ -2,7 +2,7 @@
 
 from runbreaker.ledger import calls, holds, settlement
 from runbreaker.ledger.names import named
-from runbreaker.ledger.rows import Booking, Call, Org, in_order
+from runbreaker.ledger.rows import Account, Booking, Call, Org, Run, in_order
 from runbreaker.ledger.state import State
 from runbreaker.schemas.answers import Done
 from runbreaker.schemas.commands import Bill, Correct, Original, Quote
@@ -43,14 +43,18 @@ def _recall(state: State, org: Org, call_id: str, original: Original) -> Booking
     key, run = state.keys.peek(named(org_id, original.key_id)), state.runs.peek(named(org_id, original.run_id))
     if key is None or (original.run_id and run is None) or state.bookings.get(call_id) or call_id in state.calls.rows:
         return None
-    for figures in (key.account, run) if run else (key.account,):
+    capped = sorted(name for name in set(original.capped) if original.tags.get(name))
+    tag_accounts = [state.tag_account(org, name, original.tags[name], keep=False).account for name in capped]
+    counted_in: list[Account | Run] = [key.account, *tag_accounts, *([run] if run else [])]
+    for figures in counted_in:
         if original.cost > (figures.doubtful if original.doubtful else figures.spent - figures.doubtful):
             return None
     call = Call(
         call_id, "", 0, "charge", org_id, original.key_id, original.run_id, in_order(original.tags), Quote(0), 0
     )
     call.model, call.label, call.provider = original.model, original.label, original.provider
-    call.admitted_at = recorded_at = max(min(original.recorded_at, state.head.now), 1)
+    recorded_at = max(min(original.recorded_at, state.head.now), 1)
+    call.admitted_at, call.capped = min(original.admitted_at or recorded_at, recorded_at), capped
     return Booking(
         0, call, original.cost, original.estimated or original.doubtful, False, original.doubtful, recorded_at
     )

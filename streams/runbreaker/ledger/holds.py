@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import json
+
 from runbreaker.ledger import calls, caps, learning, loops, runs
 from runbreaker.ledger.limits import headroom
 from runbreaker.ledger.names import run_scope
@@ -59,7 +61,7 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
     state.calls.end(call)
     _post(state, path, call, cost, -call.hold, cost if doubtful else 0)
     kind: CallKind = "served" if call.kind == "call" else "charged"
-    detail = Charged(call.waited_for) if call.waited_for else None
+    detail = _charged(path, call) if level > 1 else None
     particulars = _particulars(state, call, bill)
     state.record_call(path, call, kind, cost=cost, hold=call.hold, actor=actor, detail=detail, **particulars)
     if bill.estimated or actor or call.kind == "hold" or (call.kind == "charge" and level > 1):
@@ -137,6 +139,16 @@ def _review(state: State, path: Path) -> None:
     for holder in path.accounts:
         if holder.caps:
             caps.review(state, path.org, holder)
+
+
+def _charged(path: Path, call: Call) -> Charged | None:
+    turned = False
+    for holder in path.accounts:
+        turned |= call.admitted_at < holder.account.rolled_at
+    if not (turned or call.capped or call.waited_for):
+        return None
+    capped = json.encode(call.capped).decode() if call.capped else None
+    return Charged(call.waited_for or None, call.admitted_at if turned else None, capped)
 
 
 def _particulars(state: State, call: Call, bill: Bill) -> dict[str, Any]:

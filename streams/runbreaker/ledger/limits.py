@@ -190,9 +190,9 @@ def _too_large_for(state: State, path: Path, call: Call, strict: Run) -> Run:
     """The run that must answer for a request that a strict run has no room for. A sub-run's excess is its own."""
     if state.head.level == 1:
         return strict
-    if call.kind == "hold":
-        return path.runs[0]
-    return next(run for run in path.runs if _fit(call.quote, run.budget - run.spent + run.doubtful) is None)
+    nearest = next(run for run in path.runs if _fit(call.quote, run.budget - run.spent + run.doubtful) is None)
+    # A pause ends nothing, and only the run that lacks the room can be raised to give it.
+    return path.runs[0] if call.kind == "hold" and nearest.at_line != "pause" else nearest
 
 
 def _is_alone(state: State, run: Run, call: Call) -> bool:

@@ -20,6 +20,7 @@ from runbreaker.schemas.answers import HoldRow, Holds
 from runbreaker.schemas.commands import MAX_LISTED, Correct, ListHolds, Original
 from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.fields import Counter as Ticket
+from runbreaker.schemas.receipts import Charged
 
 MAX_CORRECTIONS: Final = 1000
 
@@ -214,7 +215,7 @@ async def _correct(session: Session, costs: Mapping[str, int]) -> dict[str, Cons
 
 
 def _original(charge: calls.Charge) -> Original:
-    first = charge.first
+    first, counts = charge.first, Charged.of(charge.first)
     return Original(
         key_id=first.key_id,
         run_id=first.run_id,
@@ -226,6 +227,8 @@ def _original(charge: calls.Charge) -> Original:
         provider=first.provider,
         estimated=charge.latest.estimated,
         doubtful=first.code == "edge_lost" and not charge.corrected,
+        admitted_at=counts.admitted_at or 0,
+        capped=counts.capped_tags,
     )
 
 
