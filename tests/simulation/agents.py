@@ -1,107 +1,94 @@
 """What callers do through the simulated edges: model calls, checks, tool holds and charges, on runs or without."""
 
-from collections import deque
 from functools import partial
 from itertools import count
 
 from msgspec.structs import replace
 
-from runbreaker.schemas.commands import (
-    Admit,
-    Bill,
-    Cancel,
-    Charge,
-    Check,
-    Defer,
-    Finish,
-    Hold,
-    Inspect,
-    Quote,
-    RunTerms,
-    Settle,
-    SettleHold,
-)
+from runbreaker.schemas import commands as c
 from runbreaker.schemas.fields import call_id_of
+from tests.simulation.conversations import Conversations
+from tests.simulation.tenant import CENT, STORED, TAGS
 
-CENT = 10**7
 TOKEN = 10_000  # an output token's price; amounts are mostly round, so that spend often lands on a line exactly
 BUDGETS = [None, *(cents * CENT for cents in (0, 2, 5, 10, 10, 25, 25, 50, 50, 100, 100, 200, 5000))]
 MODES = ["", "line", "line", "strict", "strict", "loose"]
+LEVEL_2_TERMS = {
+    "ageless": [False] * 9 + [True],
+    "holds": ["", "limit", "learned", "learned"],
+    "on_loop": ["", "", "off", "warn", "stop"],
+    "max_calls": [0] * 9 + [1, 4, 15],
+    "at_line": ["", "", "trip", "pause"],
+}
 HOPELESS = {"budget_exceeded", "run_expired", "run_stopped", "invalid_api_key", "invalid_run_parent"}
-TAGS = [{}, {}, {"team": "search"}, {"team": "ads", "customer": "acme"}]
-
-
-class Tenant:
-    """What one organization's callers and members know of it."""
-
-    def __init__(self, org_id, pool):
-        self.id = org_id
-        self.keys = deque(maxlen=3)
-        self.runs = deque(maxlen=pool)  # each a key and the run's terms
-        self.old_runs = deque(maxlen=200)
-        self.calls = deque(maxlen=100)
-        self.spends = deque(maxlen=8)
-        self.named = 0
-
-    def run_id(self, ahead=0):
-        return f"run/{self.named + ahead}"  # the same in every organization
+HOPELESS |= {"loop_detected", "max_calls", "forbidden", "run_paused", "tag_required"}
 
 
 class Agents:
+    """An edge that has not heard of level 2 refuses what needs it, so those requests come to nothing."""
+
     def __init__(self, world, edges, tenants):
         self._world = world
         self._edges = edges
         self._tenants = tenants
         self._names = count()
+        self._conversations = Conversations(world)
         self._acts = [self._call] * 24 + [self._burst, self._started, self._check, self._check, self._charge]
         self._acts += [self._hold] * 3 + [self._repeat_spend, self._look]
+        self._level_2_acts = [*self._acts, self._open_run, self._batch, self._store, self._repeat_spend]
 
     def act(self):
         world = self._world
         tenant, edge = world.pick(self._tenants), world.pick(self._edges)
         if tenant.keys and not edge.paused:
-            key_id, run = self._choose_run(tenant)
-            world.pick(self._acts)(
-                edge, tenant, {"org_id": tenant.id, "key_id": key_id, "run": run, "tags": world.pick(TAGS)}
-            )
+            key_id, run, token = self._choose_run(tenant, edge.level)
+            who = {"org_id": tenant.id, "key_id": key_id, "run": run, "tags": world.pick(TAGS), "token": token}
+            world.pick(self._acts if edge.level == 1 else self._level_2_acts)(edge, tenant, who)
 
-    def _choose_run(self, tenant):
+    def _choose_run(self, tenant, level):
         world = self._world
         roll = world.rng.random()
         if roll < 0.08:
-            return world.pick(tenant.keys), RunTerms()
+            return world.pick(tenant.keys), c.RunTerms(), None
         if roll < 0.13 or not tenant.runs:
-            return self._new_run(tenant)
-        key_id, run = world.pick(tenant.old_runs if roll < 0.16 else tenant.runs)
+            return self._new_run(tenant, level)
+        key_id, run, token = world.pick(tenant.old_runs if roll < 0.16 else tenant.runs)
         if roll > 0.97:
             key_id = world.pick(tenant.keys)
         if world.chance(0.015):
-            run = replace(run, budget=world.pick(BUDGETS), mode=world.pick(MODES), ttl=60)
-        return key_id, run
+            run = replace(self._terms(run.id, run.parent_id, level), ttl=60)
+        if token and world.chance(0.1):
+            run, token = world.pick([(world.pick(tenant.runs)[1], token), (run, replace(token, hash="forged"))])
+        return key_id, run, token
 
-    def _new_run(self, tenant):
+    def _new_run(self, tenant, level):
         world = self._world
-        parent = ""
+        key_id, parent, token = world.pick(tenant.keys), "", None
         if tenant.runs and world.chance(world.weather.nesting):
-            parent = world.pick([tenant.runs[-1], world.pick(tenant.runs), world.pick(tenant.runs)])[1].id
+            above = world.pick([tenant.runs[-1], world.pick(tenant.runs), world.pick(tenant.runs)])
+            parent = above[1].id
+            if token := above[2]:
+                key_id = above[0]
         elif world.chance(0.01):
             parent = world.pick(["unknown", tenant.run_id(1)])
         tenant.named += 1
-        run = RunTerms(tenant.run_id(), world.pick(BUDGETS), world.pick([60, 60, 90, 3600]), world.pick(MODES), parent)
-        entry = world.pick(tenant.keys), run
+        entry = key_id, self._terms(tenant.run_id(), parent, level), token
         tenant.runs.append(entry)
         tenant.old_runs.append(entry)
         return entry
 
+    def _terms(self, run_id, parent, level):
+        pick = self._world.pick
+        more = {name: pick(choices) for name, choices in LEVEL_2_TERMS.items()} if level > 1 else {}
+        return c.RunTerms(run_id, pick(BUDGETS), pick([60, 60, 90, 3600]), pick(MODES), parent, **more)
+
     def _quote(self):
         world = self._world
         if world.chance(0.02):
-            return Quote(0, output_limit=1000, least_output=256, free=True)
-        fixed, limit = (
-            world.pick([CENT // 4, CENT // 2, CENT, 1 + world.below(CENT)]),
-            world.pick([100, 750, 1000, 8000]),
-        )
-        return Quote(
+            return c.Quote(0, output_limit=1000, least_output=256, free=True)
+        fixed = world.pick([CENT // 4, CENT // 2, CENT, 1 + world.below(CENT)])
+        limit = world.pick([100, 750, 1000, 8000])
+        return c.Quote(
             estimate=fixed + limit * TOKEN,
             ceiling=fixed * world.pick([1, 2]),
             output_rate=TOKEN * 10**6 + world.pick([0, 0, 0, 1]),
@@ -115,18 +102,19 @@ class Agents:
         if world.chance(world.weather.overruns):
             cost = hold * 2
         else:
-            cost = world.pick([hold, hold, hold // 2, hold // 10, world.below(hold), 0])
-        return Bill(cost, estimated=world.chance(0.05), model="m", input_tokens=1000, output_tokens=cost // TOKEN)
+            cost = world.pick([hold, hold, hold // 2, hold // 10, world.below(hold), 0]) // world.weather.thrift
+        code = "provider_error" if world.chance(0.03) else ""
+        return c.Bill(cost, world.chance(0.05), "m", input_tokens=1000, output_tokens=cost // TOKEN, code=code)
 
     def _duration(self):
         return self._world.below(self._world.pick([50, 500, 1000, 3000, 3000, 20_000]))
 
     def _request(self, edge, command, then):
-        hang_up = edge.request(command, partial(self._decided, command, then))
+        hang_up = edge.request(command, partial(self._decided, edge, command, then))
         if self._world.chance(0.03):
             edge.after(self._duration(), hang_up)
 
-    def _decided(self, command, then, verdict):
+    def _decided(self, edge, command, then, verdict):
         if verdict is None:
             return
         if verdict.outcome == "admitted":
@@ -134,11 +122,19 @@ class Agents:
                 then(command, verdict)
         elif verdict.code in HOPELESS and verdict.scope in ("", "run") and self._world.chance(0.7):
             runs = next(tenant.runs for tenant in self._tenants if tenant.id == command.org_id)
-            for entry in [entry for entry in runs if entry[1].id == command.run.id]:
+            for entry in [entry for entry in runs if entry[1:] == (command.run, command.token)]:
                 runs.remove(entry)
+                edge.ask(c.CountRefusals(org_id=command.org_id, key_id=command.key_id, run_id=command.run.id, count=9))
 
     def _call(self, edge, tenant, who):
-        self._request(edge, Admit(**who, model="m", quote=self._quote()), partial(self._upstream, edge, tenant))
+        world, reply = self._world, None
+        command = c.Admit(**who, model=world.pick(["m", "m", "m", "n"]), quote=self._quote())
+        if edge.level > 1:
+            run_id = who["run"].id or (who["token"] and who["token"].run_id)
+            command.step, reply = self._conversations.step(tenant.id, run_id)
+            if world.chance(0.01):
+                command.quote = c.Quote(0, unpriced=True)
+        self._request(edge, command, partial(self._upstream, edge, tenant, reply))
 
     def _burst(self, edge, tenant, who):
         for _ in range(self._world.pick([3, 8, 20])):
@@ -147,37 +143,62 @@ class Agents:
 
     def _started(self, edge, tenant, who):
         """Under no armed limit, as far as this edge has heard."""
-        command = Admit(**who | {"run": RunTerms()}, model="m", quote=self._quote(), started=True)
+        command = c.Admit(**who | {"run": c.RunTerms(), "token": None}, model="m", quote=self._quote(), started=True)
         edge.begin(command)
         edge.after(self._duration() // 10, self._settle, edge, command, self._bill(command.quote.estimate))
 
-    def _upstream(self, edge, tenant, command, verdict):
-        world = self._world
+    def _upstream(self, edge, tenant, reply, command, verdict):
+        world, duration = self._world, self._duration()
         tenant.calls.append(call_id_of(edge.id, command.counter))
         if world.chance(0.02):
-            edge.end(Cancel(counter=command.counter, org_id=tenant.id))
+            edge.end(c.Cancel(counter=command.counter, org_id=tenant.id))
         elif world.chance(0.04):
-            edge.after(self._duration(), self._defer, edge, command, verdict.hold)
+            edge.after(duration, self._defer, edge, command, verdict.hold)
         else:
-            edge.after(self._duration(), self._settle, edge, command, self._bill(verdict.hold))
+            bill = self._bill(verdict.hold if verdict.output_limit is not None else command.quote.estimate)
+            for share in (0.3, 0.7) if edge.level > 1 and world.chance(0.5) else ():
+                cost = int(bill.cost * share)
+                progress = c.Progress(command.counter, cost + CENT // 10, hold=cost if cost > verdict.hold else 0)
+                edge.after(int(duration * share), edge.progress, tenant.id, progress)
+            edge.after(duration, self._settle, edge, command, bill, reply)
 
-    def _settle(self, edge, command, bill):
-        edge.end(
-            Settle(counter=command.counter, org_id=command.org_id, key_id=command.key_id, tags=command.tags, bill=bill)
-        )
+    def _settle(self, edge, command, bill, reply=None):
+        settle = c.Settle(counter=command.counter, org_id=command.org_id, key_id=command.key_id, bill=bill)
+        settle.tags = command.tags
+        if edge.level > 1:
+            settle.bill = replace(bill, reply=reply, request_size=0 if bill.estimated else 4000)
+            settle.owns = [self._world.pick(STORED)] if self._world.chance(0.01) else []
+        edge.end(settle)
 
     def _defer(self, edge, command, hold):
         response_id = f"resp_{next(self._names)}"
         ttl = self._world.pick([2, 10, 60])
-        edge.end(Defer(counter=command.counter, org_id=command.org_id, response_id=response_id, ttl=ttl))
+        edge.end(c.Defer(counter=command.counter, org_id=command.org_id, response_id=response_id, ttl=ttl))
         self._settle_later(command, hold, response_id=response_id)
+
+    def _batch(self, edge, tenant, who):
+        def submit(command, verdict):
+            tenant.calls.append(verdict.call_id)
+            name = {"counter": command.counter, "org_id": tenant.id, "response_id": f"batch_{next(self._names)}"}
+            edge.after(self._duration() // 10, edge.end, c.Defer(**name, ttl=1, batch=str(verdict.hold)))
+
+        quote = self._quote()
+        quote = replace(quote, estimate=quote.estimate * self._world.pick([1, 1, 5]))
+        self._request(edge, c.Admit(**who, model="m", quote=quote, batch=True), submit)
+
+    def poll(self, batch, is_listed):
+        """Any edge settles a batch, for as long as the directory lists it."""
+        if is_listed():
+            bill = self._bill(int(batch.note))
+            self._ask(c.SettleHold(org_id=batch.org_id, key_id=batch.key_id, response_id=batch.id, bill=bill))
+            self._world.after(2000 + self._duration(), self.poll, batch, is_listed)
 
     def _settle_later(self, command, hold, **name):
         """Perhaps never, perhaps twice, and through any edge."""
         world = self._world
         bill = self._bill(hold)
         for _ in range(world.pick([0, 1, 1, 1, 1, 1, 2])):
-            settle = SettleHold(org_id=command.org_id, key_id=command.key_id, bill=bill, **name)
+            settle = c.SettleHold(org_id=command.org_id, key_id=command.key_id, bill=bill, **name)
             world.after(self._duration(), self._ask, settle)
 
     def _ask(self, command):
@@ -185,37 +206,55 @@ class Agents:
         edge.after(0, edge.ask, command)
 
     def _check(self, edge, tenant, who):
-        self._request(edge, Check(**who), None)
+        self._request(edge, c.Check(**who), None)
+
+    def _open_run(self, edge, tenant, who):
+        def use(command, verdict):
+            token = c.RunToken(command.run.id or command.token.run_id, command.token_hash)
+            tenant.runs.append((command.key_id, c.RunTerms(), token))
+            tenant.old_runs.append(tenant.runs[-1])
+
+        self._request(edge, c.OpenRun(**who, token_hash=f"token{next(self._names)}"), use)
 
     def _spend(self, kind, tenant, who, **more):
         world = self._world
-        command = kind(**who, amount=world.pick([0, 1, CENT, CENT, 4 * CENT]), label="image", **more)
+        command = kind(**who, amount=world.pick([0, 1, CENT, CENT, CENT, 4 * CENT, 4 * CENT]), label="image", **more)
+        if kind is c.Hold and world.chance(0.1):
+            command.amount = world.pick([30, 3000]) * CENT
         if world.chance(0.6):
             command.idempotency_key = command.request_hash = f"once-{next(self._names)}"
             tenant.spends.append(command)
         return command
 
     def _hold(self, edge, tenant, who):
-        command = self._spend(Hold, tenant, who, ttl=self._world.pick([1, 5, 30]))
+        command = self._spend(c.Hold, tenant, who, ttl=self._world.pick([1, 5, 30]))
         self._request(edge, command, partial(self._use_tool, tenant))
 
     def _use_tool(self, tenant, command, verdict):
         tenant.calls.append(verdict.call_id)
-        self._settle_later(command, command.amount, hold_id=verdict.call_id)
+        if type(command) is c.Hold:
+            token = self._world.pick(tenant.old_runs)[2] if self._world.chance(0.1) else command.token
+            self._settle_later(command, min(command.amount, 5 * CENT), hold_id=verdict.call_id, token=token)
 
     def _charge(self, edge, tenant, who):
-        self._request(edge, self._spend(Charge, tenant, who), None)
+        self._request(edge, self._spend(c.Charge, tenant, who), partial(self._use_tool, tenant))
 
     def _repeat_spend(self, edge, tenant, who):
         if tenant.spends:
             command = replace(self._world.pick([tenant.spends[-1], self._world.pick(tenant.spends)]))
             if self._world.chance(0.2):
                 command.amount, command.request_hash = command.amount + 1, "another body"
-            self._request(edge, command, partial(self._use_tool, tenant) if type(command) is Hold else None)
+            self._request(edge, command, partial(self._use_tool, tenant))
+
+    def _store(self, edge, tenant, who):
+        world = self._world
+        names = world.rng.sample(STORED, 2)
+        own = c.Own(org_id=tenant.id, names=names, forget=world.chance(0.5), lapses=world.chance(0.5))
+        edge.ask(world.pick([own, c.LookUp(org_id=tenant.id, names=names)]))
 
     def _look(self, edge, tenant, who):
-        run_id = who["run"].id
-        if run_id and self._world.chance(0.4):
-            edge.ask(Finish(org_id=tenant.id, key_id=who["key_id"], run_id=run_id))
+        run_id, token = who["run"].id or tenant.run_id(-self._world.below(3)), who["token"]
+        if self._world.chance(0.4):
+            edge.ask(c.Finish(org_id=tenant.id, key_id=who["key_id"], run_id=run_id, token=token))
         else:
-            edge.ask(Inspect(org_id=tenant.id, run_ids=[run_id or "unknown"], key_ids=list(tenant.keys)))
+            edge.ask(c.Inspect(org_id=tenant.id, run_ids=[run_id, "unknown"], key_ids=list(tenant.keys), token=token))

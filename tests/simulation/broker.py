@@ -1,21 +1,32 @@
 """The simulated log and the network around it, which loses, repeats, delays and reorders what it carries."""
 
+from functools import partial
+
 from runbreaker.schemas.codec import COMMANDS
-from runbreaker.schemas.commands import Commands, Tick
+from runbreaker.schemas.commands import AdoptRules, Commands, Tick
+from runbreaker.schemas.directory import BatchEntry, LevelEntry
+from runbreaker.schemas.levels import LEVEL
+from tests.simulation.auditor.state import require
+from tests.simulation.history import History
 from tests.simulation.world import HOUR, SECOND
 
-TICK = Commands("ledger", 0, [Tick()])
+LEAP = 8 * HOUR
 
 
 class Broker:
     def __init__(self, world, worker):
         self.senders = {}
         self.commands = 0
+        self.level = 1
+        self.history = History()
+        self.on_batch = None
         self.records = []  # each a time, and a record or None for bytes that are no command
         self._world = world
         self._worker = worker
         self._skew = 0  # log time less the world's: a gap passes for the log alone, as if all else was frozen
         self._gaps = []
+        self._leaps_until = 0
+        self._fooled = False  # by a leap that lasted
         self._down_until = 0
         self._tick_at = None
 
@@ -24,7 +35,23 @@ class Broker:
         return self._world.now + self._skew
 
     def encoded(self):
-        return [(time, COMMANDS.encode(record, 1) if record else b"poison") for time, record in self.records]
+        """Only a writer at level 2 states its clock."""
+        return [
+            (time, COMMANDS.encode(record, LEVEL if record.clock else 1) if record else b"poison")
+            for time, record in self.records
+        ]
+
+    def adopt(self):
+        self._log(Commands("migrate", 0, [AdoptRules(LEVEL)]))
+        if self.level < LEVEL:  # the log is away
+            self._world.after(SECOND, self.adopt)
+
+    def leap(self):
+        """The log's clock is hours ahead for a while, and the writers' clocks are not."""
+        world = self._world
+        if self.level > 1 and world.now > self._leaps_until + 200 * SECOND:
+            length = world.pick([1, 3, 3, 20, 45]) * SECOND
+            self._leaps_until, self._fooled = world.now + length, self._fooled or length > 30 * SECOND
 
     def outage(self):
         self._down_until = self._world.now + self._world.pick([1, 3, 20, 130]) * SECOND
@@ -34,6 +61,8 @@ class Broker:
         world = self._world
         length = world.pick([0, 0, 0, 1, 1, 5, 22, 23, 24, 24 * 6, 24 * 20]) * HOUR
         self._gaps = [(when, skipped) for when, skipped in self._gaps if when > world.now - HOUR // 4]
+        if world.now < self._leaps_until:
+            return  # it would make the leap look as if it had lasted
         if length + sum(skipped for _, skipped in self._gaps) > 27 * 24 * HOUR:
             return  # a command that is 30 days late is beyond what the ledger promises to remember
         self._gaps.append((world.now, length + HOUR))
@@ -70,11 +99,25 @@ class Broker:
             return
         self.commands += len(record.commands) if record else 1
         stamp = self.time - (world.below(50) if world.chance(0.02) else 0)  # brokers' clocks differ
+        if world.now < self._leaps_until and (record is None or record.clock):
+            stamp += LEAP
         self.records.append((stamp, record))
-        self._deliver(record, self._worker.apply(record, stamp))
+        output = self._worker.apply(record, stamp)
+        early = [receipt for receipt in output.receipts if receipt.recorded_at > self.time and not self._fooled]
+        require(not early, "a leap of the clock was believed", *early)
+        self._deliver(record, output)
         self._plan_tick()
 
     def _deliver(self, record, output):
+        self.history.take_in(output)
+        for name, entry in output.directory:
+            if type(entry) is LevelEntry:
+                self.level = entry.level
+                for sender in self.senders.values():
+                    sender.after(self._world.below(3 * SECOND), setattr, sender, "level", entry.level)
+            elif type(entry) is BatchEntry:
+                is_listed = partial(self._worker.directory.get, name)
+                self._world.after(self._world.below(20 * SECOND), self.on_batch, entry, is_listed)
         if output.answers:
             self._reply(record.sender, output.answers)
         for (sender, _), answers in output.others.items():
@@ -103,5 +146,5 @@ class Broker:
         self._tick_at = None
         due = self._worker.next_due()
         if due is not None and due <= self.time:
-            self._log(TICK)
+            self._log(Commands("ledger", 0, [Tick()], self.time if self.level > 1 else 0))
         self._plan_tick()

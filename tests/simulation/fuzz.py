@@ -1,15 +1,15 @@
 """Commands drawn from the schema alone: any value that decoding lets through, with a liking for the extremes."""
 
 import random
-from contextlib import suppress
 from functools import cache
 from typing import get_args
 
 from msgspec import inspect
 
 from runbreaker.schemas import commands as c
-from runbreaker.schemas.errors import UpgradeNotAdoptedError
-from runbreaker.schemas.levels import LEVEL, fields_at, require_level
+from runbreaker.schemas.directory import KeyEntry
+from runbreaker.schemas.fields import MAX_TIME
+from runbreaker.schemas.levels import LEVEL, fields_at, fits
 from runbreaker.schemas.money import MAX_AMOUNT
 
 # Few names, so that commands meet each other's runs, keys and calls.
@@ -21,9 +21,25 @@ BY_FIELD = {
     "timezone": ["UTC", "Pacific/Kiritimati", "Atlantic/Azores", "Factory", "../UTC", ""],
     "fields": [*([name] for name in fields_at("Policy", LEVEL)), fields_at("Policy", 1), ["__class__"], []],
     "unbounded": ["", "", "", "tools"],
+    "unpriced": [False] * 20 + [True],
+    "batch": [False] * 5 + [True],
+    "token_hash": ["a", "b"],
+    "hash": ["a", "a", "b"],
     "key_id": ["a", "a", "a", "b", "a-1"],
 }
-OFTEN = [c.Admit, c.Admit, c.Admit, c.Settle, c.Hold, c.Charge, c.SettleHold, c.Confirm, c.Correct]
+OFTEN = [
+    c.Admit,
+    c.Admit,
+    c.Admit,
+    c.Settle,
+    c.Hold,
+    c.Charge,
+    c.SettleHold,
+    c.Confirm,
+    c.Correct,
+    c.OpenRun,
+    c.Heartbeat,
+]
 type_info = cache(inspect.type_info)
 GAPS = [0] * 20 + [1, 50, 500, 2000] * 40 + [-5000, 61_000, 86_400_000, 32 * 86_400_000]
 
@@ -53,7 +69,8 @@ class Fuzzer:
         org.org_id = key.org_id = key.key.id = "a"
         for counter, command in enumerate([org, key, *charges], 1):
             command.counter = counter
-        return c.Commands("first", 0, [org, key, *charges]), self._time
+        org.owner.role, key.key.expires_at, key.key.require_tags = "owner", 0, []
+        return c.Commands("first", 0, [c.AdoptRules(self.level), org, key, *charges]), self._time
 
     def record(self):
         """The next record, with its time."""
@@ -62,15 +79,15 @@ class Fuzzer:
         if rng.random() < 0.05:
             self._sender = rng.choice(IDS) if rng.random() < 0.3 else f"edge{self._issued}"
         commands = [self._command([*get_args(c.Command), *OFTEN * 3]) for _ in range(rng.choice([0, 1, 1, 5]))]
-        return c.Commands(self._sender, rng.choice([0, 2**32]), commands), self._time
+        clock = rng.choice([self._time] * 20 + [0, 1, MAX_TIME]) if self.level > 1 else 0
+        return c.Commands(self._sender, rng.choice([0, 2**32]), commands, clock), self._time
 
     def _command(self, kinds):
         while True:
             kind = self._rng.choice(kinds)
             if exists_at(kind, self.level):
                 command = self._draw(type_info(kind))
-                with suppress(UpgradeNotAdoptedError):
-                    require_level(command, self.level)
+                if fits(command, self.level):
                     return command
 
     def _counter(self):
@@ -84,9 +101,13 @@ class Fuzzer:
             return "b"
         if name in ("key_id", "parent_id") and kind in (c.SetCap, c.RunTerms) and rng.random() < 0.5:
             return ""
+        if name == "fields" and kind is c.EditKey:
+            return rng.sample([*KeyEntry.__struct_fields__, "__class__"], rng.choice([0, 1, 1, 1, 2]))
+        if name in ("token", "require_tags", "expires_at") and rng.random() < 0.85:  # or little would be admitted
+            return {"token": None, "require_tags": [], "expires_at": 0}[name]
         if name == "version":
             return rng.choice([0, self.level])  # a later one stops the worker, as it should
-        if name in BY_FIELD:
+        if name in BY_FIELD and (kind, name) != (c.Defer, "batch"):
             return rng.choice(BY_FIELD[name])
         if name in ("counter", "issued", "beat") and rng.random() < 0.98:
             return self._counter()
@@ -117,7 +138,7 @@ class Fuzzer:
                 most = 2**63 - 1 if kind.le is None else kind.le
                 return min(max(rng.choice([least, most, most, most - 1, *NUMBERS]), least), most)
             case inspect.StrType(pattern=None):
-                return rng.choice([*TEXTS, "😀" * kind.max_length]) or "a" * (kind.min_length or 0)
+                return rng.choice([*TEXTS, "😀" * (kind.max_length or 1000)]) or "a" * (kind.min_length or 0)
             case inspect.StrType() if "!-~" in kind.pattern and rng.random() < 0.8:
                 return f"run{self._issued // 30 - rng.randrange(3)}"  # runs close, so new ones must keep coming
             case inspect.StrType():

@@ -1,7 +1,8 @@
 """A simulated edge or console: the real sender, driven in simulated time as `Link` drives it in real time."""
 
-from runbreaker.log.sender import HEARTBEAT_SECONDS, Sender
+from runbreaker.log.sender import HEARTBEAT_SECONDS, URGENT_SECONDS, Sender
 from runbreaker.schemas.commands import Commands
+from runbreaker.schemas.levels import fits
 from tests.simulation.world import SECOND
 
 BEAT = int(HEARTBEAT_SECONDS * SECOND)
@@ -30,6 +31,7 @@ class Process:
     def __init__(self, world, broker, name):
         self.id = name
         self.alive = True
+        self.level = broker.level
         self._world = world
         self._broker = broker
         self._sender = Sender(1, lambda: world.now / SECOND, world.weather.limits)
@@ -64,6 +66,8 @@ class Process:
 
     def request(self, command, then):
         """`then(verdict)` with the final verdict, or with None. Returns what a caller who leaves first does."""
+        if not fits(command, self.level):
+            return lambda: None
         result = Callback(then)
         pending = self._sender.request(command, result)
 
@@ -81,7 +85,13 @@ class Process:
         self._sender.end(command)
 
     def ask(self, command, then=None):
-        self._sender.ask(command, Callback(then))
+        if fits(command, self.level):
+            self._sender.ask(command, Callback(then))
+
+    def progress(self, org_id, progress):
+        self._sender.progress(org_id, progress, urgent=bool(progress.hold))
+        if progress.hold:
+            self.after(int(URGENT_SECONDS * SECOND), lambda: self._sender.beat(early=True))
 
     def hear(self, answers):
         self._sender.hear(0, answers)
@@ -101,7 +111,8 @@ class Process:
             self.after(self._world.below(BEAT), self._beat)
         if self._sending < (4 if self._world.weather.reorder else 1) and (outgoing := self._outbox.take()):
             self._sending += 1
-            record = Commands(self.id, 0, [command for command, _ in outgoing])
+            clock = self._broker.time if self.level > 1 else 0
+            record = Commands(self.id, 0, [command for command, _ in outgoing], clock)
             self._broker.append(self, record, self._sent, outgoing)
 
     def _sent(self, outgoing, logged):

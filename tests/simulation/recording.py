@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, EVENTS, MalformedError
-from tests.simulation.auditor.books import require
+from tests.simulation.auditor.state import require
 from tests.simulation.witness import Witness
 
 _encode = msgspec.msgpack.encode

@@ -29,9 +29,7 @@ def replay(log):
             output = ledger.apply(COMMANDS.decode(value), time)
         except MalformedError as error:
             output = ledger.reject(str(error), time)
-        level = [ledger.level] if hasattr(ledger, "level") else []
-        if not level and hasattr(ANSWERS, "_headers"):
-            level = [1]
+        level = [ledger.level] if hasattr(ledger, "level") else []  # the release has no levels
         replies = [(("", 0), output.answers), *output.others.items()]
         yield [
             [[*address, ANSWERS.encode(Answers(0, answers), *level)] for address, answers in replies if answers],

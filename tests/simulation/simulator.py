@@ -3,16 +3,21 @@
 from itertools import count
 
 from runbreaker.schemas.commands import Inspect
-from tests.simulation.agents import Agents, Tenant
+from runbreaker.schemas.levels import LEVEL
+from tests.simulation.agents import Agents
 from tests.simulation.broker import Broker
 from tests.simulation.members import Members
 from tests.simulation.process import Process
+from tests.simulation.tenant import Tenant
 from tests.simulation.worker import Worker
 from tests.simulation.world import SECOND, World
 
 
 class Simulation:
-    def __init__(self, seed):
+    """It begins at level 1. Unless `level` is 1, it adopts the newest at its start or with calls in flight."""
+
+    def __init__(self, seed, level=LEVEL):
+        self._level = level
         self.world = world = World(seed)
         self.worker = Worker(world)
         self.broker = Broker(world, self.worker)
@@ -24,8 +29,10 @@ class Simulation:
     def run(self, commands):
         """Raises Violation if the auditor finds fault."""
         world, weather = self.world, self.world.weather
-        world.every(weather.arrivals, Agents(world, self._edges, self._tenants).act)
-        world.every(weather.changes, Members(world, self._console, self._tenants).act)
+        agents = Agents(world, self._edges, self._tenants)
+        self.broker.on_batch = agents.poll
+        world.every(weather.arrivals, agents.act)
+        world.every(weather.changes, Members(world, self._console, self._tenants, self.broker).act)
         world.every(weather.deaths, self._kill_edge)
         world.every(weather.pauses, lambda: world.pick(self._edges).pause(world.pick([1, 5, 40, 70]) * SECOND))
         world.every(weather.outages, self.broker.outage)
@@ -33,6 +40,10 @@ class Simulation:
         world.every(weather.crashes, self.worker.crash)
         world.every(1, self.worker.checkpoint)
         world.every(0.02, self.broker.poison)
+        world.every(weather.leaps, self.broker.leap)
+        world.run(until=lambda: self.broker.commands >= commands * weather.adopts_after)
+        if self._level > 1:
+            self.broker.adopt()
         world.run(until=lambda: self.broker.commands >= commands)
         world.calm = True
         world.run()

@@ -22,7 +22,7 @@ FOLDER = Path(__file__).with_name("logs")
 
 def simulated_log(seed, commands, level):
     """Above level 1 it begins at level 1, and adopts the level with calls in flight."""
-    return Simulation(seed).run(commands).broker.encoded()
+    return Simulation(seed, level).run(commands).broker.encoded()
 
 
 def fuzzed_log(seed, records, level):

@@ -12,7 +12,7 @@ from runbreaker.schemas.levels import LEVEL
 from tests.simulation import replay, stored
 from tests.simulation.fuzz import exists_at
 
-LEVELS = [1]
+LEVELS = range(1, LEVEL + 1)
 ADVICE = {
     False: "A released level's output has changed. Keep its old behaviour, and change the newest level only.",
     True: "The newest level's output has changed. If that is meant: python -m tests.simulation.stored",

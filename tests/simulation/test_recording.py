@@ -3,7 +3,7 @@ import pytest
 from runbreaker.ledger.machine import Ledger
 from runbreaker.ledger.store import MemoryStore
 from runbreaker.schemas.answers import Answers, Verdict
-from runbreaker.schemas.codec import ANSWERS, COMMANDS, EVENTS
+from runbreaker.schemas.codec import ANSWERS, EVENTS
 from runbreaker.schemas.events import Events
 from tests.simulation.auditor import Violation
 from tests.simulation.recording import audit_recording
@@ -14,18 +14,16 @@ from tests.simulation.worker import POISON
 @pytest.fixture(scope="module")
 def topics():
     """A simulation's log, and what a worker would have published for it."""
-    simulation, log = Simulation(3), []
-    apply = simulation.worker.apply
-    simulation.worker.apply = lambda record, time: log.append((time, record)) or apply(record, time)
+    simulation = Simulation(3)
     simulation.broker.poison()
-    simulation.run(1000)
+    broker = simulation.run(1000).broker
     ledger, replies, events = Ledger(MemoryStore()), [], []
-    for time, record in log:
+    for time, record in broker.records:
         output = ledger.apply(record, time) if record else ledger.reject(POISON, time)
         for (sender, _), answers in [((record and record.sender, 0), output.answers), *output.others.items()]:
             replies += [(sender.encode(), ANSWERS.encode(Answers(0, answers)))] if answers else []
         events += [EVENTS.encode(Events(output.receipts, output.runs))] if output.receipts else []
-    return [(time, COMMANDS.encode(record) if record else b"poison") for time, record in log], replies, events
+    return broker.encoded(), replies, events
 
 
 def test_repeats_in_any_order_and_lost_replies_are_no_fault(topics):

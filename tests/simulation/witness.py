@@ -4,21 +4,22 @@ from runbreaker.ledger.machine import Ledger
 from runbreaker.ledger.store import MemoryStore
 from runbreaker.schemas.commands import Tick
 from tests.simulation.auditor import Auditor
-from tests.simulation.auditor.books import require
+from tests.simulation.auditor.state import require
 
 
 class Witness(Ledger):
-    """Its output is the ledger's own. It only notes how far that had grown before each command."""
+    """Its output is the ledger's own. It only notes the order in which that grew."""
 
     def __init__(self, partition=0, partitions=1):
         super().__init__(MemoryStore(), partition, partitions)
         self.auditor = Auditor()
+        self._give_answer, self._state.answer = self._state.answer, self._note_answer
 
     def apply(self, record, time):
-        self._record, self._time, self._command = record, time, Tick()
-        self._answers_shown, self._receipts_shown = {}, 0
+        self._record, self._stamp, self._command = record, time, None
+        self._effects, self._receipts_shown, self._rows_shown = [], 0, 0
         output = super().apply(record, time)
-        self._show(output)
+        self._show()
         due, expiry = self.next_due(), self.auditor.next_expiry()
         require(expiry is None or (due is not None and due <= expiry), "run did not expire", "no tick is due", expiry)
         return output
@@ -30,14 +31,25 @@ class Witness(Ledger):
 
     def _execute(self, command):
         if type(command) is not Tick:  # time has passed already, before the record's first command
-            self._show(self._state.output)
+            self._show()
             self._command = command
         super()._execute(command)
 
-    def _show(self, output):
-        answers, shown = [], self._answers_shown
-        for address, given in (((self._record.sender, None), output.answers), *output.others.items()):
-            answers += [(address[0], answer) for answer in given[shown.get(address, 0) :]]
-            shown[address] = len(given)
-        receipts, self._receipts_shown = output.receipts[self._receipts_shown :], len(output.receipts)
-        self.auditor.observe(self._time, self._record.sender, self._command, answers, receipts, output.runs)
+    def _note_answer(self, sender, answer):
+        self._note_receipts()
+        self._effects.append((sender, answer))
+        self._give_answer(sender, answer)
+
+    def _note_receipts(self):
+        receipts = self._state.output.receipts
+        self._effects += receipts[self._receipts_shown :]
+        self._receipts_shown = len(receipts)
+
+    def _show(self):
+        record, output = self._record, self._state.output
+        if self._command is None:
+            self.auditor.observe_time(self._state.head.now, self._stamp, record.clock)
+        self._note_receipts()
+        directory, self._rows_shown = output.directory[self._rows_shown :], len(output.directory)
+        effects, self._effects = self._effects, []
+        self.auditor.observe(record.sender, self._command or Tick(), effects, directory, output.runs)

@@ -6,7 +6,7 @@ import msgspec
 
 from runbreaker.ledger.machine import Ledger
 from runbreaker.ledger.store import TABLES
-from tests.simulation.auditor.books import require
+from tests.simulation.auditor.state import require
 from tests.simulation.witness import Witness
 
 POISON = "not in Avro's single-object encoding"
@@ -59,7 +59,7 @@ class Worker:
         self._log = []  # since the oldest backup: each record, its time, and the bytes of its output
         self._first = 0
         self._writing = None
-        self._directory = {}
+        self.directory = {}
 
     def next_due(self):
         return self._ledger.next_due()
@@ -70,7 +70,7 @@ class Worker:
         _compare(record, expected, written)
         self._log.append((record, time, written))
         self.digest.update(written)
-        self._directory.update(output.directory)
+        self.directory.update(output.directory)
         if output.directory:
             self.checkpoint()
         return output
@@ -108,5 +108,5 @@ class Worker:
         self._ledger, self._writing = Ledger(self._disk), None
         for record, time, written in self._log[self._ledger.next - self._first :]:
             _compare(record, written, _apply(self._ledger, record, time)[1])
-        published = {name: entry for name, entry in self._directory.items() if entry is not None}
+        published = {name: entry for name, entry in self.directory.items() if entry is not None}
         require(dict(self._ledger.directory()) == published, "replay differs", "in the directory")

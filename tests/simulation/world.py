@@ -47,6 +47,9 @@ class Weather:
     crashes: float
     overruns: float
     limits: Limits
+    thrift: int  # how many times its cost a quote usually is
+    leaps: float
+    adopts_after: float  # a share of the commands
 
     @classmethod
     def draw(cls, rng):
@@ -68,6 +71,9 @@ class Weather:
             gaps=rng.choice([0, 0.01, 0.1]),
             crashes=rng.choice([0.02, 0.1, 0.3]),
             overruns=rng.choice([0, 0, 0.1]),
+            thrift=rng.choice([1, 1, 8]),
+            leaps=rng.choice([0, 0.01, 0.05]),
+            adopts_after=rng.choice([0, 0.1, 0.3]),
             limits=Limits(rng.choice([2, 2, 15]), rng.choice([10, 10_000, 10_000]), rng.choice([4, 128, 128])),
         )
 

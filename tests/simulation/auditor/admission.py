@@ -1,15 +1,27 @@
-"""Judges verdicts: who may go ahead, who must wait, who is refused and why."""
+"""Judges who may go ahead, and who must wait."""
 
-from runbreaker.schemas.commands import Admit, Check
-from tests.simulation.auditor.books import SECOND, require
+from runbreaker.schemas.commands import Admit, Check, Hold, Spend
+from tests.simulation.auditor import learning
+from tests.simulation.auditor.state import SECOND, require
 
 LEAST_OUTPUT = 256
-CLOSED = {
-    "tripped": ("budget_exceeded", "run", "run"),
-    "expired": ("run_expired", "", ""),
-    "stopped": ("run_stopped", "", ""),
-    "finished": ("run_stopped", "", ""),
-}
+
+
+def is_model_call(call):
+    return type(call.request) is Admit
+
+
+def is_batch(call):
+    return is_model_call(call) and call.request.batch
+
+
+def is_paused(call):
+    return any(run.paused for run in call.chain)
+
+
+def token_has_ended(call):
+    token = call.request.token
+    return token is not None and not next(run for run in call.chain if run.id == token.run_id).usable
 
 
 def is_strict(call):
@@ -24,7 +36,7 @@ def hold_for(call, tokens=None):
     """What the call holds; under strict, with an output limit of `tokens`, or else its own."""
     request = call.request
     if type(request) is not Admit:
-        return 0 if type(request) is Check else request.amount
+        return request.amount if isinstance(request, Spend) else 0
     quote = request.quote
     if not is_strict(call):
         return quote.estimate
@@ -54,32 +66,46 @@ def limits(org, call):
 def judge_right(call, verdict, now):
     for run in call.chain:
         require(run.state == "open", "call on a closed run", call, verdict)
-        require(now < run.expires_at or "run.expired" in run.announced, "run did not expire", call, verdict)
-    require(call.key and not call.key.revoked, "call with a revoked key", call, verdict)
+        require(not 0 < run.expires_at <= now or "run.expired" in run.announced, "run did not expire", call, verdict)
+    require(call.key.works_at(now), "call with a key that has ended", call, verdict)
 
 
-def judge_admission(org, call, verdict, now):
-    judge_right(call, verdict, now)
-    require(verdict.hold == hold_for(call, verdict.output_limit), "wrong hold", call, verdict)
-    over = limits(org, call)
+def judge_admission(step, org, call, verdict):
+    judge_right(call, verdict, step.now)
+    require(not is_paused(call), "call on a paused run", call, verdict)
+    request, batch, over = call.request, is_batch(call), limits(org, call)
+    if is_model_call(call) and call.chain and call.chain[0].holds == "learned" and not batch and not is_strict(call):
+        learning.judge_hold(step, call, verdict.hold)
+    else:
+        require(verdict.hold == hold_for(call, verdict.output_limit), "wrong hold", call, verdict)
     for meter, mode, limit in over:
-        require(has_room(mode, meter.spent, meter.held, verdict.hold, limit), "admitted without room", call, meter)
-    if type(call.request) is Admit:
+        whole = meter.spent + meter.held + verdict.hold <= limit
+        fits = whole if batch else has_room(mode, meter.spent, meter.held, verdict.hold, limit)
+        require(fits, "admitted without room", call, meter)
+    if is_model_call(call):
         _judge_output_limit(call, verdict)
-        if any(mode == "loose" for _, mode, _ in over):
+        require(all(not 0 < run.max_calls <= run.calls for run in call.chain), "call past max_calls", call)
+        if any(mode == "loose" for _, mode, _ in over) and not batch:
             require(verdict.loose, "a loose limit was not announced", call, verdict)
+    elif type(request) is Hold and org.level > 1:
+        caps = [cap for _, cap, _ in org.caps_over(call) if cap.armed]
+        require(all(verdict.hold <= cap.limit for cap in caps), "hold above a cap's whole limit", call, caps)
     if call.chain:
         run = call.chain[0]
         require((verdict.run_budget, verdict.run_spent) == (run.budget, run.spent), "wrong figures", verdict, run)
         if call.state == "new":
-            clamped = (call.request.run.budget or 0) > run.budget
+            clamped = (request.run.budget or 0) > run.budget
             require(bool(verdict.clamp_reason) == clamped, "wrong clamp reason", call, verdict)
-    if type(call.request) is not Check and not is_free(call):
-        for earlier in org.waiters.values():
-            if earlier is call:
-                break
-            same_limits = earlier.chain == call.chain and earlier.key is call.key
-            require(earlier.forsaken or not same_limits, "waiter overtaken", earlier, call)
+    if type(request) is not Check and not is_free(call) and not batch:
+        _judge_turn(org, call)
+
+
+def _judge_turn(org, call):
+    for earlier in org.waiters.values():
+        if earlier is call:
+            return
+        same_limits = earlier.chain == call.chain and org.accounts_over(earlier) == org.accounts_over(call)
+        require(earlier.forsaken or not same_limits, "waiter overtaken", earlier, call)
 
 
 def _judge_output_limit(call, verdict):
@@ -112,48 +138,15 @@ def kept_out_by_holds(org, call):
 
 
 def judge_wait(org, call):
-    require(kept_out_by_holds(org, call), "waiter starved", "no hold keeps it out", call)
-
-
-def judge_refusal(org, call, verdict, now):
-    """A refusal must be true, and of several that are, a run's comes first and then the key's."""
-    given = verdict.code, verdict.scope, verdict.window
-    closed = {CLOSED[run.state] for run in call.chain if run.state != "open"}
-    if verdict.code == "invalid_api_key":
-        true = call.key is None or call.key.revoked
-    elif verdict.code == "invalid_run_parent":
-        terms = call.request.run
-        parent = org.runs.get(terms.parent_id)
-        true = terms.parent_id and terms.id not in org.runs and (parent is None or len(parent.chain) >= 8)
-    elif given == CLOSED["tripped"] and any(run.tripping for run in call.chain):
-        true = True
-    elif closed:
-        true = given in closed
-    elif verdict.code == "unbounded_request":
-        true = is_strict(call) and call.request.quote.unbounded
-    elif verdict.code == "budget_exceeded":
-        reached = [
-            (scope, cap.window) for scope, cap, meter in org.caps_over(call) if cap.armed and meter.certain >= cap.limit
-        ]
-        true = given[1:] in reached and verdict.scope == reached[0][0] and not is_free(call)
-    elif verdict.code == "budget_unverifiable":
-        hold = least_hold(call)
-        true = any(
-            meter.doubtful and not has_room(mode, meter.spent, 0, hold, limit)
-            for meter, mode, limit in limits(org, call)
-        )
-    elif verdict.code == "budget_busy":
-        call.hold = hold_for(call)
-        waited = call.state != "new" and now >= call.deadline
-        true = waited or (call.state == "new" and not org.policy.max_wait_seconds and kept_out_by_holds(org, call))
-    else:
-        true = False
-    require(true, "refused without cause", call, verdict)
+    require(not is_batch(call), "a batch waited", call)
+    require(is_paused(call) or kept_out_by_holds(org, call), "waiter starved", "no hold keeps it out", call)
 
 
 def queue(org, call, verdict, now):
     require(verdict.wait_seconds == org.policy.max_wait_seconds, "wrong wait", verdict, org.policy)
     call.state, call.deadline = "queued", now + verdict.wait_seconds * SECOND
-    call.hold, call.queue = hold_for(call), (call.key, call.request.run.id, is_free(call))
+    call.hold, call.queue = hold_for(call), (call.key, *call.chain[:1], is_free(call))
+    if call.level > 1:
+        call.queue += tuple(sorted(call.tags.items()))
     org.calls[call.id] = org.waiters[call.id] = call
     judge_wait(org, call)

@@ -1,30 +1,40 @@
 """Judges what subscribers are told: every closing and every first refusal, and no warning without cause."""
 
 from runbreaker.schemas.fields import WHOLE
-from tests.simulation.auditor.admission import CLOSED, is_free
-from tests.simulation.auditor.books import require
+from tests.simulation.auditor.admission import is_free
+from tests.simulation.auditor.refusals import FOR_GOOD
+from tests.simulation.auditor.state import DAY, require
 
 EVENTS = {
     "tripped": "run.tripped",
     "expired": "run.expired",
     "stopped": "run.stopped",
     "warned": "run.warned",
+    "looping": "run.looping",
+    "paused": "run.paused",
     "cap_reached": "cap.reached",
     "cap_warned": "cap.warned",
+    "edge_lost": "edge.lost",
 }
 
 
 def judge_receipt(org, run, receipt):
     kind, event = receipt.kind, receipt.event
+    if (kind, receipt.code) == ("refused", "model_not_priced"):
+        due = receipt.recorded_at >= org.unpriced.get(receipt.model, 0)
+        require(event == ("model.unpriced" if due else ""), "wrong event", receipt)
+        if due:
+            org.unpriced[receipt.model] = receipt.recorded_at + DAY
+        return
     require(event == EVENTS.get(kind, "") or (kind, event) == ("refused", "run.refused"), "wrong event", receipt)
     if kind == "warned":
         require(_nears(org, run, run.budget), "warned without cause", run, receipt)
     elif kind in ("cap_reached", "cap_warned"):
-        account, window = org.keys[receipt.key_id] if receipt.key_id else org.account, receipt.detail["window"]
-        meter, limit = account.meters[window], account.caps[window].limit
+        account = org.account_named(receipt.key_id, receipt.detail.get("tag"), receipt.detail.get("value"))
+        meter, limit = account.meters[receipt.detail["window"]], org.caps_of(account)[receipt.detail["window"]].limit
         true = meter.certain >= limit if kind == "cap_reached" else _nears(org, meter, limit)
         require(true, "warned without cause", meter, receipt)
-    elif event:
+    elif run and event and kind != "paused":
         require(event not in run.announced, "announced twice", receipt)
     if run and event:
         run.announced.add(event)
@@ -32,7 +42,7 @@ def judge_receipt(org, run, receipt):
 
 def judge_refusal(step, call, verdict):
     require(step.noted.get(call.id) == ("refused", verdict.code), "refusal without a receipt", call, verdict)
-    if (verdict.code, verdict.scope, verdict.window) in CLOSED.values():
+    if (verdict.code, verdict.scope, verdict.window) in FOR_GOOD and call.chain:
         require("run.refused" in call.chain[0].announced, "first refusal not announced", call)
 
 

@@ -1,8 +1,7 @@
 """What the auditor knows of each sender: which of its commands are repeats, and how long it has been silent."""
 
-from tests.simulation.auditor.books import SECOND
+from tests.simulation.auditor.state import SECOND
 
-MOST_AGING = 2 * SECOND  # by one record, so that an outage of the log lapses nothing
 SHORTEST_LEASE = 5 * SECOND
 LONGEST_LEASE = 60 * SECOND
 
@@ -23,7 +22,10 @@ class Lease:
         return True
 
     def renew(self, heartbeat, age):
-        if heartbeat.beat > self._beat:
-            self.renewed_at = age
-            self._beat, self._issued, self._open = heartbeat.beat, heartbeat.issued, set(heartbeat.open)
-            self._seen = {counter for counter in self._seen if counter > self._issued or counter in self._open}
+        """False for a heartbeat that a later one has overtaken."""
+        if heartbeat.beat <= self._beat:
+            return False
+        self.renewed_at = age
+        self._beat, self._issued, self._open = heartbeat.beat, heartbeat.issued, set(heartbeat.open)
+        self._seen = {counter for counter in self._seen if counter > self._issued or counter in self._open}
+        return True

@@ -1,86 +1,148 @@
 """Judges the receipts that carry money: each is owed by a command, or is the lapse of a hold whose time is up."""
 
 from runbreaker.schemas import commands as c
-from tests.simulation.auditor.books import DAY, SECOND, require
+from runbreaker.schemas.receipts import EdgeLost
+from tests.simulation.auditor import admission, learning, loops
 from tests.simulation.auditor.leases import SHORTEST_LEASE
+from tests.simulation.auditor.state import DAY, SECOND, require
 
-CORRECTABLE = 30 * DAY
+CORRECTABLE = BATCH_LASTS = 30 * DAY
 
 
 def follow(step, org, call, answer):
     """Follow a command that ends or corrects `call`, and note the bill that must now be receipted, if any."""
-    bill = _owed_by(org, call, step.command, answer, step.now, step.age)
+    if type(step.command) is c.Correct:
+        bill = _correction(step, org, call, answer)
+    else:
+        bill = _ending(step, org, call) if call else None
     step.owed = bill and (call, bill)
+
+
+def follow_progress(step, org, call, progress):
+    """A strict call's hold and a batch's are true ceilings, and stand."""
+    if call.state == "held" and not admission.is_strict(call) and not admission.is_batch(call):
+        call.progress = progress.cost
+        if progress.hold > call.hold:
+            step.seen["enlarged hold"] += 1
+            org.enlarge(call, progress.hold)
 
 
 def read(step, org, leases, receipt):
     asking = step.asking
     if asking and type(asking.request) is c.Charge and asking.id == receipt.call_id:
+        require(not asking.barred_as and not admission.token_has_ended(asking), "charged though refused", asking)
         org.remember_key(asking, step.now)
         org.place(asking, 0, "held")
         step.owed = asking, c.Bill(asking.request.amount)
     if step.owed and step.owed[0].id == receipt.call_id:
-        _record(org, *step.owed, receipt, step.now)
+        _record(step, org, *step.owed, receipt)
         step.owed = None
     else:
         call = org.calls.get(receipt.call_id)
         require(call, "charged twice, or never admitted", receipt)
-        _record_lapse(org, call, leases[call.sender], receipt, step.now, step.age)
+        _record_lapse(step, org, call, leases[call.sender], receipt)
 
 
-def _owed_by(org, call, command, answer, now, age):
-    kind, state = type(command), call.state if call else "over"
-    if kind is c.Correct:
-        if state == "booked" and call.estimate:
-            require(not answer.error or now >= call.charged_at + CORRECTABLE, "correction refused", call, answer)
-            return None if answer.error else c.Bill(command.cost)
-    elif kind in (c.Settle, c.SettleHold):
+def read_edge_lost(step, org, receipt):
+    costs = step.lost.pop(org.id, [])
+    require(EdgeLost.of(receipt) == EdgeLost(len(costs), sum(costs)) and costs, "wrong news of a dead edge", receipt)
+
+
+def _is_remembered(org, call, now):
+    """From level 2, what a dead edge left can be corrected for as long as it keeps calls out."""
+    return now < call.remembered_until or (call.doubtful and org.level > 1 and call.remembered_until > org.adopted_at)
+
+
+def _correction(step, org, call, answer):
+    command, state = step.command, call.state if call else "over"
+    remembered = state == "booked" and _is_remembered(org, call, step.now)
+    if org.level == 1:
+        allowed = remembered and (call.estimate or call.cost == command.cost)
+    else:
+        allowed = state == "timed" or remembered or (state == "booked" and command.original is not None)
+        if state == "booked" and not remembered and call.chain and call.chain[0].blurred:
+            allowed = allowed and not answer.error  # the run's figures may no longer bear the original out
+    require(allowed or answer.error, "corrected without cause", call, command)
+    require(not allowed or not answer.error, "correction refused", call, command, answer)
+    if not allowed or (state == "booked" and not call.estimate and call.cost == command.cost):
+        return None
+    if state == "timed":
+        step.seen["hold corrected"] += 1
+        call.lapsed = admission.is_model_call(call)
+    elif not remembered:
+        step.seen["corrected from the history"] += 1
+        call.meters, call.lapsed = call.late_meters or call.meters, False
+    return c.Bill(command.cost)
+
+
+def _ending(step, org, call):
+    command, kind, state = step.command, type(step.command), call.state
+    awaited = state == "booked" and call.lapsed and _is_remembered(org, call, step.now)
+    if kind in (c.Settle, c.SettleHold):
         if state == ("held" if kind is c.Settle else "timed"):
+            if org.level > 1 and admission.is_model_call(call):
+                learning.learn(call, command.bill)
+                if command.bill.reply:
+                    loops.note_reply(call, command.bill.reply)
             return command.bill
-        if state == "booked" and call.lapsed:
+        if awaited:
             call.lapsed = False
             return command.bill if call.estimate or not command.bill.estimated else None
     elif kind is c.Cancel and state != "over" and not call.shared:
-        call.withdrawn = state != "booked" or call.lapsed
+        call.withdrawn |= state != "booked" or awaited
         if state != "booked":
             org.release(call)
-        elif call.lapsed:
+        elif awaited:
             call.lapsed = False
             return c.Bill(0)
     elif kind is c.Defer and state in ("held", "booked"):
         org.deferred[command.response_id] = call
         if state == "held":
-            call.state, call.deadline = "timed", age + command.ttl * SECOND
+            lasts = command.ttl * SECOND if command.batch is None else BATCH_LASTS
+            call.state, call.deadline = "timed", step.age + lasts
     return None
 
 
-def _record(org, call, bill, receipt, now):
+def _record(step, org, call, bill, receipt):
     require(receipt.cost == bill.cost - call.cost, "wrong cost", call, bill, receipt)
     require(receipt.estimated == bill.estimated, "wrong mark of an estimate", call, bill, receipt)
-    _book(org, call, receipt, now, doubtful=False)
+    _book(step, org, call, receipt, doubtful=False)
 
 
-def _record_lapse(org, call, lease, receipt, now, age):
+def _record_lapse(step, org, call, lease, receipt):
     require(call.state in ("held", "timed"), "charged twice, or never admitted", call, receipt)
-    due = call.deadline if call.state == "timed" else lease.renewed_at + SHORTEST_LEASE
-    require(age >= due, "hold lapsed early", call, receipt)
-    require(receipt.estimated and receipt.cost == call.hold, "a lapse must cost its hold", call, receipt)
+    lost = call.state == "held"
+    require(
+        step.age >= (lease.renewed_at + SHORTEST_LEASE if lost else call.deadline), "hold lapsed early", call, receipt
+    )
+    by_progress = lost and call.progress is not None
+    step.seen["lapse at its progress"] += by_progress
+    cost = call.progress if by_progress else call.hold
+    require(receipt.estimated and receipt.cost == cost, "wrong cost of a lapse", call, receipt)
     call.lapsed = True
-    _book(org, call, receipt, now, doubtful=call.state == "held")
+    if lost and org.level > 1:
+        step.lost.setdefault(org.id, []).append(cost)
+    _book(step, org, call, receipt, doubtful=lost)
 
 
-def _book(org, call, receipt, now, doubtful):
+def _book(step, org, call, receipt, doubtful):
     request, correction = call.request, call.state == "booked"
     kind = "corrected" if correction else "charged" if isinstance(request, c.Spend) else "served"
     require(receipt.kind == kind, "wrong kind of receipt", call, receipt)
-    run = call.chain[0] if call.chain else None
-    require((receipt.run_id, receipt.key_id) == (run.id if run else "", request.key_id), "misattributed", call, receipt)
-    tags = (run.tags if run else {}) | request.tags | call.key.tags
-    require(receipt.tags == tags, "wrong tags", tags, receipt)
+    run_id = call.chain[0].id if call.chain else ""
+    require((receipt.run_id, receipt.key_id) == (run_id, request.key_id), "misattributed", call, receipt)
+    require(receipt.tags == call.tags, "wrong tags", call.tags, receipt)
+    day = call.charged_at if correction and org.level > 1 else 0
+    require(receipt.spent_at == day, "correction on the wrong day", call, receipt)
     covered = call.cost if correction else call.hold
-    org.release(call)
+    org.release(call, went_ahead=True)
     org.spend(call, call.cost + receipt.cost, doubtful, covered)
-    call.estimate, call.charged_at = receipt.estimated, call.charged_at or now
-    if call.estimate or call.lapsed:
-        call.state = "booked"
-        org.calls[call.id] = call
+    call.state, call.estimate, call.charged_at = "booked", receipt.estimated, call.charged_at or step.now
+    if org.level > 1:
+        kept = call.estimate or correction or receipt.actor or isinstance(request, c.Spend)
+    else:
+        call.late_meters = call.late_meters or org.meters_over(call)  # its receipt does not say when it was admitted
+        kept = not correction and (call.estimate or type(request) is c.Hold)
+    if kept:
+        call.remembered_until = step.now + CORRECTABLE
+    org.booked[call.id] = call

@@ -1,97 +1,125 @@
-"""Judges a run's life: the budget it opens with, how that changes, and how it closes."""
+"""Judges a run's life: how it opens, is tightened, pauses and closes."""
 
-from runbreaker.schemas.commands import Finish, Stop
-from tests.simulation.auditor import admission
-from tests.simulation.auditor.books import SECOND, Run, require
+from runbreaker.schemas.commands import Finish, Hold, Stop
+from runbreaker.schemas.receipts import AtLimit
+from tests.simulation.auditor import access, admission, budgets, loops
+from tests.simulation.auditor.state import SECOND, Run, require
 
 
 def read(step, org, receipt):
     kind, run, command = receipt.kind, org.runs.get(receipt.run_id), step.command
     if kind == "opened":
-        open_run(org, step.asking, receipt, step.now)
-    elif kind == "tripped":
-        trip(org, run, step.asking, receipt)
+        _open(org, step.asking, receipt, step.now)
+    elif kind in ("tripped", "paused"):
+        _reach_limit(org, run, step.asking, receipt)
+    elif kind == "resumed":
+        require(run.paused and run.certain + max(run.needed, 1) <= run.budget, "resumed without room", run, receipt)
+        run.paused, run.code, run.needed = False, "", 0
+    elif kind == "looping":
+        loops.judge_found(org, run, step.asking, receipt)
     elif kind == "expired":
-        require(run.state == "open" and step.now >= run.expires_at, "wrong expiry", run, receipt)
-        run.state = "expired" if org.policy.on_expiry == "refuse" else "open"
+        require(run.state == "open" and 0 < run.expires_at <= step.now, "wrong expiry", run, receipt)
+        if org.policy.on_expiry == "refuse" or run.paused:
+            _close(run, "expired")
     elif kind in ("stopped", "finished"):
-        by_right = type(command) is Stop or (type(command) is Finish and command.key_id == run.key_id)
-        require(by_right and step.fresh and command.run_id == run.id, "closed without cause", receipt)
+        by_key = type(command) is Finish and command.key_id == run.key_id and access.reaches(command.token, run)
+        by_right = (type(command) is Stop or by_key) and step.fresh and command.run_id == run.id
+        require(by_right, "closed without cause", receipt)
         require(run.state == "open", "closed twice", receipt)
-        run.state = kind
-    elif step.raised == (run, receipt.run_budget):
-        run.budget, run.top_budget = receipt.run_budget, max(run.top_budget, receipt.run_budget)
-        step.raised = None
+        _close(run, kind)
+    elif kind == "budget_changed":
+        budgets.read_change(step, org, run, receipt)
     else:
         return
     org.changed = True
 
 
-def clamps(org, key, run_id, parent):
-    """The most that a run may be given, by the reason that would be named."""
-    found = {"policy_max": max(org.policy.self_declare_threshold, org.approvals.get(run_id, 0))}
-    for account in (key, org.account):
-        cap = account.caps.get("total")
-        if cap and cap.armed and cap.limit:
-            found[f"{account.scope}_cap"] = cap.limit
-    if parent:
-        found["parent_run"] = parent.budget
-    return found
+def tighten(org, call):
+    """Later headers from the key that opened a run can only make it stricter."""
+    run, terms = call.chain[0], call.request.run
+    if run.key_id != call.request.key_id or run.state != "open":
+        return
+    if terms.budget is not None and terms.budget < run.declared:
+        org.changed |= terms.budget < run.budget
+        run.budget, run.declared = min(run.budget, terms.budget), terms.budget
+        run.cut_by_policy &= run.declared > run.budget
+    run.on_loop = max(run.on_loop, terms.on_loop, key=loops.STRICTNESS.index)
+    run.max_calls = min(filter(None, (run.max_calls, terms.max_calls)), default=0)
 
 
-def open_run(org, call, receipt, now):
+def shrink(step, run):
+    """Only once no money can move through it to an open run."""
+    if run.shrunk or run.held or run.doubtful or any(each.state == "open" for each in run.chain):
+        return
+    step.seen["shrunk run"] += 1
+    for each in run.chain:
+        each.blurred = True
+    run.shrunk, run.chain, run.tags, run.tokens, run.holds, run.at_line = True, [run], {}, set(), "limit", "trip"
+    run.announced.add("run.refused")
+
+
+def _open(org, call, receipt, now):
     require(call and call.request.run.id == receipt.run_id, "run opened by nobody", receipt)
     require(receipt.run_id not in org.runs, "run opened twice", receipt)
-    require(call.key and not call.key.revoked, "run opened with a revoked key", receipt)
-    terms = call.request.run
-    parent = org.runs.get(terms.parent_id)
-    require(not terms.parent_id or (parent and len(parent.chain) < 8), "run opened under a bad parent", receipt)
-    declared = org.policy.default_budget if terms.budget is None else terms.budget
-    most = clamps(org, call.key, terms.id, parent)
-    budget = min(declared, *most.values())
+    require(not call.barred_as, "run opened by a request that is barred", call, receipt)
+    request, terms, fixed_tags = call.request, call.request.run, call.key.entry.tags
+    parent = org.runs.get(access.parent_id_of(request))
+    tags = org.tags_under(parent if org.level > 1 else None, request.tags)
     run = org.runs[terms.id] = Run(
         id=terms.id,
-        key_id=call.request.key_id,
+        key_id=request.key_id,
         mode=terms.mode or org.policy.default_mode,
-        budget=budget,
-        top_budget=budget,
-        declared=declared,
-        cut_by_policy=declared > budget == most["policy_max"],
-        tags={name: call.key.tags.get(name, value) for name, value in call.request.tags.items()},
-        expires_at=now + terms.ttl * SECOND,
+        budget=-1,
+        declared=org.policy.default_budget if terms.budget is None else terms.budget,
+        cut_by_policy=False,
+        tags={name: fixed_tags.get(name, value) for name, value in tags.items()},
+        expires_at=0 if terms.ageless else now + terms.ttl * SECOND,
+        at_line=terms.at_line or (parent.at_line if parent else "trip"),
+        on_loop=terms.on_loop,
+        max_calls=terms.max_calls,
     )
     call.chain = run.chain = [run, *(parent.chain if parent else ())]
+    call.tags = org.tags_under(run, request.tags) | fixed_tags
+    inherited = parent.holds if parent else org.policy.default_holds
+    run.holds = inherited if not terms.holds or (request.token and terms.holds == "learned") else terms.holds
+    approved = budgets.take_approval(org, terms.id, now)
+    run.approved = approved if org.level > 1 else 0
+    run.budget = run.top_budget = budgets.allow(org, run, approved)
 
 
-def tighten(org, call):
-    """A later, smaller budget from the key that opened the run lowers it."""
-    run, declared = call.chain[0], call.request.run.budget
-    if declared is not None and run.key_id == call.request.key_id and run.state == "open":
-        org.changed |= declared < run.budget
-        run.budget, run.declared = min(run.budget, declared), min(run.declared, declared)
-        run.cut_by_policy &= run.declared > run.budget
+def _close(run, state, code=""):
+    run.state, run.code, run.paused = state, code, False
 
 
-def approve(org, command):
-    """The run and its new budget, if the approval must raise it."""
-    org.approvals[command.run_id] = command.budget
-    run = org.runs.get(command.run_id)
-    if run and run.state == "open" and run.cut_by_policy:
-        most = clamps(org, org.keys[run.key_id], run.id, run.chain[1] if run.chain[1:] else None)
-        budget = min(run.declared, *most.values())
-        if budget > run.budget:
-            run.cut_by_policy = run.declared > budget == most["policy_max"]
-            return run, budget
-    return None
-
-
-def trip(org, run, asking, receipt):
+def _reach_limit(org, run, asking, receipt):
     """`asking` is the request being decided, if any."""
-    require(run.state == "open" and not run.tripping, "closed run tripped", receipt)
-    if run.certain >= run.budget:
-        run.state = "tripped"
+    require(run.state == "open", "closed run tripped", receipt)
+    calls = [call for call in (asking, *org.waiters.values()) if call and run in call.chain]
+    if receipt.code == "loop":
+        loops.judge_found(org, run, asking, receipt)
+    elif receipt.code == "max_calls":
+        one_more = any(admission.is_model_call(call) for call in calls)
+        require(one_more and 0 < run.max_calls <= run.calls, "trip below max_calls", run, receipt)
     else:
-        calls = [call for call in (asking, *org.waiters.values()) if call and run in call.chain]
-        no_room = run.mode == "strict" and any(run.certain + admission.least_hold(call) > run.budget for call in calls)
-        require(no_room, "trip below the line", run, receipt)
-        run.tripping = True
+        require((receipt.kind == "paused") == (run.at_line == "pause"), "wrong end at the line", run, receipt)
+        if run.certain < run.budget:
+            require(any(_has_no_room(org, run, call) for call in calls), "trip below the line", run, receipt)
+    if receipt.kind == "tripped":
+        _close(run, "tripped", receipt.code if org.level > 1 else "")
+    else:
+        require(not run.paused, "closed twice", run, receipt)
+        run.paused, run.code, run.needed = True, receipt.code, AtLimit.of(receipt).needed_usd or 0
+
+
+def _has_no_room(org, run, call):
+    """Under strict. From level 2, a run does not answer for a request that is too large for a sub-run as well."""
+    if admission.is_batch(call):
+        return False
+    too_small = [each for each in call.chain if each.certain + admission.least_hold(call) > each.budget]
+    if not any(each.mode == "strict" for each in too_small):
+        return False
+    if org.level == 1:
+        return run.mode == "strict" and run in too_small
+    if type(call.request) is Hold and too_small[0].at_line != "pause":
+        return run is call.chain[0]
+    return run is too_small[0]

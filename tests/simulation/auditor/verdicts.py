@@ -1,79 +1,93 @@
-"""Follows each request through its verdicts. Whether a verdict is right is for `admission` to say."""
+"""Follows each request through its verdicts. Whether a verdict is right is for `admission` and `refusals` to say."""
 
-from runbreaker.schemas.commands import Charge, Check, Hold
-from tests.simulation.auditor import admission, announcements
-from tests.simulation.auditor.books import SECOND, require
-
-
-def follow_waiters(step, org):
-    """In the order of their arrival, so that each is judged by the room that those before it left."""
-    queues = set()  # behind one that rightly waits, all with the same key and run must wait too
-    for call in list(org.waiters.values()):
-        verdict = step.verdicts.pop(call.id, None)
-        if verdict is not None:
-            _follow(step, org, call, verdict)
-        elif call.queue not in queues and not call.forsaken:
-            admission.judge_wait(org, call)
-            queues.add(call.queue)
+from runbreaker.schemas.commands import Charge, Check, Hold, OpenRun
+from tests.simulation.auditor import access, admission, announcements, learning, loops, refusals
+from tests.simulation.auditor.state import SECOND, require
 
 
-def follow_request(step, org, call):
-    verdict = step.verdicts.pop(call.id, None)
-    require(verdict, "no answer", call)
-    if call.state == "over":  # a charge, which has had its receipt
+def read(step, org, call, verdict):
+    """`call` is the request that the verdict is for, if that is known and has not ended."""
+    if call is None or call.state in ("held", "timed"):
+        require(verdict.outcome == "refused" or call, "answered twice, or without a hold", verdict)
+    elif call.state == "booked":  # a charge, which has had its receipt
         require(verdict.outcome == "admitted", "charged though refused", call, verdict)
     else:
+        if call is step.asking:
+            loops.follow(org, call)
         _follow(step, org, call, verdict)
 
 
-def follow_confirm(step, org, call):
-    if call and call.state == "offered":
-        follow_request(step, org, call)
-
-
-def follow_the_rest(step, org):
-    """Any other verdict may only refuse, or repeat what is true."""
-    for call_id, verdict in step.verdicts.items():
-        call = org.calls.get(call_id) if org else None
-        if verdict.outcome != "refused":
-            require(call and call.state in ("held", "timed"), "answered twice, or without a hold", call, verdict)
+def judge_waiters(step, org, before=None):
+    """Each must have cause to wait, by the room that those before it left."""
+    queues = set()  # behind one that rightly waits, all that face the same limits must wait too
+    for call in org.waiters.values():
+        if call is before:
+            return
+        if call.queue not in queues and not call.forsaken and call.id not in step.to_answer:
+            queues.add(call.queue)
+            if call.id not in step.rightly_waiting or before is None:
+                admission.judge_wait(org, call)
+                step.rightly_waiting.add(call.id)
 
 
 def _follow(step, org, call, verdict):
     step.seen[verdict.code or verdict.outcome] += 1
     first, request = org.first_with_key(call, step.now), call.request
-    if verdict.outcome == "refused" and call.key:
+    if verdict.outcome == "refused" and not access.is_stranger(org, call):
         announcements.judge_refusal(step, call, verdict)
-    if first and verdict.outcome != "queued" and verdict.code in ("", "idempotency_conflict"):
-        same = first.request.request_hash == request.request_hash
-        answered = verdict.call_id == first.id and not verdict.code if same else verdict.code
-        require(answered, "idempotency key took effect twice", first, call, verdict)
-        first.shared |= same
-        step.seen["idempotent repeat"] += 1
+    if call.barred_as or verdict.code in access.CODES:
+        require(verdict.code == call.barred_as, "wrong right to ask", call, verdict)
         org.release(call)
-    elif type(request) is Charge and verdict.code not in ("invalid_api_key", "invalid_run_parent"):
+    elif first and verdict.outcome != "queued" and verdict.code in ("", "idempotency_conflict", "hold_settled"):
+        _judge_repeat(step, org, call, first, verdict)
+        org.release(call)
+    elif type(request) is Charge and not (verdict.code and admission.token_has_ended(call)):
         require(False, "spend without a receipt", call, verdict)
     elif verdict.outcome == "queued":
         admission.queue(org, call, verdict, step.now)
     elif verdict.outcome == "refused":
-        admission.judge_refusal(org, call, verdict, step.now)
+        refusals.judge(org, call, verdict, step.now)
+        org.release(call)
+    elif type(request) is OpenRun:
+        admission.judge_right(call, verdict, step.now)
+        call.chain[0].tokens.add(request.token_hash)
         org.release(call)
     elif call.state == "offered":
         admission.judge_right(call, verdict, step.now)
-        _go_ahead(step, org, call)
+        _go_ahead(step, org, call, verdict)
     else:
-        unconfirmed = call.state == "queued" and verdict.outcome == "admitted" and type(request) is not Check
-        require(not unconfirmed, "a waiter went ahead unconfirmed", call, verdict)
-        admission.judge_admission(org, call, verdict, step.now)
-        announcements.judge_shadows(step, org, call)
-        org.waiters.pop(call.id, None)
-        org.place(call, verdict.hold, "offered")
-        step.touched += call.chain
-        if verdict.outcome == "admitted":
-            _go_ahead(step, org, call)
+        _grant(step, org, call, verdict)
 
 
-def _go_ahead(step, org, call):
+def _judge_repeat(step, org, call, first, verdict):
+    step.seen["idempotent repeat"] += 1
+    expected = ""
+    if first.request.request_hash != call.request.request_hash:
+        expected = "idempotency_conflict"
+    elif type(call.request) is Hold and org.level > 1:
+        expected = "" if first.state == "timed" else "hold_settled"
+        require(verdict.code or not expected, "go-ahead for a settled hold", first, verdict)
+        admission.judge_right(call, verdict, step.now)
+    answered = verdict.code == expected and (expected or verdict.call_id == first.id)
+    require(answered, "idempotency key took effect twice", first, call, verdict)
+    first.shared |= not expected
+
+
+def _grant(step, org, call, verdict):
+    unconfirmed = call.state == "queued" and verdict.outcome == "admitted" and type(call.request) is not Check
+    require(not unconfirmed, "a waiter went ahead unconfirmed", call, verdict)
+    if org.changed:
+        judge_waiters(step, org, before=call)
+    admission.judge_admission(step, org, call, verdict)
+    announcements.judge_shadows(step, org, call)
+    org.waiters.pop(call.id, None)
+    org.place(call, verdict.hold, "offered")
+    step.touched += call.chain
+    if verdict.outcome == "admitted":
+        _go_ahead(step, org, call, verdict)
+
+
+def _go_ahead(step, org, call, verdict):
     if type(call.request) is Check:
         org.release(call)
     elif type(call.request) is Hold:
@@ -81,3 +95,5 @@ def _go_ahead(step, org, call):
         call.state, call.deadline = "timed", step.age + call.request.ttl * SECOND
     else:
         call.state = "held"
+        if call.chain:
+            learning.judge_latest(call, verdict)
