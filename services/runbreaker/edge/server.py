@@ -42,7 +42,9 @@ class Edge:
 
     def __init__(self, settings: EdgeSettings, log: Log, *, max_silence: float = MAX_SILENCE) -> None:
         self._settings = settings
-        self._link = link = Link(log, max_silence=max_silence, max_waiting=settings.max_waiting)
+        self._link = link = Link(
+            log, max_silence=max_silence, max_waiting=settings.max_waiting, ledger_wait=settings.ledger_wait_seconds
+        )
         self._traffic = traffic = Traffic(settings)
         self._upstreams = Upstreams(settings)
         self._book = PriceBook(settings, settings.upstreams)
