@@ -52,6 +52,7 @@ class Figures:
     hold_to_cost: list[float] = field(default_factory=list)
     overshoots: list[float] = field(default_factory=list)
     waiting: int = 0
+    waiting_in_vain: int = 0  # for a refusal, which delays no work
     working: int = 0
 
     def headline(self) -> tuple[float, float, float]:
@@ -115,10 +116,10 @@ class Replay:
         if spent >= self._budget:
             self.figures.overshoots.append(spent / self._budget - 1)
 
-    def _ask(self, agent: Agent) -> None:
+    def _ask(self, agent: Agent, since: int = 0) -> None:
         if call := next(agent, None):
             counter = next(self._counters)
-            self._asking[counter] = agent, call, self._now
+            self._asking[counter] = agent, call, since or self._now
             who = {"counter": counter, "org_id": ORG, "key_id": self._key}
             self._send(c.Admit(**who, run=self._run, model=MODEL, quote=call.quote))
 
@@ -127,13 +128,15 @@ class Replay:
             self._send(c.Confirm(counter=verdict.counter, org_id=ORG))
         elif verdict.outcome != "queued":
             agent, call, asked_at = self._asking.pop(verdict.counter)
-            self.figures.waiting += self._now - asked_at
             if verdict.outcome == "admitted":
+                self.figures.waiting += self._now - asked_at
                 self.figures.working += call.bill.duration_ms
                 self.figures.hold_to_cost.append(verdict.hold / max(call.bill.cost, 1))
                 heapq.heappush(self._upstream, (self._now + call.bill.duration_ms, verdict.counter, agent, call))
             elif verdict.code == "budget_busy":  # an SDK tries again
-                self._ask(iter([call, *agent]))
+                self._ask(iter([call, *agent]), asked_at)
+            else:
+                self.figures.waiting_in_vain += self._now - asked_at
 
     def _change(self, kind: type[c.Change], **fields: object) -> None:
         self._send(kind(counter=next(self._counters), org_id=ORG, actor="owner", **fields))
@@ -167,10 +170,18 @@ def main(recordings: Path) -> None:
         for name, holds, one_key in cases:
             figures = measure(runs, dollars * DOLLAR, holds, one_key)
             hold, waiting, overshoot = headline = figures.headline()
-            most = max(figures.overshoots)
-            rows.append([f"${dollars}", name, f"{hold:.1f}", f"{waiting:.0%}", f"{overshoot:.1%}", f"{most:.1%}"])
+            shares = waiting, figures.waiting_in_vain / figures.working, overshoot, max(figures.overshoots)
+            rows.append([f"${dollars}", name, f"{hold:.1f}", *(f"{share:.1%}" for share in shares)])
             missed |= holds == "learned" and any(got > target for got, target in zip(headline, TARGETS, strict=True))
-    heads = ["Budget", "Holds", "Median hold to cost", "Waiting to working", "Median overshoot", "Most"]
+    heads = [
+        "Budget",
+        "Holds",
+        "Median hold to cost",
+        "Waiting to working",
+        "For a refusal",
+        "Median overshoot",
+        "Most",
+    ]
     print_table(heads, rows, right=heads[2:])
     sys.exit(missed)
 

@@ -1,4 +1,4 @@
-"""Bugs to plant in the ledger and the sender, to show that the auditor would catch them. Each changes a few words of one function."""
+"""Bugs to plant, to show that the auditor would catch them. Each changes a few words of one function."""
 
 import inspect
 import textwrap
