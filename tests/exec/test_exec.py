@@ -22,12 +22,16 @@ gemini.models.generate_content(model="gemini-2.5-flash", contents="Name a river.
 
 def test_the_three_sdks_spend_on_the_run_with_no_argument(org, provider):
     before = provider.billed()
-    done = run_exec("--budget 1 --id job-1 --ttl 600 --tag team=a --tag env=ci,by=b", python(SDKS), remote(org))
+    done = run_exec("--budget 1 --id job-1 --ttl 600 --tag team=a --tag env=ci,by=Müller", python(SDKS), remote(org))
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     spent = Decimal(provider.billed() - before) / 10**9
     assert done.stderr == f"runbreaker: 3 calls, ${spent} spent of $1.00. Run job-1 finished.\n"
     run = org.run("job-1")
-    assert (run["state"], run["holds"], run["tags"]) == ("finished", "learned", {"team": "a", "env": "ci", "by": "b"})
+    assert (run["state"], run["holds"], run["tags"]) == (
+        "finished",
+        "learned",
+        {"team": "a", "env": "ci", "by": "Müller"},
+    )
 
 
 def test_the_command_gets_a_token_and_no_key(org):

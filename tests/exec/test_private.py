@@ -1,5 +1,6 @@
 """`runbreaker exec` with no server: its private edge and ledger."""
 
+import json
 import re
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from decimal import Decimal
 import psutil
 import pytest
 
+from runbreaker.cli.private_edge import upstreams_of
+from runbreaker.edge.settings import EdgeSettings
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
 from tests.support.provider import KEYS
@@ -42,6 +45,27 @@ def test_any_budget_holds_and_a_model_newer_than_the_list_is_priced(provider):
     done = run_exec("--budget 400", inner, private(provider))
     assert (done.returncode, done.stdout) == (0, "200\n")
     assert [(each.budget, each.spent > 0) for each in summaries(done.stderr)] == [(100, True), (400, True)]
+
+
+def test_an_upstream_with_a_providers_name_takes_its_place_in_sub_runs_too(provider):
+    free = {"*": {"input_per_mtok": "0", "output_per_mtok": "0"}}
+    upstreams = json.dumps({"openai": {"base_url": f"{provider.url}/v1", "prices": free}})
+    inner = command_line("", python("while call('llama3') == 200: pass"))
+    done = run_exec("--max-calls 3", inner, bare(RUNBREAKER_UPSTREAMS=upstreams))
+    assert (done.returncode, [(each.calls, each.spent) for each in summaries(done.stderr)]) == (124, [(3, 0)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("url", "names"),
+    [
+        ("https://openrouter.ai/api/v1", ["openai"]),
+        ("https://api.openai.com/v1", []),
+        ("http://127.0.0.1/v1", []),
+        (None, []),
+    ],
+)
+def test_a_known_service_behind_openais_base_url_has_its_own_prices(url, names):
+    assert list(upstreams_of(EdgeSettings(openai_base_url=url, openai_api_key="sk-1"))) == names
 
 
 def test_the_edge_goes_when_exec_is_killed(provider):

@@ -4,6 +4,7 @@ It writes one line of JSON, with its URL and a key or else an error, and serves 
 """
 
 import asyncio
+import gc
 import json
 import os
 import secrets
@@ -14,16 +15,18 @@ from pathlib import Path
 from typing import Final
 
 import click
+from genai_prices.data_snapshot import get_snapshot
 
 from runbreaker.cli.logs import set_up_logging
-from runbreaker.cli.serving import serve, settle_heap, until, url_of
+from runbreaker.cli.serving import serve, until, url_of
 from runbreaker.cli.settings import LogSettings, with_settings
 from runbreaker.edge.server import Edge
-from runbreaker.edge.settings import EdgeSettings
+from runbreaker.edge.settings import EdgeSettings, NamedUpstream
 from runbreaker.log.embedded.host import Host
 from runbreaker.log.embedded.remote import is_running
 from runbreaker.log.link import Link
 from runbreaker.log.unclaimed import UNCLAIMED_OWNER, is_claimed
+from runbreaker.providers.listing import provider_at
 from runbreaker.schemas.commands import Change, CreateKey, CreateOrg, RotateKey, SetPolicy
 from runbreaker.schemas.directory import KeyEntry, hash_secret
 from runbreaker.schemas.errors import NewerSchemaError, SetupError
@@ -41,7 +44,7 @@ _LOOPBACK: Final = "127.0.0.1"
 @click.option("--budget", default="0")
 @with_settings(edge=EdgeSettings, logs=LogSettings)
 def command(edge: EdgeSettings, logs: LogSettings, data: Path | None, budget: str) -> None:
-    async def main(stopping: asyncio.Event) -> None:
+    async def run(stopping: asyncio.Event) -> None:
         async with AsyncExitStack() as stack:
             folder = data or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-exec-")))
             if is_running(folder):
@@ -53,16 +56,27 @@ def command(edge: EdgeSettings, logs: LogSettings, data: Path | None, budget: st
             await host.start()
             stack.push_async_callback(host.stop)
             key = await _prepare(host, budget)
-            gateway = Edge(edge.model_copy(update={"edge_port": 0, "drain_seconds": 1}), host.log())
+            upstreams = upstreams_of(edge)
+            own = {"edge_port": 0, "drain_seconds": 1, "upstreams": upstreams}
+            gateway = Edge(edge.model_copy(update=own), host.log())
             await gateway.start(_LOOPBACK)
             stack.push_async_callback(gateway.stop)
-            _reply(url=url_of(_LOOPBACK, gateway.port), key=key)
-            settle_heap()
+            _reply(url=url_of(_LOOPBACK, gateway.port), key=key, upstreams=list(upstreams))
+            gc.freeze()
+            gc.enable()
             await asyncio.get_running_loop().connect_read_pipe(lambda: _Parent(stopping), sys.stdin)
             await until(stopping, host.failure)
 
     set_up_logging(logs)
-    serve(main)
+    serve(run)
+
+
+def upstreams_of(edge: EdgeSettings) -> dict[str, NamedUpstream]:
+    """OpenAI's base URL may lead to a service with prices of its own, such as OpenRouter, which then needs a name."""
+    service = {name: getattr(edge, f"openai_{name}") for name in ("base_url", "api_key")}
+    if provider_at(get_snapshot(), service["base_url"] or "") in ("", "openai"):
+        return edge.upstreams
+    return {"openai": NamedUpstream.model_validate(service)} | edge.upstreams
 
 
 class _Parent(asyncio.Protocol):
@@ -115,11 +129,11 @@ def _nano_dollars(budget: str) -> int:
         return MAX_LIMIT
 
 
-def _reply(**fields: str) -> None:
+def _reply(**fields: object) -> None:
     print(json.dumps(fields), flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
     os.environ.setdefault("RUNBREAKER_LOG_LEVEL", "error")  # the terminal is the command's
     try:
         command(standalone_mode=False)

@@ -20,10 +20,10 @@ _PACKAGE_RUNNERS: Final = {"npx", "pnpx", "bunx"}
 
 def flags_for(pointing: Mapping[str, str], clouds: Clouds, folder: Path) -> dict[str, list[str]]:
     """By command. The token is in none of them, since any user can read a command line; `folder` is private."""
-    url = pointing["RUNBREAKER_EDGE_URL"]
     # Of an API key it would ask whether to use it, so the token goes in its other place.
-    claude = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": pointing["RUNBREAKER_KEY"], "ANTHROPIC_API_KEY": ""}
-    claude |= clouds.pointing_at(url) | dict.fromkeys(clouds.credentials, "")
+    claude = {"ANTHROPIC_AUTH_TOKEN": pointing["RUNBREAKER_KEY"], "ANTHROPIC_API_KEY": ""}
+    claude["ANTHROPIC_BASE_URL"] = pointing["ANTHROPIC_BASE_URL"]
+    claude |= clouds.pointing_at(pointing["RUNBREAKER_EDGE_URL"]) | dict.fromkeys(clouds.credentials, "")
     settings = folder / "claude-settings.json"
     settings.write_text(json.dumps({"env": claude}))
     codex = {

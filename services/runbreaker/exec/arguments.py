@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from typing import Final, NoReturn, get_args
 
@@ -24,6 +25,14 @@ example:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ExecError(f"{message}. See `runbreaker exec --help`.")
+
+
+class _TaggedRun(Run):
+    """Its headers reach no SDK, so its tags need not be ASCII."""
+
+    def tag(self, tags: dict[str, str]) -> None:
+        text = ",".join(map("=".join, tags.items()))
+        self._headers["x-runbreaker-tags"] = os.fsencode(text).decode("latin-1")  # which http.client encodes again
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -62,7 +71,7 @@ def run_of(given: argparse.Namespace, url: str | None = None, key: str | None = 
     tags: dict[str, str] = {}
     for pair in (pair for each in given.tag for pair in each.split(",")):
         name, _, value = (part.strip() for part in pair.partition("="))
-        if not name or not value:
+        if not name or not value or not pair.isprintable():
             raise ExecError(f"--tag must be NAME=VALUE, such as team=search; got {pair!r}.")
         if tags.setdefault(name, value) != value:
             raise ExecError(f"--tag gives {name!r} two values.")
@@ -70,8 +79,11 @@ def run_of(given: argparse.Namespace, url: str | None = None, key: str | None = 
         name: getattr(given, name) for name in ("budget", "ttl", "mode", "holds", "on_loop", "max_calls", "at_line")
     }
     try:
-        return Run(given.id, tags=tags, url=url, key=key, timeout=30, **terms)
+        run = _TaggedRun(given.id, url=url, key=key, timeout=30, **terms)
     except ValueError as error:
         term, _, problem = str(error).partition(" ")
         named = f"--{term.replace('_', '-')}" if term in given else "RUNBREAKER_EDGE_URL" if term == "url" else term
         raise ExecError(f"{named} {problem}.") from None
+    if tags:
+        run.tag(tags)
+    return run

@@ -40,11 +40,17 @@ _OWN: Final = "RUNBREAKER_"
 _SHORTEST_KEY: Final = 12  # below that it is a placeholder such as "ollama", which may well be in PATH too
 
 
-def pointing_at(url: str, token: str, run_id: str) -> dict[str, str]:
-    """The variables that `exec` sets."""
+def address(url: str, provider: str) -> str:
+    """As that provider's SDKs take it."""
+    return f"{url}/v1" if provider == "openai" else url
+
+
+def pointing_at(url: str, token: str, run_id: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The variables that `exec` sets. A given address stays if it is that of one of the edge's named upstreams."""
     variables = {"RUNBREAKER_EDGE_URL": url, "RUNBREAKER_KEY": token, "RUNBREAKER_RUN_ID": run_id}
     for provider, names in URL_VARIABLES.items():
-        variables |= dict.fromkeys(names, f"{url}/v1" if provider == "openai" else url)
+        own = given.get(names[0], "")
+        variables |= dict.fromkeys(names, own if own.startswith(f"{url}/upstreams/") else address(url, provider))
         variables |= {name: token for name in KEY_VARIABLES[provider] if name not in _LEFT_UNSET}
     # Or Gemini CLI keeps to a Google sign-in, which goes round the edge.
     return variables | {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}

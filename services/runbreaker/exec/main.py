@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from decimal import Decimal
@@ -45,10 +45,10 @@ def _execute(given: argparse.Namespace, stack: ExitStack) -> int:
         raise ExecError(f"{name}: {'not an executable file' if os.sep in name else 'no such command on PATH'}.")
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-exec-")))
     clouds = Clouds(os.environ)
-    run = _run_on_an_edge(given, clouds, stack)
+    run, addresses = _run_on_an_edge(given, clouds, stack)
     token = _open(run)
 
-    pointing = environment.pointing_at(run.url, token, run.id)
+    pointing = environment.pointing_at(run.url, token, run.id, addresses)
     flags = agents.flags_for(pointing, clouds, folder)
     variables = environment.without_keys(os.environ, clouds.credentials) | pointing
     variables |= environment.past_proxy(run.url, variables)
@@ -67,17 +67,19 @@ def _execute(given: argparse.Namespace, stack: ExitStack) -> int:
     return REFUSED if closed.refusals else status
 
 
-def _run_on_an_edge(given: argparse.Namespace, clouds: Clouds, stack: ExitStack) -> Run:
+def _run_on_an_edge(given: argparse.Namespace, clouds: Clouds, stack: ExitStack) -> tuple[Run, Mapping[str, str]]:
+    """The run, and the variables that may choose among the edge's upstreams."""
     if os.environ.get("RUNBREAKER_KEY", "").strip():
         if given.data:
             say("--data has no effect, since RUNBREAKER_KEY is set: that edge keeps the receipts.")
-        return run_of(given)
+        return run_of(given), os.environ
     if os.environ.get("RUNBREAKER_EDGE_URL"):
         say("RUNBREAKER_KEY is not set, so the edge at RUNBREAKER_EDGE_URL is not used.")
     if given.at_line == "pause":
         say("A private edge has no console, so nobody can raise this run if it pauses.")
     budget = run_of(given, url="http://127.0.0.1").headers.get("x-recovea-run-budget")  # a typo is told at once
-    return run_of(given, *stack.enter_context(private_edge(given.data, budget, clouds)))
+    url, key, addresses = stack.enter_context(private_edge(given.data, budget, clouds))
+    return run_of(given, url, key), addresses
 
 
 def _open(run: Run) -> str:

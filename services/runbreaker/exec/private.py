@@ -13,14 +13,19 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from runbreaker.exec import ExecError, say
 from runbreaker.exec.clouds import Clouds
-from runbreaker.exec.environment import KEY_VARIABLES, LOOPBACK, URL_VARIABLES
+from runbreaker.exec.environment import KEY_VARIABLES, LOOPBACK, URL_VARIABLES, address
 
 _STOP_SECONDS: Final = 20
+# Collecting garbage while it imports would slow its start by a tenth.
+_START: Final = "import gc; gc.disable(); from runbreaker.cli.private_edge import main; main()"
 
 
 @contextmanager
-def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterator[tuple[str, str]]:
-    """Yields its URL and a key. It has a session of its own, which the terminal's signals do not reach."""
+def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """Yields its URL, a key, and the base URL variables of providers for which it has a named upstream.
+
+    It has a session of its own, which the terminal's signals do not reach.
+    """
     if find_spec("runbreaker.cli") is None:
         raise ExecError(
             "RUNBREAKER_KEY is not set, and runbreaker-client has no edge of its own. "
@@ -32,7 +37,7 @@ def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterat
     ):
         say("None of OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY and RUNBREAKER_KEY is set, so calls will fail.")
     flags = [f"--{name}={value}" for name, value in (("data", data), ("budget", budget)) if value]
-    command = [sys.executable, "-P", "-m", "runbreaker.cli.private_edge", *flags]
+    command = [sys.executable, "-P", "-c", _START, *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=variables, stdin=pipe, stdout=pipe, start_new_session=True) as edge:
         assert edge.stdin is not None and edge.stdout is not None
@@ -43,7 +48,12 @@ def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterat
                 for name, source in sources.items():
                     problem = re.sub(rf"{re.escape(name)} \(--[\w-]+\)|{re.escape(name)}\b", source, problem)
                 raise ExecError(problem)
-            yield reply["url"], reply["key"]
+            url, named = reply["url"], URL_VARIABLES.keys() & reply["upstreams"]
+            yield (
+                url,
+                reply["key"],
+                {URL_VARIABLES[name][0]: address(f"{url}/upstreams/{name}", name) for name in named},
+            )
         finally:
             edge.stdin.close()  # so it also stops if this process is killed
             try:
@@ -65,6 +75,8 @@ def _settings(given: Mapping[str, str], clouds: Clouds) -> tuple[dict[str, str],
         for setting, names in ((key, KEY_VARIABLES[provider]), (url, URL_VARIABLES[provider])):
             if source := next((name for name in (setting, *names) if name in variables), None):
                 variables[setting], sources[setting] = variables[source], source
+    if anthropic := variables.get("RUNBREAKER_ANTHROPIC_BASE_URL"):  # the AI SDK's users end it in /v1
+        variables["RUNBREAKER_ANTHROPIC_BASE_URL"] = anthropic.strip().rstrip("/").removesuffix("/v1")
     addresses = " ".join(variables[name] for name in sources if name.endswith(("_BASE_URL", "_UPSTREAMS")))
     hosts = [host.strip("[]") for host in re.findall(r"://(\[.*?\]|[\w.-]+)", addresses)]
     direct = any(host in LOOPBACK or proxy_bypass(host) for host in hosts)  # the edge has one way for all its calls
