@@ -9,51 +9,47 @@ from jsonschema import Draft202012Validator
 from runbreaker.console.api.openapi import describe
 from runbreaker.console.attempts import MAX_FAILURES, Attempts
 from tests.support.console import OWNER_TOKEN, SPEC, Client, Tenant
+from tests.support.furnished import RATES, furnish
 
 ROLES = ("viewer", "admin", "owner")
+# From the description, which a test holds to the table of routes. What ends a thing comes after what uses it.
 OPERATIONS = [(method.upper(), path[len("/api/v1") :]) for path, item in SPEC["paths"].items() for method in item]
-OPERATIONS.sort(key=lambda operation: (operation[0] == "DELETE", -len(operation[1])))
-RATES = {"input_per_mtok": "5", "output_per_mtok": "15"}
+OPERATIONS.sort(key=lambda each: (each[0] == "DELETE", each[1].endswith("/stop"), -len(each[1])))
+FOR_DEVELOPERS = {
+    *[("GET", path) for path in ("/me", "/org", "/keys", "/keys/{key_id}", "/caps", "/events", "/spend", "/what-if")],
+    *[("GET", path) for path in ("/runs", "/runs/{run_id}", "/runs/{run_id}/receipts", "/holds", "/estimates")],
+    *[("POST", path) for path in ("/keys", "/keys/{key_id}/rotate", "/runs/{run_id}/stop")],
+    ("GET", "/tags/{name}/values/{value}/caps"),
+    ("DELETE", "/keys/{key_id}"),
+}
 
 
 def least_role(method, path):
-    if method == "GET":
+    if method == "GET" and path != "/orgs":
         return "viewer"
     return "owner" if path.startswith(("/members", "/orgs")) else "admin"
 
 
-def body_for(method, path, url):
+def attempt(client, method, path, ids, url):
+    """A request that succeeds for whoever may make it."""
     bodies = {
         "/orgs": {"name": "Another"},
         "/members": {"name": "Ada", "role": "viewer"},
+        "/members/{member_id}": {"name": "Grace"},
         "/keys": {"name": "another"},
-        "/keys/{key_id}/caps/{window}": {"limit_usd": "7"},
-        "/org/caps/{window}": {"limit_usd": "7"},
+        "/keys/{key_id}": {"require_run": True},
         "/policy": {"default_mode": "strict"},
         "/prices/{model}": RATES,
         "/approvals": {"run_id": "private-run", "budget_usd": "90"},
+        "/runs/{run_id}/raise": {"budget_usd": "95"},
         "/calls/{call_id}/correct": {"cost_usd": "0.005"},
+        "/corrections": {"data": [{"call_id": ids["call_id"], "cost_usd": "0.004"}]},
         "/webhooks": {"url": url},
+        "/webhooks/check": {"url": url},
     }
-    return None if method in ("GET", "DELETE") else bodies.get(path)
-
-
-def furnish(tenant, url):
-    """Give the organization one of everything. Returns what fills each route's path."""
-    tenant.do("PUT", f"/keys/{tenant.key_id}/caps/day", {"limit_usd": "100"})
-    tenant.do("PUT", "/org/caps/day", {"limit_usd": "100"})
-    tenant.do("PUT", "/prices/private-model", RATES)
-    call = tenant.call("private-run", model="private-model", tags={"team": "private-team"}, estimated=True)
-    tenant.stored()
-    return {
-        "key_id": tenant.key_id,
-        "window": "day",
-        "model": "private-model",
-        "run_id": "private-run",
-        "call_id": call.call_id,
-        "member_id": tenant.member("viewer").member_id,
-        "webhook_id": tenant.do("POST", "/webhooks", {"url": url})["id"],
-    }
+    body = {"limit_usd": "7"} if path.endswith("{window}") else bodies.get(path)
+    path = {"/approvals/{run_id}": "/approvals/{later_id}", "/what-if": "/what-if?budget_usd=1"}.get(path, path)
+    return client.request(method, path.format(**ids), None if method in ("GET", "DELETE") else body)
 
 
 def test_the_openapi_file_is_current_and_served(live):
@@ -72,11 +68,28 @@ def test_each_role_on_every_route(acme, receiver, role):
     for method, path in OPERATIONS:
         needed = least_role(method, path)
         assert SPEC["paths"][f"/api/v1{path}"][method.lower()]["x-role"] == needed
-        reply = client.request(method, path.format(**ids), body_for(method, path, receiver.url))
+        reply = attempt(client, method, path, ids, receiver.url)
         if ROLES.index(role) < ROLES.index(needed) or path == "/orgs":
             assert reply.refusal == (403, "forbidden", None), (method, path)
+        else:  # no event waits to be retried
+            assert reply.status in ((409,) if path.endswith("/retry") else (200, 201)), (method, path, reply.text)
+
+
+@pytest.mark.parametrize("whose", ["their own", "another Developer's", "the organization's"])
+def test_a_developer_on_every_route(acme, receiver, whose):
+    client = acme.member("developer")
+    ids = furnish(acme, receiver.url, {"their own": client, "another Developer's": acme.member("developer")}.get(whose))
+    for method, path in OPERATIONS:
+        assert SPEC["paths"][f"/api/v1{path}"][method.lower()]["x-developer"] == ((method, path) in FOR_DEVELOPERS)
+        reply = attempt(client, method, path, ids, receiver.url)
+        if (method, path) not in FOR_DEVELOPERS:
+            assert reply.refusal == (403, "forbidden", None), (method, path)
+        elif whose != "their own" and "{" in path:
+            assert reply.refusal == (404, "not_found", None), (method, path)
         else:
             assert reply.status in (200, 201), (method, path, reply.text)
+            assert whose == "their own" or not re.search(rf"private-|{ids['key_id']}|0\.010|100\.000", reply.text), path
+    assert client.get("/spend")["total_usd"] == ("0.010000" if whose == "their own" else "0.000000")
 
 
 def test_no_route_answers_without_a_present_members_token(live, acme):
@@ -94,21 +107,21 @@ def test_no_route_answers_without_a_present_members_token(live, acme):
 def test_no_route_reaches_another_organization(live, acme, receiver, outsider):
     ids = furnish(acme, receiver.url)
     client = Client(live, OWNER_TOKEN) if outsider == "default" else Tenant(live)
-    reads = [path.format(**ids) for method, path in OPERATIONS if method == "GET" and path not in ("/events", "/audit")]
-    before = [acme.get(path) for path in reads]
+    reads = [path for method, path in OPERATIONS if method == "GET" and path not in ("/events", "/audit", "/orgs")]
+    before = [attempt(acme, "GET", path, ids, receiver.url).json for path in reads]
     private = [acme.org_id, "private-", *(ids[name] for name in ("key_id", "member_id", "webhook_id"))]
     filtered = [f"/runs?key_id={acme.key_id}", "/runs?search=private", "/runs?tag=team%3Dprivate-team"]
     filtered += [f"/spend?group_by={group}" for group in ("key", "model", "tag:team")]
     for path in filtered:
         assert client.rows(path) == []
     for method, path in sorted(OPERATIONS, key=lambda operation: operation[0] != "GET"):
-        reply = client.request(method, path.format(**ids), body_for(method, path, receiver.url))
+        reply = attempt(client, method, path, ids, receiver.url)
         if re.search(r"\{\w+_id\}", path):
             assert reply.refusal == (404, "not_found", None), (method, path)
-        elif method == "GET":
+        elif method == "GET" and path != "/orgs":
             assert not [text for text in private if text in reply.text], path
     assert client.request("GET", f"/events?after={acme.org_id}-0").status == 400
-    assert [acme.get(path) for path in reads] == before
+    assert [attempt(acme, "GET", path, ids, receiver.url).json for path in reads] == before
 
 
 def test_only_an_owner_of_default_makes_organizations(live):

@@ -1,30 +1,15 @@
 """`runbreaker keys`, `runs`, `tail` and `owner`, as processes."""
 
 import json
-import subprocess
 from contextlib import closing
 
 from runbreaker.console.bootstrap import create_default_org
 from tests.support.console import OWNER_TOKEN, Client, LiveConsole
-from tests.support.processes import RUNBREAKER, environment, eventually
+from tests.support.console_commands import run, start
+from tests.support.processes import eventually
 
 NASTY = "[red]x[/red]\x1b[2J\n\u202e"
 TAMED = r"[red]x[/red]\x1b[2J\n\u202e"
-
-
-def start(client, *arguments):
-    url = f"http://127.0.0.1:{client.server.port}"
-    variables = environment({"RUNBREAKER_CONSOLE_URL": url, "RUNBREAKER_TOKEN": client.token})
-    pipe = subprocess.PIPE
-    return subprocess.Popen([RUNBREAKER, *map(str, arguments)], env=variables, stdout=pipe, stderr=pipe, text=True)
-
-
-def run(client, *arguments, fails=False):
-    """What the command printed, or its complaint."""
-    process = start(client, *arguments)
-    out, errors = process.communicate(timeout=120)
-    assert (process.returncode != 0, "Traceback" in errors) == (fails, False), errors
-    return errors if fails else out
 
 
 def test_keys_are_made_listed_and_revoked(live, acme):
@@ -36,6 +21,18 @@ def test_keys_are_made_listed_and_revoked(live, acme):
     assert first.split()[:3] == [acme.key_id, "agents", "active"]
     assert second.split()[:3] == [key["id"], TAMED, "revoked"]
     assert heads.index("STATE") == second.index("revoked")
+
+
+def test_a_key_that_makes_runs_is_made_and_rotated(live, acme):
+    terms = ["--runs-from", "session", "--budget", "0.10", "--max-calls", 7, "--on-loop", "stop", "--at-line", "pause"]
+    key = json.loads(run(acme, "keys", "create", "cc", *terms, "--model", "claude-*", "--json"))
+    given = {"from": "session", "budget_usd": "0.100000", "max_calls": 7, "on_loop": "stop", "at_line": "pause"}
+    assert (key["runs"], key["models"]) == (
+        given | {"holds": "learned", "mode": None, "ttl_seconds": None},
+        ["claude-*"],
+    )
+    assert live.run(live.link.key(run(acme, "keys", "rotate", key["id"]).split()[-1])).id == key["id"]
+    assert "--runs-from" in run(acme, "keys", "create", "x", "--budget", "1", fails=True)
 
 
 def test_runs_are_listed_shown_and_stopped(acme):

@@ -125,3 +125,23 @@ def test_subscribers_are_bounded_for_each_organization(live, acme, restart):
     assert Tenant(live).request("GET", "/events").status == 200
     first.close()
     assert eventually(lambda: acme.request("GET", "/events").status == 200)
+
+
+def test_a_developer_hears_only_of_their_own(acme):
+    ada, shared = acme.member("developer"), acme.key_id
+    hers, other = (each.do("POST", "/keys", {"name": "k"})["id"] for each in (ada, acme.member("developer")))
+    subscriber = Subscriber(ada)
+    acme.do("PUT", "/org/caps/day", {"limit_usd": "0.05", "armed": False})
+    for tag in "member", "team":
+        acme.do("PUT", f"/tags/{tag}/caps/day", {"limit_usd": "0.01", "armed": False})
+    for acme.key_id in shared, other, hers:
+        acme.trip(acme.key_id, tags={"team": acme.key_id})
+    acme.do("PUT", f"/keys/{hers}/caps/day", {"limit_usd": "0"})
+    heard = [subscriber.event()["data"] for _ in range(3)]
+    assert {(data["scope"], data["run_id"] if data["scope"] == "run" else data.get("value")) for data in heard} == {
+        ("run", hers),
+        ("tag", ada.member_id),
+        ("key", None),
+    }
+    acme.do("PATCH", f"/members/{ada.member_id}", {"role": "viewer"})
+    assert subscriber.frame() == {}

@@ -1,5 +1,7 @@
 """Webhooks, against receivers on loopback."""
 
+import json
+
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
@@ -140,3 +142,32 @@ def test_a_secret_follows_the_setting_that_it_was_made_under(acme, receiver, res
     restart(webhook_key=KEY)
     [post] = eventually(lambda: receiver.posts)
     assert Webhook(webhook["secret"]).verify(post.body, post.headers)["subject"] == "a"
+
+
+def test_a_test_is_sent_signed_and_its_outcome_told(acme, receiver):
+    webhook = add(acme, receiver.url, types=["cap.reached"])
+    receiver.statuses = [404]
+    failed, delivered = (acme.do("POST", f"/webhooks/{webhook['id']}/test") for _ in range(2))
+    assert [(each["outcome"], each["status"]) for each in (failed, delivered)] == [("failed", 404), ("delivered", 204)]
+    first, second = (Webhook(webhook["secret"]).verify(post.body, post.headers) for post in receiver.posts)
+    conform(first, {"$ref": "#/components/schemas/Event"})
+    assert (first["type"], first["id"] == second["id"]) == ("webhook.test", False)
+
+
+def test_a_slack_message_has_the_facts_and_a_link_and_no_markup_of_users(acme, receiver, restart):
+    restart(console_url="https://console.example.com")
+    acme.do("PATCH", f"/keys/{acme.key_id}", {"name": "<!channel> *bold*\nKey: forged"})
+    add(acme, receiver.url, format="slack")
+    acme.trip("a|b>&<c", tags={"team": "<https://evil.example|click>"} | {f"t{n}": "&" * 256 for n in range(9)})
+    message = json.loads(eventually(lambda: receiver.posts)[0].body)
+    headline, facts, link = (block["text"] for block in message["blocks"])
+    assert headline == {
+        "type": "plain_text",
+        "text": "The run a|b&gt;&amp;&lt;c tripped at its budget.",
+        "emoji": False,
+    }
+    assert (facts["type"], len(facts["text"])) == ("plain_text", 3000)
+    assert facts["text"].startswith("Spent: $0.02 of $0.01\nKey: &lt;!channel&gt; *bold* Key: forged (…")
+    assert link["text"] == "<https://console.example.com/run?id=a%7Cb%3E%26%3Cc|Open the run>"
+    assert "team=&lt;https://evil.example|click&gt;" in message["text"]
+    assert (message["text"].count("<"), message["mrkdwn"]) == (1, False)

@@ -69,6 +69,49 @@ def test_a_key_is_made_shown_once_capped_and_revoked(team, page):
     expect(page.get_by_role("status")).to_have_count(0)
 
 
+def test_a_key_makes_runs_is_edited_and_rotated_and_a_tag_is_capped(team, page):
+    page.goto("/keys")
+    page.get_by_text("Runs that the key makes by itself").click()
+    submit(page, "Create key", {"Name": "ci", "Budget of each run in dollars": "2"})
+    expect(page.get_by_role("alert")).to_contain_text("A run for each must be chosen")
+    page.get_by_label("A run for each").select_option("header")
+    page.get_by_label("At its budget").select_option("pause")
+    submit(page, "Create key", {"Header": "x-job", "Models": "m, gpt-5*"})
+    follow(page, "Edit ci")
+    submit(page, "Save key", {"Most calls": "9", "Expires": "2099-01-31", "Required tags": "customer"})
+    key = team.rows("/keys")[-1]
+    assert (key["models"], key["expires_at"]) == (["m", "gpt-5*"], "2099-01-31T00:00:00.000Z")
+    assert key["runs"] == key["runs"] | {
+        "from": "header:x-job",
+        "budget_usd": "2.000000",
+        "max_calls": 9,
+        "at_line": "pause",
+    }
+    follow(page, "Rotate ci")
+    submit(page, "Rotate key")
+    team.key = {"secret": page.locator("#secret").inner_text()}
+    follow(page, "Back to keys")
+    follow(page, "Cap a tag")
+    submit(page, "Save cap", {"Tag": "customer", "Limit in dollars": "0.01"})
+    assert [team.call("r", tags="customer=acme") for _ in range(2)] == [200, 402]
+    team.settle()
+    page.reload()
+    follow(page, "Set the cap of acme")
+    submit(page, "Save cap", {"Limit in dollars": "1"})
+    expect(page.locator("#tag")).to_contain_text("its own")
+    assert team.call("r", tags="customer=acme") == 200
+
+
+def test_a_refused_model_is_priced_where_it_is_listed(team, page):
+    team.do("DELETE", "/prices/m")
+    eventually(lambda: team.call("r") == 400)
+    eventually(lambda: team.rows("/unpriced-models"))
+    page.goto("/policy")
+    submit(page, "Set the price of m", {"Input price of m": "1", "Output price of m": "2"})
+    expect(page.locator("main")).not_to_contain_text("for want of a price")
+    eventually(lambda: team.call("r") == 200)
+
+
 def test_saving_the_policy_changes_only_what_was_edited(team, page):
     page.goto("/policy")
     team.do("PATCH", "/policy", {"max_wait_seconds": 7})  # someone else, meanwhile
@@ -88,7 +131,7 @@ def test_saving_the_policy_changes_only_what_was_edited(team, page):
     assert team.get("/policy") == policy | {"fallback_price": None, "warn_at": [], "timezone": "Asia/Tokyo"}
     team.settle()
     page.goto("/changes")
-    expect(page.locator("#changes")).to_contain_text("Owner Changed the run policy fallback_price.input_per_mtok=1.00")
+    expect(page.locator("#changes")).to_contain_text("Time zone from UTC to Asia/Tokyo")
 
 
 def test_a_price_is_added_changed_and_removed(team, page):
@@ -151,7 +194,7 @@ def test_a_member_is_added_and_their_removal_signs_them_out(team, page, browse):
 def test_an_owner_of_default_makes_an_organization_and_a_reload_makes_no_second(embedded, browse):
     page = browse(embedded.owner_token)
     page.goto("/members")
-    follow(page, "New organization")
+    follow(page, "Organizations")
     submit(page, "Create organization", {"Name": "Globex"})
     token = page.locator("#secret").inner_text()
     expect(page.get_by_role("button", name="Copy")).to_be_visible()
@@ -173,6 +216,8 @@ def test_a_webhook_shows_its_deliveries(team, page):
         eventually(lambda: len(team.rows(f"/webhooks/{team.rows('/webhooks')[0]['id']}/deliveries")) == 2)
         follow(page, "Deliveries")
         expect(page.locator("tbody tr")).to_contain_text(["Delivered HTTP 204", "Retrying HTTP 500"])
+        submit(page, "Send a test")
+        expect(page.get_by_role("status")).to_have_text("The test was delivered: the endpoint answered 204.")
         follow(page, "Remove")
         submit(page, "Remove webhook")
         assert team.rows("/webhooks") == []

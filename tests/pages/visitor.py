@@ -15,13 +15,22 @@ class Visitor:
         self.port, self.cookies, self.csrf = port, SimpleCookie(), ""
         if token:
             assert self.post("/sign-in", {"token": token}).status == 303
-            self.csrf = re.search(r'name="csrf" value="(\w+)"', self.get("/members").text)[1]
+            self.csrf = re.search(r'name="csrf" value="(\w+)"', self.get("/keys").text)[1]
 
     def get(self, path, headers=None):
         return self.send("GET", path, None, headers)
 
     def post(self, path, fields=None, headers=None):
         return self.send("POST", path, urlencode({"csrf": self.csrf} | (fields or {})), headers)
+
+    def open(self, path):
+        """The form of a page, with what its hidden and text fields hold. Call it to send that with changes."""
+        inputs = re.findall(
+            r'<input type="(?:hidden|text)"[^>]*? name="([^"]*)"[^>]*? value="([^"]*)"', self.get(path).text
+        )
+        held = {name: html.unescape(value) for name, value in inputs}
+        held = {name.removeprefix("was."): value for name, value in held.items() if name.startswith("was.")} | held
+        return lambda **changes: self.post(path, held | changes)
 
     def words(self, path):
         """A page's text, without its markup."""

@@ -156,20 +156,20 @@ class Tenant(Client):
 
 
 class LiveConsole:
-    def __init__(self, data):
+    def __init__(self, data, *, adopt=True):
         self.data = data
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self.console = None
         self.port = 0
-        self.run(self._start_ledger())
+        self.run(self._start_ledger(adopt))
 
     def run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
 
-    async def _start_ledger(self):
-        self.host = Host(self.data)
+    async def _start_ledger(self, adopt):
+        self.host = Host(self.data, adopt=adopt)
         await self.host.start()
         self.link = Link(self.host.log())
         await self.link.start()

@@ -24,11 +24,11 @@ _RECONNECT_SECONDS: Final = 1
 @click.option("--json", "as_json", is_flag=True, help="Print each event as a line of CloudEvents JSON.")
 @with_settings(api=ApiSettings)
 def command(api: ApiSettings, after: str | None, types: tuple[str, ...], count: int | None, as_json: bool) -> None:
-    """Follow trips, expiries, stops and warnings as they happen. Reconnects without losing one."""
+    """Follow trips, loops, pauses and other events as they happen. Reconnects without losing one."""
     wanted = (event for event in _events(Api(api), after) if not types or event["type"] in types)
     with suppress(KeyboardInterrupt):
         for number, event in enumerate(wanted, 1):
-            click.echo(json.dumps(event) if as_json else _line(event))
+            click.echo(json.dumps(event) if as_json else line_of(event))
             if number == count:
                 return
 
@@ -60,11 +60,19 @@ def _events(api: Api, after: str | None) -> Iterator[Any]:
         time.sleep(_RECONNECT_SECONDS)
 
 
-def _line(event: dict[str, Any]) -> str:
+def line_of(event: dict[str, Any]) -> str:
     data = event["data"]
-    subject = data["run_id"]
-    if data["scope"] != "run":
-        subject = f"{data['key_id'] if data['scope'] == 'key' else 'organization'} ({data['window']})"
-    remarks = " ".join(filter(None, [data["code"], "" if data["armed"] else "not enforced"]))
     figures = f"${data['spent_usd']} of ${data['budget_usd']}"
+    match data["scope"]:
+        case "run":
+            subject = data["run_id"]
+        case "model":
+            subject, figures = data["model"], "has no price"
+        case "org" if event["type"] == "edge.lost":
+            subject, figures = f"calls: {data['calls']}", f"${data['spent_usd']} estimated"
+        case "tag":
+            subject = f"{data['tag']}={data['value']} ({data['window']})"
+        case scope:
+            subject = f"{data['key_id'] if scope == 'key' else 'organization'} ({data['window']})"
+    remarks = " ".join(filter(None, [data["code"], "" if data["armed"] else "not enforced"]))
     return harmless(f"{moment(event['time'])}  {event['type']:11}  {subject}  {figures}  {remarks}".rstrip())

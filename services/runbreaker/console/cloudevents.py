@@ -1,14 +1,25 @@
 """A public event as CloudEvents JSON, the form it has over SSE and in a webhook."""
 
-from typing import Literal
+from typing import Annotated, Any, Final, Literal
 
+from pydantic import Field
+
+from runbreaker.console.credentials import new_id
 from runbreaker.console.views import Time, Usd, View
 from runbreaker.schemas.events import Receipt
-from runbreaker.schemas.trips import cloudevent_attributes, trip_of
+from runbreaker.schemas.receipts import CapFigures, EdgeLost
+from runbreaker.schemas.trips import Trip, cloudevent_attributes, trip_of
+
+TEST_TYPE: Final = "webhook.test"
+
+_IF_ANY: Final = Field(exclude_if=lambda value: value is None)
 
 
 class EventData(View):
-    """The amounts are those of `scope` in `window`. `armed` is false where nothing is refused."""
+    """The amounts are those of `scope` in `window`. `armed` is false where nothing is refused.
+
+    `tag` and `value` are there with the scope `tag`, `model` with the scope `model`, and `calls` for `edge.lost`.
+    """
 
     org_id: str
     seq: int
@@ -22,6 +33,10 @@ class EventData(View):
     armed: bool
     code: str | None
     tags: dict[str, str]
+    tag: Annotated[str | None, _IF_ANY] = None
+    value: Annotated[str | None, _IF_ANY] = None
+    model: Annotated[str | None, _IF_ANY] = None
+    calls: Annotated[int | None, _IF_ANY] = None
 
 
 class Event(View):
@@ -37,6 +52,15 @@ class Event(View):
     @classmethod
     def of(cls, receipt: Receipt) -> "Event":
         trip = trip_of(receipt)
+        if trip.scope == "tag":
+            cap = CapFigures.of(receipt)
+            return cls._of_trip(trip, tag=cap.tag, value=cap.value)
+        if trip.scope == "model":
+            return cls._of_trip(trip, model=receipt.model)
+        return cls._of_trip(trip, calls=EdgeLost.of(receipt).calls if trip.type == "edge.lost" else None)
+
+    @classmethod
+    def _of_trip(cls, trip: Trip, **more: Any) -> "Event":
         data = EventData(
             org_id=trip.org_id,
             seq=trip.seq,
@@ -50,8 +74,16 @@ class Event(View):
             armed=trip.armed,
             code=trip.code,
             tags=trip.tags,
+            **more,
         )
         return cls(**cloudevent_attributes(trip), datacontenttype="application/json", data=data)
+
+    @classmethod
+    def test(cls, org_id: str, now: int) -> "Event":
+        """An event that no receipt stands behind. Its id is its own, so that no receiver drops it as a repeat."""
+        trip = Trip(TEST_TYPE, org_id, 0, now, None, None, "org", "total", 0, 0, True, None, {})
+        event = cls._of_trip(trip)
+        return event.model_copy(update={"id": new_id("test")})
 
 
 def event_id(org_id: str, seq: int) -> str:

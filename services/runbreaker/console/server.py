@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, generate_latest
 
-from runbreaker.console import pages
 from runbreaker.console.api import serving
 from runbreaker.console.api.requests import MAX_BODY_BYTES
 from runbreaker.console.api.stream import Streams
@@ -15,6 +14,7 @@ from runbreaker.console.bootstrap import create_default_org
 from runbreaker.console.context import Context
 from runbreaker.console.events import Events
 from runbreaker.console.listening import listening
+from runbreaker.console.pages import routes as pages
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.console.webhooks.sending import Dispatcher
 from runbreaker.history.database import Database, HistoryUnavailableError
@@ -105,6 +105,8 @@ class Console:
     async def _healthz(self, request: web.Request) -> web.Response:
         if self.failure.done():
             return web.Response(status=503, text="the history has stopped following the log; restart this console\n")
+        if self.context.link.broken:
+            return web.Response(status=503, text="this console can no longer read the log; restart it\n")
         return web.Response(text="ok\n")
 
     async def _readyz(self, request: web.Request) -> web.Response:

@@ -1,10 +1,14 @@
 """The console's settings, and those of the commands that talk to its API."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Final, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from runbreaker.schemas.fields import DEFAULT_ORG, Role
+
+DISCOVERY: Final = "/.well-known/openid-configuration"
 
 
 def _header_safe(secret: SecretStr) -> SecretStr:
@@ -20,6 +24,10 @@ def _base_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _issuer(url: str) -> str:
+    return _base_url(url).removesuffix(DISCOVERY)
+
+
 Token = Annotated[SecretStr, AfterValidator(_header_safe)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
@@ -33,6 +41,9 @@ class ConsoleSettings(BaseModel):
     )
     edge_url: BaseUrl | None = Field(
         default=None, description="The edge's URL as callers reach it, for the examples on the console's pages."
+    )
+    console_url: BaseUrl | None = Field(
+        default=None, description="The console's URL as browsers reach it, for links in Slack and for single sign-on."
     )
     console_proxies: int = Field(
         default=0,
@@ -53,6 +64,29 @@ class ConsoleSettings(BaseModel):
         "Unset, the owner token setting serves.",
     )
     webhook_allow_private: bool = Field(default=False, description="Let webhooks reach private and loopback addresses.")
+    oidc_issuer: Annotated[str, AfterValidator(_issuer)] | None = Field(
+        default=None, description="Issuer URL of the OpenID Connect provider. Setting it turns single sign-on on."
+    )
+    oidc_client_id: str | None = Field(default=None, min_length=1, description="The console's id at that provider.")
+    oidc_client_secret: SecretStr | None = Field(
+        default=None, min_length=1, description="The console's secret at that provider."
+    )
+    oidc_roles: dict[str, Role] = Field(
+        default={}, description='The role that each group gives, such as {"platform": "admin", "eng": "developer"}.'
+    )
+    oidc_groups_claim: str = Field(default="groups", min_length=1, description="The claim that lists a user's groups.")
+    oidc_scopes: str = Field(default="openid profile email groups", description="The scopes that a sign-in asks for.")
+    oidc_org: str = Field(default=DEFAULT_ORG, description="The id of the organization that those who sign in join.")
+
+    @model_validator(mode="after")
+    def _whole_sign_on(self) -> Self:
+        own = ("oidc_issuer", "oidc_client_id", "oidc_client_secret", "oidc_roles")
+        missing = [f"RUNBREAKER_{name.upper()}" for name in (*own, "console_url") if not getattr(self, name)]
+        if missing and any(getattr(self, name) for name in own):
+            raise ValueError(f"Single sign-on also needs {', '.join(missing)}.")
+        if "openid" not in self.oidc_scopes.split():
+            raise ValueError("RUNBREAKER_OIDC_SCOPES must be scopes with spaces between, and `openid` one of them.")
+        return self
 
 
 class ApiSettings(BaseModel):

@@ -2,17 +2,30 @@
 
 from typing import Final
 
+from pydantic import Field
+
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.paging import Page, Paging, viewed
-from runbreaker.console.views import Time, View
+from runbreaker.console.views import Time, Usd, View
 from runbreaker.history.receipts import changes
 from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.receipts import WAS
+
+
+class ChangeQuery(Paging):
+    actor: str = Field(default="", max_length=256, description="Only this member's, by id; or `operator`.")
+    key_id: str = Field(default="", max_length=256, description="Only those that concern this key.")
+    kind: str = Field(default="", max_length=1024, description="Only these kinds, with commas between.")
 
 
 class Change(View):
-    """Who changed what. `actor` is a member's id, or `operator`."""
+    """Who changed what. `actor` is a member's id, or `operator`. `was` has what the values in `detail` replaced.
+
+    `cost_usd` is what a correction added to spend.
+    """
 
     seq: int
     kind: str
@@ -23,7 +36,9 @@ class Change(View):
     key_id: str | None
     call_id: str | None
     model: str | None
+    cost_usd: Usd
     detail: dict[str, str]
+    was: dict[str, str]
 
 
 @action("viewer")
@@ -32,6 +47,11 @@ async def list_changes(session: Session, query: Data) -> Page[Change]:
 
     def view(receipt: Receipt) -> Change:
         member = session.org.members.get(receipt.actor)
+        detail = dict(receipt.detail)
+        if receipt.kind == "budget_changed":
+            detail |= {"budget_usd": format_usd(receipt.run_budget), f"{WAS}budget_usd": detail["from_usd"]}
+        elif receipt.kind == "org_made":  # every role reads this, and only Owners may know other organizations' ids
+            detail["org_id"] = f"…{detail['org_id'][-6:]}"
         return Change(
             seq=receipt.seq,
             kind=receipt.kind,
@@ -42,11 +62,22 @@ async def list_changes(session: Session, query: Data) -> Page[Change]:
             key_id=receipt.key_id or None,
             call_id=receipt.call_id or None,
             model=receipt.model or None,
-            detail=receipt.detail,
+            cost_usd=receipt.cost,
+            detail={name: text for name, text in detail.items() if not name.startswith(WAS)},
+            was={name.removeprefix(WAS): text for name, text in detail.items() if name.startswith(WAS)},
         )
 
-    asked = parse(Paging, query)
-    return viewed(await changes(session.context.database, session.org_id, cursor=asked.cursor, limit=asked.limit), view)
+    asked = parse(ChangeQuery, query)
+    page = await changes(
+        session.context.database,
+        session.org_id,
+        cursor=asked.cursor,
+        limit=asked.limit,
+        actor=asked.actor,
+        key_id=asked.key_id,
+        kinds=asked.kind.replace(",", " ").split(),
+    )
+    return viewed(page, view)
 
 
-ENDPOINTS: Final = (Endpoint("GET", "/audit", list_changes, query=Paging),)
+ENDPOINTS: Final = (Endpoint("GET", "/audit", list_changes, query=ChangeQuery),)

@@ -5,7 +5,7 @@ from typing import Final, Literal, get_args
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.actions.keys import get_key
+from runbreaker.console.actions.keys import get_key, unrevoked_key
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid, not_found
 from runbreaker.console.inputs import Data, Input, LimitUsd, parse
@@ -23,6 +23,9 @@ class NewCap(Input):
     limit_usd: LimitUsd
     armed: bool = Field(default=True, description="False makes a shadow, which records what it would have refused.")
     mode: Literal["line", "loose"] = "line"
+
+    def stored(self, window: Window) -> directory.Cap:
+        return directory.Cap(window, self.limit_usd, self.armed, self.mode)
 
 
 class Cap(View):
@@ -63,21 +66,27 @@ async def list_caps(session: Session, key_id: str = "") -> Page[Cap]:
     return Page(data=[Cap.of(row) for row in rows], next_cursor=None)
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def all_caps(session: Session) -> Page[Cap]:
-    """List the caps of the organization and of every working key."""
-    capped = [key.id for key in session.org.keys.values() if key.caps and not key.revoked_at]
+    """List the caps of the organization and of every working key. Caps on tags are under /tags."""
+    capped = [
+        key.id for key in session.org.keys.values() if key.caps and not key.revoked_at and session.sees_key(key.id)
+    ]
     caps: dict[tuple[str, int], Cap] = {}
     for start in range(0, len(capped) or 1, MAX_INSPECTED_RUNS):
         report = await session.inspect(key_ids=capped[start : start + MAX_INSPECTED_RUNS])
-        caps |= {(row.key_id, WINDOWS.index(row.cap.window)): Cap.of(row) for row in report.caps}
+        caps |= {
+            (row.key_id, WINDOWS.index(row.cap.window)): Cap.of(row)
+            for row in report.caps
+            if session.sees_key(row.key_id)
+        }
     return Page(data=[caps[place] for place in sorted(caps)], next_cursor=None)
 
 
 @action("viewer")
 async def get_cap(session: Session, window: str, key_id: str = "") -> Cap:
     """Read a cap, with its present window's figures."""
-    wanted = _window(window)
+    wanted = window_of(window)
     for cap in (await list_caps(session, key_id)).data:
         if cap.window == wanted:
             return cap
@@ -87,15 +96,17 @@ async def get_cap(session: Session, window: str, key_id: str = "") -> Cap:
 @action("admin")
 async def set_cap(session: Session, window: str, body: Data, key_id: str = "") -> Cap:
     """Set or replace a cap."""
-    wanted, new = _window(window), parse(NewCap, body)
-    await _put(session, key_id, wanted, directory.Cap(wanted, new.limit_usd, new.armed, new.mode))
+    wanted, new = window_of(window), parse(NewCap, body)
+    if key_id:
+        await unrevoked_key(session, key_id)
+    await _put(session, key_id, wanted, new.stored(wanted))
     return await get_cap(session, window, key_id)
 
 
 @action("admin")
 async def remove_cap(session: Session, window: str, key_id: str = "") -> Removed:
     """Remove a cap."""
-    await _put(session, key_id, _window(window), None)
+    await _put(session, key_id, window_of(window), None)
     return Removed(removed=True)
 
 
@@ -104,7 +115,7 @@ async def _put(session: Session, key_id: str, window: Window, cap: directory.Cap
     await session.change(command, malformed=not_found("key"))
 
 
-def _window(text: str) -> Window:
+def window_of(text: str) -> Window:
     if text not in WINDOWS:
         raise invalid("window", f"must be one of {', '.join(WINDOWS)}")
     return text

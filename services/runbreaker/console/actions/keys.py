@@ -1,35 +1,143 @@
-"""Callers' keys."""
+"""Callers' keys. A Developer has only their own, each of which carries their id in the tag `member`."""
 
-from typing import Final
+import re
+from typing import Annotated, Any, Final
 
-from pydantic import Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.credentials import new_id, new_key_secret
-from runbreaker.console.errors import not_found
-from runbreaker.console.inputs import Data, Input, Name, Tags, parse
+from runbreaker.console.errors import ConsoleError, invalid, not_found
+from runbreaker.console.inputs import Data, Edit, Input, Instant, LimitUsd, Name, TagName, Tags, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
-from runbreaker.console.views import Time, View
-from runbreaker.schemas.commands import CreateKey, RevokeKey
-from runbreaker.schemas.directory import KeyEntry, hash_secret
+from runbreaker.console.views import Time, Usd, View
+from runbreaker.schemas import directory
+from runbreaker.schemas.commands import MAX_GRACE, CreateKey, EditKey, RevokeKey, RotateKey
+from runbreaker.schemas.directory import MAX_MODEL_PATTERNS, KeyEntry, hash_secret
+from runbreaker.schemas.fields import MAX_CALLS, MAX_TAGS, MAX_TTL, MIN_RUN_TTL, AtLine, HoldSize, Mode, OnLoop
+
+MEMBER_TAG: Final = "member"
+
+_SOURCE: Final = re.compile(r"session|trace|header:[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
+_CREDENTIAL: Final = re.compile(r"header:(.*authorization|.*api[-_]?key|cookie)", re.IGNORECASE)
 
 
-class NewKey(Input):
+def _source(text: str) -> str:
+    if not _SOURCE.fullmatch(text):
+        raise ValueError("must be session, trace or header:NAME, such as header:x-job-id")
+    if _CREDENTIAL.fullmatch(text):
+        raise ValueError("must not name a header that holds a secret, since its value becomes a run's id")
+    return text
+
+
+class NewKeyRuns(Input):
+    """A call that names no run joins the run KEY_ID/VALUE. What is null follows the policy."""
+
+    source: Annotated[str, AfterValidator(_source)] = Field(
+        alias="from", description="Where VALUE is: `session`, `trace` or `header:NAME`."
+    )
+    budget_usd: LimitUsd | None = None
+    ttl_seconds: int | None = Field(default=None, ge=MIN_RUN_TTL, le=MAX_TTL, description="Null: they never expire.")
+    mode: Mode | None = None
+    holds: HoldSize = "learned"
+    on_loop: OnLoop | None = Field(default=None, description="It can only be stricter than the policy's.")
+    max_calls: int | None = Field(default=None, ge=1, le=MAX_CALLS)
+    at_line: AtLine = "trip"
+
+    def stored(self) -> directory.KeyRuns:
+        return directory.KeyRuns(
+            source=self.source,
+            budget=self.budget_usd,
+            ttl=self.ttl_seconds,
+            mode=self.mode or "",
+            holds=self.holds,
+            on_loop=self.on_loop or "",
+            max_calls=self.max_calls or 0,
+            at_line=self.at_line,
+        )
+
+
+class _KeyFields(Input):
     name: Name
     tags: Tags = Field(default={}, description="Put on every receipt of this key, over the caller's own tags.")
     require_run: bool = Field(default=False, description="Refuse calls that name no run.")
+    require_tags: list[TagName] | None = Field(
+        default=None, max_length=MAX_TAGS, description="Refuse calls that lack one of these tags."
+    )
+    models: list[Name] | None = Field(
+        default=None,
+        max_length=MAX_MODEL_PATTERNS,
+        description="Patterns such as `gpt-5*`, outside which a call is refused. None means every model.",
+    )
+    expires_at: Instant | None = Field(default=None, description="A time, or a day for its start in UTC.")
+    runs: NewKeyRuns | None = None
+
+    def stored(self) -> dict[str, Any]:
+        """The fields as a key's entry holds them."""
+        return dict(self) | {
+            "require_tags": list(dict.fromkeys(self.require_tags or ())),
+            "models": list(dict.fromkeys(self.models or ())),
+            "expires_at": self.expires_at or 0,
+            "runs": self.runs and self.runs.stored(),
+        }
+
+
+class NewKey(_KeyFields):
+    pass
+
+
+class KeyChange(_KeyFields, Edit):
+    """A field that is left out stays as it is. One that is given is replaced whole."""
+
+    name: Name = ""
+
+
+class Rotation(Input):
+    grace_seconds: int = Field(default=0, ge=0, le=MAX_GRACE, description="How long the present secret still works.")
+
+
+class KeyRuns(View):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    source: str = Field(serialization_alias="from")
+    budget_usd: Usd | None
+    ttl_seconds: int | None
+    mode: Mode | None
+    holds: HoldSize
+    on_loop: OnLoop | None
+    max_calls: int | None
+    at_line: AtLine
+
+    @classmethod
+    def of(cls, runs: directory.KeyRuns) -> "KeyRuns":
+        return cls(
+            source=runs.source,
+            budget_usd=runs.budget,
+            ttl_seconds=runs.ttl,
+            mode=runs.mode or None,
+            holds=runs.holds,
+            on_loop=runs.on_loop or None,
+            max_calls=runs.max_calls or None,
+            at_line=runs.at_line,
+        )
 
 
 class Key(View):
-    """`hint` is the secret's last characters."""
+    """`hint` is the secret's last characters. `member_id` is the Developer whose key it is, if any."""
 
     id: str
     name: str
     hint: str
     tags: dict[str, str]
     require_run: bool
+    require_tags: list[str]
+    models: list[str]
+    runs: KeyRuns | None
+    member_id: str | None
     created_at: Time
+    expires_at: Time | None
+    old_secret_expires_at: Time | None
     revoked_at: Time | None
 
     @classmethod
@@ -40,7 +148,13 @@ class Key(View):
             hint=key.hint,
             tags=key.tags,
             require_run=key.require_run,
+            require_tags=key.require_tags,
+            models=key.models,
+            runs=KeyRuns.of(key.runs) if key.runs else None,
+            member_id=key.member_id or None,
             created_at=key.created_at,
+            expires_at=key.expires_at or None,
+            old_secret_expires_at=key.old_secret_until or None,
             revoked_at=key.revoked_at or None,
         )
 
@@ -49,38 +163,99 @@ class CreatedKey(Key):
     secret: str
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def list_keys(session: Session, query: Data) -> Page[Key]:
     """List keys, oldest first, revoked ones too."""
-    return page_in_memory(session.org.keys.values(), query, lambda key: (key.created_at, key.id), Key.of)
+    seen = (key for key in session.org.keys.values() if session.sees_key(key.id))
+    return page_in_memory(seen, query, lambda key: (key.created_at, key.id), Key.of)
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def get_key(session: Session, key_id: str) -> Key:
     """Read a key."""
-    return Key.of(await session.find("key", session.org.keys, key_id))
+    key = await session.find("key", session.org.keys, key_id)
+    if not session.sees_key(key_id):
+        raise not_found("key")
+    return Key.of(key)
 
 
-@action("admin")
+@action("admin", developer=True)
 async def create_key(session: Session, body: Data) -> CreatedKey:
     """Make a key. Its secret is shown only in this answer."""
-    new, secret = parse(NewKey, body), new_key_secret()
-    key = KeyEntry(session.org_id, new_id("key"), new.name, hash_secret(secret), secret[-4:], new.tags, new.require_run)
-    await session.change(CreateKey(org_id=session.org_id, actor=session.member.id, key=key))
-    return CreatedKey(**dict(Key.of(session.org.keys[key.id])), secret=secret)
+    fields, secret = parse(NewKey, body).stored(), new_key_secret(session.seed)
+    member_id = "" if session.may("admin") else session.member.id
+    fields |= {"tags": _with_member(fields["tags"], member_id), "member_id": member_id}
+    key = KeyEntry(
+        session.org_id, new_id("key", session.seed), secret_hash=hash_secret(secret), hint=secret[-4:], **fields
+    )
+    await session.create(
+        CreateKey(org_id=session.org_id, actor=session.member.id, key=key),
+        lambda: session.org.keys.get(key.id, key).created_at,
+    )
+    return CreatedKey(**dict(await get_key(session, key.id)), secret=secret)
 
 
 @action("admin")
+async def change_key(session: Session, key_id: str, body: Data) -> Key:
+    """Change the given fields of a key."""
+    change, key = parse(KeyChange, body), await unrevoked_key(session, key_id)
+    if change.model_fields_set:
+        edited = KeyEntry(session.org_id, key_id, secret_hash="", **change.stored())
+        if "tags" in change.model_fields_set:
+            edited.tags = _with_member(change.tags, key.member_id or "")
+        given = sorted(change.model_fields_set)
+        await session.change(EditKey(org_id=session.org_id, actor=session.member.id, key=edited, fields=given))
+    return await get_key(session, key_id)
+
+
+@action("admin", developer=True)
+async def rotate_key(session: Session, key_id: str, body: Data) -> CreatedKey:
+    """Give a key a new secret, which is shown only in this answer. Its caps and spend stay."""
+    grace, secret = parse(Rotation, body).grace_seconds, new_key_secret(session.seed)
+    await unrevoked_key(session, key_id)
+    await session.change(
+        RotateKey(
+            org_id=session.org_id,
+            actor=session.member.id,
+            key_id=key_id,
+            secret_hash=hash_secret(secret),
+            hint=secret[-4:],
+            grace=grace,
+        )
+    )
+    return CreatedKey(**dict(await get_key(session, key_id)), secret=secret)
+
+
+@action("admin", developer=True)
 async def revoke_key(session: Session, key_id: str) -> Key:
     """Revoke a key for good."""
-    command = RevokeKey(org_id=session.org_id, actor=session.member.id, key_id=key_id)
-    await session.change(command, malformed=not_found("key"))
+    await get_key(session, key_id)
+    await session.change(RevokeKey(org_id=session.org_id, actor=session.member.id, key_id=key_id))
     return await get_key(session, key_id)
+
+
+async def unrevoked_key(session: Session, key_id: str) -> Key:
+    key = await get_key(session, key_id)
+    if key.revoked_at:
+        raise ConsoleError(409, "conflict", "That key is revoked, so a change to it would have no effect.")
+    return key
+
+
+def _with_member(tags: dict[str, str], member_id: str) -> dict[str, str]:
+    if not member_id:
+        return tags
+    if tags.get(MEMBER_TAG, member_id) != member_id:
+        raise invalid("tags", f"must not set `{MEMBER_TAG}`: on a Developer's key it is always their id")
+    if len(tags := tags | {MEMBER_TAG: member_id}) > MAX_TAGS:
+        raise invalid("tags", f"must leave one of their {MAX_TAGS} places for `{MEMBER_TAG}`")
+    return tags
 
 
 ENDPOINTS: Final = (
     Endpoint("GET", "/keys", list_keys, query=Paging),
     Endpoint("POST", "/keys", create_key, body=NewKey, status=201),
     Endpoint("GET", "/keys/{key_id}", get_key),
+    Endpoint("PATCH", "/keys/{key_id}", change_key, body=KeyChange),
+    Endpoint("POST", "/keys/{key_id}/rotate", rotate_key, body=Rotation),
     Endpoint("DELETE", "/keys/{key_id}", revoke_key),
 )

@@ -1,17 +1,19 @@
 """Members, and the organizations that they belong to."""
 
+from contextlib import suppress
 from typing import Final
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.credentials import new_id, new_member, new_token
 from runbreaker.console.errors import ConsoleError, not_found
-from runbreaker.console.inputs import Data, Input, Name, parse
+from runbreaker.console.inputs import Data, Edit, Input, Name, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Time, View
 from runbreaker.schemas import directory
-from runbreaker.schemas.commands import AddMember, CreateOrg, RemoveMember
+from runbreaker.schemas.commands import AddMember, CreateOrg, EditMember, NoteOrg, RemoveMember, RevokeKey
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
+from runbreaker.schemas.levels import LEVEL
 
 
 class NewMember(Input):
@@ -19,18 +21,24 @@ class NewMember(Input):
     role: Role
 
 
+class MemberChange(Edit):
+    """A field that is left out stays as it is."""
+
+    name: Name = ""
+    role: Role = "viewer"
+
+
 class NewOrg(Input):
     name: Name
 
 
 class Org(View):
+    """With `adoption_due`, what the last upgrade added is refused until the operator adopts it."""
+
     id: str
     name: str
     created_at: Time
-
-    @classmethod
-    def of(cls, org: directory.OrgEntry) -> "Org":
-        return cls(id=org.org_id, name=org.name, created_at=org.created_at)
+    adoption_due: bool
 
 
 class CreatedOrg(Org):
@@ -38,9 +46,12 @@ class CreatedOrg(Org):
 
 
 class Member(View):
+    """With `sso`, the identity provider made them, and their groups there give their role at each sign-in."""
+
     id: str
     name: str
     role: Role
+    sso: bool
     created_at: Time
     removed_at: Time | None
 
@@ -50,6 +61,7 @@ class Member(View):
             id=member.id,
             name=member.name,
             role=member.role,
+            sso=bool(member.subject),
             created_at=member.created_at,
             removed_at=member.removed_at or None,
         )
@@ -63,27 +75,40 @@ class Me(Member):
     org: Org
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def get_me(session: Session) -> Me:
     """Say whose token this is."""
     return Me(**dict(Member.of(session.member)), org=await get_org(session))
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def get_org(session: Session) -> Org:
     """Read the organization."""
-    return Org.of(session.org.entry)
+    return _org(session, session.org_id)
+
+
+@action("owner")
+async def list_orgs(session: Session, query: Data) -> Page[Org]:
+    """List all organizations, oldest first, as an Owner of `default`."""
+    _require_default(session)
+    orgs = (org.entry for org in session.context.directory.orgs.values())
+    return page_in_memory(orgs, query, lambda org: (org.created_at, org.org_id), lambda org: _org(session, org.org_id))
 
 
 @action("owner")
 async def create_org(session: Session, body: Data) -> CreatedOrg:
     """Make an organization, as an Owner of `default`. Its first Owner's token is shown only in this answer."""
-    if session.org_id != DEFAULT_ORG:
-        raise ConsoleError(403, "forbidden", f"Only an Owner of the organization `{DEFAULT_ORG}` may make another.")
-    new, org_id, token = parse(NewOrg, body), new_id("org"), new_token()
-    owner = new_member(org_id, "Owner", "owner", token)
-    await session.change(CreateOrg(org_id=org_id, actor=session.member.id, name=new.name, owner=owner))
-    return CreatedOrg(**dict(Org.of(session.context.directory.orgs[org_id].entry)), owner_token=token)
+    _require_default(session)
+    new, org_id, token = parse(NewOrg, body), new_id("org", session.seed), new_token(session.seed)
+    owner, orgs = new_member(org_id, "Owner", "owner", token, session.seed), session.context.directory.orgs
+    made = await session.create(
+        CreateOrg(org_id=org_id, actor=session.member.id, name=new.name, owner=owner),
+        lambda: orgs[org_id].entry.created_at if org_id in orgs else 0,
+    )
+    if made:
+        with suppress(ConsoleError):  # the token must be shown, even if the note cannot be made
+            await session.change(NoteOrg(org_id=session.org_id, actor=session.member.id, made_id=org_id, name=new.name))
+    return CreatedOrg(**dict(_org(session, org_id)), owner_token=token)
 
 
 @action("viewer")
@@ -102,26 +127,59 @@ async def get_member(session: Session, member_id: str) -> Member:
 @action("owner")
 async def add_member(session: Session, body: Data) -> CreatedMember:
     """Add a member. Their token is shown only in this answer."""
-    new, token = parse(NewMember, body), new_token()
-    member = new_member(session.org_id, new.name, new.role, token)
-    await session.change(AddMember(org_id=session.org_id, actor=session.member.id, member=member))
+    new, token = parse(NewMember, body), new_token(session.seed)
+    member = new_member(session.org_id, new.name, new.role, token, session.seed)
+    await session.create(
+        AddMember(org_id=session.org_id, actor=session.member.id, member=member),
+        lambda: session.org.members.get(member.id, member).created_at,
+    )
     return CreatedMember(**dict(await get_member(session, member.id)), token=token)
 
 
 @action("owner")
+async def change_member(session: Session, member_id: str, body: Data) -> Member:
+    """Change a member's name or role, unless that leaves no Owner."""
+    given, member = parse(MemberChange, body).model_dump(exclude_unset=True), await get_member(session, member_id)
+    if member.sso:
+        message = "This member's name and role come from the identity provider at each sign-in. Change them there."
+        raise ConsoleError(409, "conflict", message)
+    if given:
+        name, role = given.get("name", member.name), given.get("role", member.role)
+        await session.change(
+            EditMember(org_id=session.org_id, actor=session.member.id, member_id=member_id, name=name, role=role)
+        )
+    return await get_member(session, member_id)
+
+
+@action("owner")
 async def remove_member(session: Session, member_id: str) -> Member:
-    """Remove a member, unless they are the last Owner."""
+    """Remove a member, unless they are the last Owner. The keys that they made as a Developer are revoked."""
     command = RemoveMember(org_id=session.org_id, actor=session.member.id, member_id=member_id)
     await session.change(command, malformed=not_found("member"))
+    for key in [key for key in session.org.keys.values() if key.member_id == member_id and not key.revoked_at]:
+        await session.change(RevokeKey(org_id=session.org_id, actor=session.member.id, key_id=key.id))
     return await get_member(session, member_id)
+
+
+def _require_default(session: Session) -> None:
+    if session.org_id != DEFAULT_ORG:
+        message = f"Only an Owner of the organization `{DEFAULT_ORG}` may list organizations or make another."
+        raise ConsoleError(403, "forbidden", message)
+
+
+def _org(session: Session, org_id: str) -> Org:
+    org, due = session.context.directory.orgs[org_id].entry, session.context.link.level(org_id) < LEVEL
+    return Org(id=org_id, name=org.name, created_at=org.created_at, adoption_due=due)
 
 
 ENDPOINTS: Final = (
     Endpoint("GET", "/me", get_me),
     Endpoint("GET", "/org", get_org),
+    Endpoint("GET", "/orgs", list_orgs, query=Paging),
     Endpoint("POST", "/orgs", create_org, body=NewOrg, status=201),
     Endpoint("GET", "/members", list_members, query=Paging),
     Endpoint("POST", "/members", add_member, body=NewMember, status=201),
     Endpoint("GET", "/members/{member_id}", get_member),
+    Endpoint("PATCH", "/members/{member_id}", change_member, body=MemberChange),
     Endpoint("DELETE", "/members/{member_id}", remove_member),
 )

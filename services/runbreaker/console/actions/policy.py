@@ -1,20 +1,22 @@
-"""The organization's rules for runs."""
+"""The organization's rules for runs. The input and the view are made from the table in schemas/policy.py."""
 
-from typing import Annotated, Any, Final, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Final, NamedTuple, get_args, get_type_hints
 
-from pydantic import AfterValidator, ConfigDict, Field
+from msgspec import Meta
+from pydantic import AfterValidator, Field, create_model
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.actions.prices import NewRates, Rates
 from runbreaker.console.context import Session
-from runbreaker.console.inputs import Data, Input, LimitUsd, parse
+from runbreaker.console.inputs import Data, Edit, LimitUsd, parse
 from runbreaker.console.views import Usd, View
-from runbreaker.schemas import directory
+from runbreaker.schemas import policy
 from runbreaker.schemas.commands import SetPolicy
-from runbreaker.schemas.fields import MAX_TTL, WHOLE, Mode
+from runbreaker.schemas.fields import WHOLE
+from runbreaker.schemas.levels import fields_at
+from runbreaker.schemas.policy import SETTINGS, public_name
 from runbreaker.schemas.zones import zone_names
-
-_DEFAULT: Final = directory.Policy()
 
 
 def _known_zone(name: str) -> str:
@@ -29,51 +31,61 @@ def _share(value: float) -> float:
     return value
 
 
-def _hide_defaults(schema: dict[str, Any]) -> None:
-    for field in schema["properties"].values():
-        field.pop("default", None)
+class _Shape(NamedTuple):
+    """A field's type in the input and in the view, and the ways from the input to the policy and on to the view."""
+
+    taken: Any
+    shown: Any
+    store: Callable[[Any], Any] = lambda value: value
+    show: Callable[[Any], Any] = lambda value: value
 
 
-class PolicyChange(Input):
+def _shape(name: str, hint: Any) -> _Shape:
+    stored, *notes = get_args(hint)
+    bounds = next((note for note in notes if isinstance(note, Meta)), Meta())
+    match SETTINGS[name].kind:
+        case "usd":
+            return _Shape(LimitUsd, Usd)
+        case "number":
+            return _Shape(Annotated[int, Field(ge=bounds.ge, le=bounds.le)], int)
+        case "choice":
+            return _Shape(stored, stored)
+        case "zone":
+            return _Shape(Annotated[str, AfterValidator(_known_zone)], str)
+        case "price":
+            return _Shape(
+                NewRates | None, Rates | None, lambda new: new and new.price(), lambda price: price and Rates.of(price)
+            )
+        case "shares":
+            return _Shape(
+                Annotated[list[Annotated[float, AfterValidator(_share)]], Field(max_length=bounds.max_length)],
+                list[float],
+                lambda shares: sorted({round(share * WHOLE) for share in shares}),
+                lambda shares: [share / WHOLE for share in shares],
+            )
+
+
+_SHAPES: Final = {name: _shape(name, hint) for name, hint in get_type_hints(policy.Policy, include_extras=True).items()}
+_TAKEN: Final[dict[str, Any]] = {
+    public_name(name): (shape.taken, Field(default=None, description=SETTINGS[name].hint))
+    for name, shape in _SHAPES.items()
+}
+_SHOWN: Final[dict[str, Any]] = {public_name(name): shape.shown for name, shape in _SHAPES.items()}
+
+
+class PolicyChange(create_model("Taken", __base__=Edit, **_TAKEN)):  # type: ignore[misc]
     """A field that is left out stays as it is."""
 
-    model_config = ConfigDict(json_schema_extra=_hide_defaults)
-
-    self_declare_threshold_usd: LimitUsd = _DEFAULT.self_declare_threshold
-    default_budget_usd: LimitUsd = _DEFAULT.default_budget
-    default_mode: Mode = _DEFAULT.default_mode
-    on_expiry: Literal["refuse", "observe"] = _DEFAULT.on_expiry
-    max_wait_seconds: int = Field(default=_DEFAULT.max_wait_seconds, ge=0, le=MAX_TTL)
-    assumed_output_tokens: int = Field(default=_DEFAULT.assumed_output_tokens, ge=1, le=10**7)
-    fallback_price: NewRates | None = None
-    warn_at: list[Annotated[float, AfterValidator(_share)]] = Field(default=[], max_length=16)
-    timezone: Annotated[str, AfterValidator(_known_zone)] = _DEFAULT.timezone
+    def stored(self) -> dict[str, Any]:
+        """The fields that were given, as the policy names and holds them."""
+        given = (name for name in _SHAPES if public_name(name) in self.model_fields_set)
+        return {name: _SHAPES[name].store(getattr(self, public_name(name))) for name in given}
 
 
-class Policy(View):
-    self_declare_threshold_usd: Usd
-    default_budget_usd: Usd
-    default_mode: Mode
-    on_expiry: Literal["refuse", "observe"]
-    max_wait_seconds: int
-    assumed_output_tokens: int
-    fallback_price: Rates | None
-    warn_at: list[float]
-    timezone: str
-
+class Policy(create_model("Shown", __base__=View, **_SHOWN)):  # type: ignore[misc]
     @classmethod
-    def of(cls, policy: directory.Policy) -> "Policy":
-        return cls(
-            self_declare_threshold_usd=policy.self_declare_threshold,
-            default_budget_usd=policy.default_budget,
-            default_mode=policy.default_mode,
-            on_expiry=policy.on_expiry,
-            max_wait_seconds=policy.max_wait_seconds,
-            assumed_output_tokens=policy.assumed_output_tokens,
-            fallback_price=Rates.of(policy.fallback_price) if policy.fallback_price else None,
-            warn_at=[share / WHOLE for share in policy.warn_at],
-            timezone=policy.timezone,
-        )
+    def of(cls, stored: policy.Policy) -> "Policy":
+        return cls(**{public_name(name): shape.show(getattr(stored, name)) for name, shape in _SHAPES.items()})
 
 
 @action("viewer")
@@ -85,20 +97,14 @@ async def get_policy(session: Session) -> Policy:
 @action("admin")
 async def change_policy(session: Session, body: Data) -> Policy:
     """Change the given fields of the policy."""
-    change = parse(PolicyChange, body)
-    policy = directory.Policy(
-        self_declare_threshold=change.self_declare_threshold_usd,
-        default_budget=change.default_budget_usd,
-        default_mode=change.default_mode,
-        on_expiry=change.on_expiry,
-        max_wait_seconds=change.max_wait_seconds,
-        assumed_output_tokens=change.assumed_output_tokens,
-        fallback_price=change.fallback_price.price() if change.fallback_price else None,
-        warn_at=sorted({round(share * WHOLE) for share in change.warn_at}),
-        timezone=change.timezone,
-    )
-    if fields := sorted(name.removesuffix("_usd") for name in change.model_fields_set):
-        await session.change(SetPolicy(org_id=session.org_id, actor=session.member.id, policy=policy, fields=fields))
+    given = parse(PolicyChange, body).stored()
+    if session.adoption_due:  # a policy that is read and sent back has newer fields too, which change nothing
+        now, known = session.org.entry.policy, fields_at("Policy", session.context.link.level(session.org_id))
+        given = {name: value for name, value in given.items() if name in known or value != getattr(now, name)}
+    if given:
+        changed = policy.Policy(**given)
+        command = SetPolicy(org_id=session.org_id, actor=session.member.id, policy=changed, fields=sorted(given))
+        await session.change(command)
     return await get_policy(session)
 
 

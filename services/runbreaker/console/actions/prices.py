@@ -1,15 +1,22 @@
 """The organization's own prices, which win over the built-in list."""
 
-from typing import Final
+import time
+from typing import Annotated, Final
+
+from pydantic import AfterValidator
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.errors import not_found
 from runbreaker.console.inputs import Data, Input, Name, RateUsd, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
-from runbreaker.console.views import Removed, Usd, View
+from runbreaker.console.views import Removed, Time, Usd, View
+from runbreaker.history.paging import MAX_PAGE
+from runbreaker.history.receipts import latest_events
 from runbreaker.schemas import directory
 from runbreaker.schemas.commands import SetPrice
+
+_UNPRICED_SECONDS: Final = 30 * 86_400
 
 
 class NewRates(Input):
@@ -31,8 +38,17 @@ class NewRates(Input):
         )
 
 
+def _one_model(name: str) -> str:
+    if "*" in name or name != name.strip():
+        raise ValueError("must be one model's whole name, not a pattern; the fallback price covers the rest")
+    return name
+
+
+ModelName = Annotated[Name, AfterValidator(_one_model)]
+
+
 class _Model(Input):
-    model: Name
+    model: ModelName
 
 
 class Rates(View):
@@ -59,6 +75,14 @@ class Price(Rates):
     model: str
 
 
+class Unpriced(View):
+    """`key_id` and `refused_at` are of the first refusal on the latest day that had one."""
+
+    model: str
+    key_id: str
+    refused_at: Time
+
+
 @action("viewer")
 async def list_prices(session: Session, query: Data) -> Page[Price]:
     """List the organization's own prices, by model."""
@@ -69,6 +93,17 @@ async def list_prices(session: Session, query: Data) -> Page[Price]:
 async def get_price(session: Session, model: str) -> Price:
     """Read the organization's own price for a model."""
     return _view(model, await session.find("price", session.org.prices, model))
+
+
+@action("viewer")
+async def list_unpriced(session: Session) -> Page[Unpriced]:
+    """List the models that were refused for want of a price in the last 30 days and still have none, latest first."""
+    events = await latest_events(session.context.database, session.org_id, types=["model.unpriced"], limit=MAX_PAGE)
+    since, latest = (time.time() - _UNPRICED_SECONDS) * 1000, {}
+    for event in reversed(events.data):
+        if event.recorded_at > since and event.model not in session.org.prices:
+            latest[event.model] = Unpriced(model=event.model, key_id=event.key_id, refused_at=event.recorded_at)
+    return Page(data=sorted(latest.values(), key=lambda each: -each.refused_at), next_cursor=None)
 
 
 @action("admin")
@@ -93,6 +128,7 @@ def _view(model: str, price: directory.Price) -> Price:
 
 
 ENDPOINTS: Final = (
+    Endpoint("GET", "/unpriced-models", list_unpriced),
     Endpoint("GET", "/prices", list_prices, query=Paging),
     Endpoint("GET", "/prices/{model}", get_price),
     Endpoint("PUT", "/prices/{model}", set_price, body=NewRates),

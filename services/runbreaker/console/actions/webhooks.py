@@ -1,5 +1,7 @@
 """Webhooks, and the record of what was sent to them."""
 
+import time
+from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Final, Literal
 
@@ -7,20 +9,26 @@ from pydantic import AfterValidator, Field
 from yarl import URL
 
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.cloudevents import event_id
+from runbreaker.console.cloudevents import Event, event_id
 from runbreaker.console.context import Session
 from runbreaker.console.credentials import new_id
 from runbreaker.console.errors import ConsoleError, invalid, not_found
 from runbreaker.console.inputs import Data, Input, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory, viewed
 from runbreaker.console.views import Removed, Time, View
-from runbreaker.console.webhooks import signing, targets
+from runbreaker.console.webhooks import journal, signing, targets
+from runbreaker.console.webhooks.posting import Poster
+from runbreaker.console.webhooks.sending import attempt_delivery
 from runbreaker.history import deliveries
+from runbreaker.history.receipts import events_at, events_beyond
 from runbreaker.schemas.commands import AddWebhook, RemoveWebhook
 from runbreaker.schemas.directory import WebhookEntry
 from runbreaker.schemas.fields import TripType
 
 MAX_WEBHOOKS: Final = 100
+BACKLOG_SHOWN: Final = 20
+
+Format = Literal["cloudevents", "slack"]
 
 
 def _endpoint(text: str) -> str:
@@ -39,6 +47,7 @@ def _endpoint(text: str) -> str:
 class NewWebhook(Input):
     url: Annotated[str, Field(max_length=2048), AfterValidator(_endpoint)]
     types: list[TripType] = Field(default=[], max_length=16, description="The events to send. Default: all.")
+    format: Format = Field(default="cloudevents", description="`slack` posts a message for people to read.")
 
 
 class Webhook(View):
@@ -47,12 +56,13 @@ class Webhook(View):
     id: str
     url: str
     types: list[TripType]
+    format: Format
     created_at: Time
 
     @classmethod
     def of(cls, webhook: WebhookEntry, *, whole_url: bool) -> "Webhook":
         url = webhook.url if whole_url else f"{URL(webhook.url).origin()}/…"
-        return cls(id=webhook.id, url=url, types=webhook.types, created_at=webhook.created_at)
+        return cls(id=webhook.id, url=url, types=webhook.types, format=webhook.format, created_at=webhook.created_at)
 
 
 class CreatedWebhook(Webhook):
@@ -65,6 +75,7 @@ class Delivery(View):
     event_id: str
     seq: int
     type: str
+    run_id: str | None
     attempt: int
     attempted_at: Time
     outcome: Literal["delivered", "retrying", "failed"]
@@ -72,6 +83,26 @@ class Delivery(View):
     error: str | None
     duration_ms: int
     next_attempt_at: Time | None
+
+
+class Backlog(View):
+    """How many events wait for a webhook, and the oldest of them."""
+
+    count: int
+    events: list[Event]
+
+
+class Tested(View):
+    """`status` is the endpoint's, if it answered."""
+
+    outcome: Literal["delivered", "failed"]
+    status: int | None
+    error: str | None
+    duration_ms: int
+
+
+class Checked(View):
+    acceptable: Literal[True]
 
 
 @action("viewer")
@@ -91,17 +122,32 @@ async def get_webhook(session: Session, webhook_id: str) -> Webhook:
 @action("admin")
 async def add_webhook(session: Session, body: Data) -> CreatedWebhook:
     """Send the events from now on to a URL. The signing secret is shown only in this answer."""
+    webhook, secret = await _new_webhook(session, body)
+    if len(session.org.webhooks) >= MAX_WEBHOOKS and webhook.id not in session.org.webhooks:
+        raise ConsoleError(409, "conflict", f"An organization may have {MAX_WEBHOOKS} webhooks. Remove one first.")
+    await session.create(
+        AddWebhook(org_id=session.org_id, actor=session.member.id, webhook=webhook),
+        lambda: session.org.webhooks.get(webhook.id, webhook).created_at,
+    )
+    return CreatedWebhook(**dict(await get_webhook(session, webhook.id)), secret=secret)
+
+
+@action("admin")
+async def check_webhook(session: Session, body: Data) -> Checked:
+    """Say whether such a webhook would be taken. Nothing is added or sent."""
+    await _new_webhook(session, body)
+    return Checked(acceptable=True)
+
+
+async def _new_webhook(session: Session, body: Data) -> tuple[WebhookEntry, str]:
     new, settings = parse(NewWebhook, body), session.context.settings
     if reason := await targets.host_refusal(URL(new.url).raw_host or "", allow_private=settings.webhook_allow_private):
         raise invalid("url", f"leads to {reason}")
-    if len(session.org.webhooks) >= MAX_WEBHOOKS:
-        raise ConsoleError(409, "conflict", f"An organization may have {MAX_WEBHOOKS} webhooks. Remove one first.")
-    salt = signing.new_salt(settings)
+    salt = signing.new_salt(settings, session.seed)
     if salt is None or (secret := signing.secret_of(settings, salt)) is None:
         raise ConsoleError(409, "webhook_key_missing", signing.NO_KEY)
-    webhook = WebhookEntry(session.org_id, new_id("wh"), new.url, salt, sorted(set(new.types)))
-    await session.change(AddWebhook(org_id=session.org_id, actor=session.member.id, webhook=webhook))
-    return CreatedWebhook(**dict(await get_webhook(session, webhook.id)), secret=secret)
+    webhook_id, types = new_id("wh", session.seed), sorted(set(new.types))
+    return WebhookEntry(session.org_id, webhook_id, new.url, salt, types, format=new.format), secret
 
 
 @action("admin")
@@ -120,14 +166,54 @@ async def list_deliveries(session: Session, webhook_id: str, query: Data) -> Pag
     page = await deliveries.list_deliveries(
         session.context.database, session.org_id, webhook_id, cursor=asked.cursor, limit=asked.limit
     )
-    return viewed(page, _view)
+    events = await events_at(session.context.database, session.org_id, [delivery.seq for delivery in page.data])
+    runs = {event.seq: event.run_id for event in events}
+    return viewed(page, lambda delivery: _view(delivery, runs.get(delivery.seq, "")))
 
 
-def _view(delivery: deliveries.Delivery) -> Delivery:
+@action("viewer")
+async def get_backlog(session: Session, webhook_id: str) -> Backlog:
+    """Count the events that a webhook has yet to receive, and list the oldest."""
+    webhook, database = await session.find("webhook", session.org.webhooks, webhook_id), session.context.database
+    position = await journal.position_of(database, webhook)
+    count, oldest = await events_beyond(database, session.org_id, position, types=webhook.types, limit=BACKLOG_SHOWN)
+    return Backlog(count=count, events=[Event.of(receipt) for receipt in oldest])
+
+
+@action("admin")
+async def retry_webhook(session: Session, webhook_id: str) -> Delivery:
+    """Try at once the event that waits for its next attempt. If it is delivered, the rest follow within seconds."""
+    webhook, database = await session.find("webhook", session.org.webhooks, webhook_id), session.context.database
+    latest = await journal.latest_attempt(database, webhook)
+    waiting = await events_at(database, session.org_id, [latest.seq]) if latest and latest.outcome == "retrying" else []
+    if latest is None or not waiting:
+        raise ConsoleError(409, "conflict", "No event is waiting to be tried again.")
+    async with aclosing(Poster(session.context)) as poster:
+        delivery = await attempt_delivery(poster, webhook, waiting[0], latest.attempt + 1)
+    await journal.write(database, [delivery])
+    return _view(delivery, waiting[0].run_id)
+
+
+@action("admin")
+async def send_test(session: Session, webhook_id: str) -> Tested:
+    """Send one `webhook.test` event now, and say what came of it. It is neither repeated nor recorded."""
+    webhook = await session.find("webhook", session.org.webhooks, webhook_id)
+    async with aclosing(Poster(session.context)) as poster:
+        attempt = await poster.post(webhook, Event.test(session.org_id, int(time.time() * 1000)))
+    return Tested(
+        outcome="failed" if attempt.error else "delivered",
+        status=attempt.status or None,
+        error=attempt.error or None,
+        duration_ms=attempt.duration_ms,
+    )
+
+
+def _view(delivery: deliveries.Delivery, run_id: str) -> Delivery:
     return Delivery(
         event_id=event_id(delivery.org_id, delivery.seq),
         seq=delivery.seq,
         type=delivery.type,
+        run_id=run_id or None,
         attempt=delivery.attempt,
         attempted_at=delivery.attempted_at,
         outcome=delivery.outcome,
@@ -141,7 +227,11 @@ def _view(delivery: deliveries.Delivery) -> Delivery:
 ENDPOINTS: Final = (
     Endpoint("GET", "/webhooks", list_webhooks, query=Paging),
     Endpoint("POST", "/webhooks", add_webhook, body=NewWebhook, status=201),
+    Endpoint("POST", "/webhooks/check", check_webhook, body=NewWebhook),
     Endpoint("GET", "/webhooks/{webhook_id}", get_webhook),
     Endpoint("DELETE", "/webhooks/{webhook_id}", remove_webhook),
     Endpoint("GET", "/webhooks/{webhook_id}/deliveries", list_deliveries, query=Paging),
+    Endpoint("GET", "/webhooks/{webhook_id}/backlog", get_backlog),
+    Endpoint("POST", "/webhooks/{webhook_id}/retry", retry_webhook),
+    Endpoint("POST", "/webhooks/{webhook_id}/test", send_test),
 )

@@ -15,6 +15,7 @@ from runbreaker.console.actions import (
     receipts,
     runs,
     spend,
+    tags,
     webhooks,
     what_if,
 )
@@ -26,6 +27,7 @@ ROUTES: Final[tuple[Endpoint, ...]] = (
     *members.ENDPOINTS,
     *keys.ENDPOINTS,
     *caps.ENDPOINTS,
+    *tags.ENDPOINTS,
     *policy.ENDPOINTS,
     *prices.ENDPOINTS,
     *receipts.ENDPOINTS,  # before the run itself, whose id may hold a slash

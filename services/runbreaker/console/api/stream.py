@@ -12,7 +12,8 @@ from pydantic import Field
 
 from runbreaker.console import metrics
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.cloudevents import Event, event_id
+from runbreaker.console.actions.keys import MEMBER_TAG
+from runbreaker.console.cloudevents import Event, EventData, event_id
 from runbreaker.console.context import Session
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.events import Events, Reader
@@ -31,7 +32,7 @@ class StreamQuery(Input):
     )
 
 
-@action("viewer")
+@action("viewer", developer=True)
 async def follow_events(session: Session, query: Data, last_event_id: str = "") -> int:
     """Follow the organization's events, as Server-Sent Events. Resumes from `Last-Event-ID`."""
     asked = parse(StreamQuery, query)
@@ -93,18 +94,27 @@ class Streams:
                 await asyncio.wait([coming], timeout=_CHECK_SECONDS)
                 if self._closing or not session.present or request.transport is None:
                     return
+                text = ""
                 if coming.done():
-                    text = "".join(_frame(Event.of(receipt)) for receipt in coming.result())
+                    events = map(Event.of, coming.result())
+                    text = "".join(_frame(event) for event in events if _concerns(session, event.data))
                     coming = asyncio.create_task(reader.next())
-                elif time.monotonic() > written_at + KEEP_ALIVE_SECONDS:
-                    text = ": keep-alive\n\n"
-                else:
+                if not text and time.monotonic() < written_at + KEEP_ALIVE_SECONDS:
                     continue
                 async with asyncio.timeout(WRITE_SECONDS):
-                    await response.write(text.encode())
+                    await response.write((text or ": keep-alive\n\n").encode())
                 written_at = time.monotonic()
         finally:
             coming.cancel()
+
+
+def _concerns(session: Session, data: EventData) -> bool:
+    """A Developer hears of their own keys and those keys' runs, and of their own cap."""
+    if session.may("viewer"):
+        return True
+    if data.scope == "tag":
+        return (data.tag, data.value) == (MEMBER_TAG, session.member.id)
+    return data.scope != "org" and session.sees_key(data.key_id or "")
 
 
 def _frame(event: Event) -> str:

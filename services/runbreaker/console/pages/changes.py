@@ -1,61 +1,149 @@
-"""Who changed what."""
+"""Who changed what, in words: each value with what it was before."""
 
 import json
-from typing import Final
+from typing import Final, get_args
 
 from aiohttp import web
 
-from runbreaker.console.pages.display import exact, plain
+from runbreaker.console.actions import audit
+from runbreaker.console.bootstrap import OPERATOR
+from runbreaker.console.pages.caps import Capped
+from runbreaker.console.pages.display import exact
+from runbreaker.console.pages.policy import FIELDS
 from runbreaker.console.pages.visit import PageRoute, Visit
-from runbreaker.history.receipts import changes
-from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.money import parse_usd
+from runbreaker.schemas.receipts import ChangeKind
 
 PAGE_SIZE: Final = 50
 
+_SUBJECTS: Final = {
+    "key": "Keys",
+    "cap": "Caps",
+    "policy": "Run policy",
+    "price": "Prices",
+    "member": "Members",
+    "webhook": "Webhooks",
+    "org": "Organizations",
+}
+_KINDS: Final = {
+    **{
+        ",".join(kind for kind in get_args(ChangeKind) if kind.startswith(start)): label
+        for start, label in _SUBJECTS.items()
+    },
+    "approved,approval_withdrawn,budget_changed,stopped": "Runs",
+    "corrected,charged,served": "Corrections",
+}
+# What the sentence says already, or what only programs need.
+_UNLISTED: Final = frozenset(
+    {"scope", "window", "tag", "value", "member_id", "webhook_id", "org_id", "from_usd", "waited_for"}
+)
+_LABELS: Final = {
+    "armed": "At the limit",
+    "require_run": "Run required",
+    "require_tags": "Required tags",
+    "expires_at": "Expires",
+    "types": "Events",
+    "from": "Made from",
+    "grace_seconds": "Seconds of grace for the old secret",
+    "cache_write_1h_per_mtok": "Cache write, 1 hour",
+} | {name: setting.label.removesuffix(" in dollars") for name, setting in FIELDS.items()}
+_WORDS: Final = {
+    "armed": {"true": "refuse calls", "false": "only record (shadow)"},
+    "require_run": {"true": "yes", "false": "no"},
+    "types": {"": "all"},
+    "format": {"cloudevents": "signed JSON", "slack": "Slack"},
+    "expires_at": {"": "never"},
+    "models": {"[]": "all"},
+}
+
 
 async def changes_page(visit: Visit) -> web.Response:
-    page = await changes(visit.database, visit.member.org_id, cursor=visit.query("cursor"), limit=PAGE_SIZE)
-    rows = [(receipt, *_change(visit, receipt)) for receipt in page.data]
-    return visit.render("changes.html", rows=rows, next_cursor=page.next_cursor)
-
-
-def _change(visit: Visit, receipt: Receipt) -> tuple[str, dict[str, str]]:
-    """What a member did, and the values that the sentence leaves out. A run's id, if there is one, follows it."""
-    detail = dict(receipt.detail)
-    name, role, window, scope = (detail.pop(field, "") for field in ("name", "role", "window", "scope"))
-    detail.pop("member_id", "")
-    cap = f"the {window} cap of " + (
-        f"the key {visit.key_name(receipt.key_id)}" if scope == "key" else "the organization"
+    filters, page = visit.form.given("actor", "key_id", "kind"), None
+    with visit.form:
+        page = await audit.list_changes(visit.session, {**filters, "cursor": visit.query("cursor"), "limit": PAGE_SIZE})
+    return visit.render(
+        "changes.html",
+        rows=[(change, _sentence(visit, change), _values(change)) for change in (page.data if page else ())],
+        next_cursor=page and page.next_cursor,
+        filtered=bool(filters),
+        kinds=list(_KINDS.items()),
+        actors=[(actor, visit.actor_name(actor)) for actor in (*visit.org.members, OPERATOR)],
+        keys=[(key_id, visit.key_name(key_id)) for key_id in visit.org.keys],
     )
+
+
+def _sentence(visit: Visit, change: audit.Change) -> str:
+    """What was done. A run's id, if there is one, follows it."""
+    detail = change.detail
+    verb, in_run = "Changed" if change.was else "Set", " in the run" * bool(change.run_id)
+    key, member = visit.key_name(change.key_id or ""), visit.actor_name(detail.get("member_id", ""))
+    capped = Capped(change.key_id or "", detail.get("tag", ""), detail.get("value", ""))
+    cap, role = f"the {detail.get('window')} cap of {capped.words(visit)}", detail.get("role", "").capitalize()
     sentences = {
-        "org_created": f"Created the organization {name}",
-        "key_created": f"Created the key {name}",
-        "key_revoked": f"Revoked the key {name}",
-        "cap_set": f"Set {cap}",
+        "org_created": f"Created the organization {detail.get('name')}",
+        "org_made": f"Made another organization, {detail.get('name')} ({detail.get('org_id')})",
+        "key_created": f"Created the key {key}",
+        "key_edited": f"Changed the key {key}",
+        "key_rotated": f"Rotated the key {key}",
+        "key_revoked": f"Revoked the key {key}",
+        "cap_set": f"{verb} {cap}",
         "cap_removed": f"Removed {cap}",
         "policy_set": "Changed the run policy",
-        "price_set": f"Set the price of {receipt.model}",
-        "price_removed": f"Removed the price of {receipt.model}",
-        "member_added": f"Added {name} as {role.capitalize()}",
-        "member_removed": f"Removed the {role.capitalize()} {name}",
-        "webhook_added": "Added a webhook",
-        "webhook_removed": "Removed a webhook",
+        "price_set": f"{verb} the price of {change.model}",
+        "price_removed": f"Removed the price of {change.model}",
+        "member_added": f"Added {member} as {role}",
+        "member_edited": f"Changed the member {member}",
+        "member_removed": f"Removed the {role} {member}",
+        "webhook_added": f"Added the webhook {detail.get('webhook_id')}",
+        "webhook_removed": f"Removed the webhook {detail.get('webhook_id')}",
         "approved": "Approved a budget for the run",
+        "approval_withdrawn": "Withdrew the approval of the run",
+        "budget_changed": "Raised the budget of the run",
         "stopped": "Stopped the run",
-        "corrected": f"Corrected an estimate by {exact(receipt.cost)}" + (" in the run" if receipt.run_id else ""),
+        "corrected": f"Corrected the cost of a call by {exact(change.cost_usd)}{in_run}",
+        **dict.fromkeys(("charged", "served"), f"Settled a hold at {exact(change.cost_usd)}{in_run}"),
     }
-    values = {
-        field: plain(parse_usd(text, decimals=9, most=2**63)) if field.endswith(("_usd", "_per_mtok")) else text
-        for field, text in detail.items()
-        if text
-    }
-    if rates := json.loads(values.get("fallback_price", "null")):
-        del values["fallback_price"]
-        values |= {
-            f"fallback_price.{field}": plain(parse_usd(text, decimals=9, most=2**63)) for field, text in rates.items()
-        }
-    return sentences.get(receipt.kind, receipt.kind), values
+    return sentences.get(change.kind, change.kind.replace("_", " ").capitalize())
 
 
-ROUTES = [PageRoute("/changes", changes_page)]
+def _values(change: audit.Change) -> list[str]:
+    unlisted = _UNLISTED if change.kind.endswith("_edited") else _UNLISTED | {"name", "role"}
+    lines = []
+    for name in change.detail | change.was:
+        now, was = change.detail.get(name), change.was.get(name)
+        if name in unlisted or now == was or (name, now, was) == ("require_run", "false", None):
+            continue
+        if now is None:
+            lines.append(f"{_label(name)} was {_words(name, was or '')}")
+        elif was is None:
+            lines.append(f"{_label(name)}: {_words(name, now)}")
+        else:
+            lines.append(f"{_label(name)} from {_words(name, was)} to {_words(name, now)}")
+    return lines
+
+
+def _label(name: str) -> str:
+    return _LABELS.get(name) or name.removesuffix("_usd").removesuffix("_per_mtok").replace("_", " ").capitalize()
+
+
+def _words(name: str, text: str) -> str:
+    """A stored value as people read it. Lists and objects are stored as JSON."""
+    setting = FIELDS.get(name)
+    if words := (dict(setting.options) if setting else _WORDS.get(name, {})).get(text):
+        return f"“{words}”" if setting else words
+    if name != "name" and text in ("", "null", "[]", "{}"):
+        return "none"
+    if name.endswith(("_usd", "_per_mtok")):
+        return "-" * text.startswith("-") + exact(parse_usd(text.removeprefix("-"), decimals=9, most=2**63))
+    if name == "name" or not text.startswith(("[", "{")):
+        return text.replace(",", ", ") if name == "types" else text
+    value = json.loads(text)
+    if isinstance(value, list):
+        return ", ".join(f"{each * 100:g}%" if isinstance(each, float) else str(each) for each in value)
+    if name == "tags":
+        return ", ".join(f"{tag}={each}" for tag, each in value.items())
+    given = ((field, str(each)) for field, each in value.items() if each)
+    return "(" + ", ".join(f"{_label(field).lower()} {_words(field, each)}" for field, each in given) + ")"
+
+
+ROUTES = [PageRoute("/changes", changes_page, home="/changes")]

@@ -1,6 +1,7 @@
 """A page's form: what was typed, and what an action found wrong with it."""
 
 import re
+from collections.abc import Mapping
 from types import TracebackType
 
 from multidict import MultiDict
@@ -16,6 +17,7 @@ class Typed:
         self.values = values
         self.posted = posted
         self.error: ConsoleError | None = None
+        self.warned = ""
 
     def __enter__(self) -> None:
         pass
@@ -35,8 +37,24 @@ class Typed:
         return Form({name: self[name] for name in names if self[name]})
 
     def items(self, name: str) -> list[str]:
-        """A field that holds a list with commas."""
-        return [item.strip() for item in self[name].split(",") if item.strip()]
+        """A field that holds a list, with commas or spaces between."""
+        return self[name].replace(",", " ").replace(";", " ").split()
+
+    def edited(self, name: str) -> bool:
+        """It differs from what the page held when loaded. Saving only such fields undoes nobody else's change."""
+        was = self.values.get(f"was.{name}")
+        return name in self.values if was is None else self[name] != was.strip()
+
+    def over(self, present: Mapping[str, str]) -> Form:
+        """The present values with this form's edits, for an action. Empty ones are left out."""
+        merged = {name: self[name] if self.edited(name) else value for name, value in present.items()}
+        return Form({name: value for name, value in merged.items() if value})
+
+    def warn_once(self, about: str, message: str) -> None:
+        """Refuse the form, unless it is sent again after this warning was shown."""
+        self.warned = about
+        if self["warned"] != about.strip():
+            raise ConsoleError(409, "conflict", message)
 
     def shown(self, name: str, otherwise: str) -> str:
         """What a control holds: after an error, what was typed into it."""

@@ -1,38 +1,79 @@
-"""Keys and caps."""
+"""Keys, with the caps on them and on the organization."""
+
+from typing import Any, Final
 
 from aiohttp import web
 
-from runbreaker.console.actions import caps, keys
-from runbreaker.console.errors import ConsoleError
-from runbreaker.console.inputs import tag_pairs
+from runbreaker.console.actions import caps, keys, tags
+from runbreaker.console.errors import ConsoleError, invalid
+from runbreaker.console.inputs import Form, tag_pairs
+from runbreaker.console.pages.display import plain
+from runbreaker.console.pages.forms import Typed
 from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.schemas.trips import format_time
+
+_RUN_TERMS: Final = ("budget_usd", "ttl_seconds", "mode", "holds", "on_loop", "max_calls", "at_line")
+_BLANK: Final = {
+    **dict.fromkeys(("name", "tags", "require_run", "require_tags", "models", "expires_at"), ""),
+    **{f"runs.{name}": "" for name in ("from", "header", *_RUN_TERMS)},
+}
 
 
 async def keys_page(visit: Visit) -> web.Response:
     created = None
     if visit.posted:
         with visit.form:
-            body = visit.form.given("name", "require_run")
-            body["tags"] = tag_pairs(visit.form["tags"], "tags")
-            created = await keys.create_key(visit.session, body)
+            created = await keys.create_key(visit.session, _body(visit.form, _BLANK))
     # A new secret must be shown even if the ledger goes away now, so the caps' figures are optional.
     by_key: dict[str, list[caps.Cap]] = {}
-    away = False
+    own_caps, away = [], False
     try:
         for cap in (await caps.all_caps(visit.session)).data:
             by_key.setdefault(cap.key_id or "", []).append(cap)
+        if visit.member.role == "developer":
+            own_caps = (await tags.list_value_caps(visit.session, keys.MEMBER_TAG, visit.member.id)).data
     except ConsoleError:
         away = True
-    listed = sorted(visit.org.keys.values(), key=lambda key: (bool(key.revoked_at), key.created_at))
-    editor = visit.may(keys.create_key)
-    return visit.render("keys.html", keys=listed, caps=by_key, away=away, created=created, editor=editor)
+    listed = [key for key in visit.org.keys.values() if visit.session.sees_key(key.id)]
+    return visit.render(
+        "keys.html",
+        keys=sorted(listed, key=lambda key: (bool(key.revoked_at), key.created_at)),
+        caps=by_key,
+        own_caps=own_caps,
+        away=away,
+        created=created,
+        values=_BLANK,
+        maker=visit.may(keys.create_key),
+        editor=visit.may(keys.change_key),
+    )
+
+
+async def edit_page(visit: Visit) -> web.Response:
+    key = await keys.get_key(visit.session, visit.query("id"))
+    values = _texts(key)
+    if visit.posted:
+        with visit.form:
+            change = _body(visit.form, values)
+            await keys.change_key(visit.session, key.id, change)
+            return visit.done("/keys", "The key is saved." if change else "Nothing was changed.")
+    return visit.render("key.html", key=key, values=values)
+
+
+async def rotate_page(visit: Visit) -> web.Response:
+    key, rotated = await keys.unrevoked_key(visit.session, visit.query("id")), None
+    if visit.posted:
+        with visit.form:
+            rotated = await keys.rotate_key(visit.session, key.id, visit.form.given("grace_seconds"))
+    return visit.render("rotate.html", key=key, rotated=rotated)
 
 
 async def revoke_page(visit: Visit) -> web.Response:
     key = await keys.get_key(visit.session, visit.query("id"))
+    if key.revoked_at:
+        return visit.done("/keys", "The key is revoked.")
     return await visit.confirm(
         lambda: keys.revoke_key(visit.session, key.id),
-        question=f"Revoke the key {key.name}?",
+        question=f"Revoke the key {visit.key_name(key.id)}?",
         consequence="Every call made with it is refused from now on. This cannot be undone. Its receipts are kept.",
         verb="Revoke key",
         back="/keys",
@@ -40,41 +81,54 @@ async def revoke_page(visit: Visit) -> web.Response:
     )
 
 
-async def cap_page(visit: Visit) -> web.Response:
-    """Sets a new cap, or changes the one that the address names."""
-    key_id = visit.query("key")
-    owner = await _owner(visit, key_id)
-    if visit.posted:
-        with visit.form:
-            body = visit.form.given("limit_usd", "armed", "mode")
-            await caps.set_cap(visit.session, visit.form["window"], body, key_id)
-            return visit.done("/keys", "The cap is set.")
-    present = {cap.window: cap for cap in (visit.org.keys[key_id] if key_id else visit.org.entry).caps}
-    cap = next((cap for window, cap in present.items() if window == visit.query("window")), None)
-    windows = [(window, window.capitalize() + (" (replaces its cap)" * (window in present))) for window in caps.WINDOWS]
-    return visit.render("cap.html", owner=owner, key_id=key_id, cap=cap, windows=windows)
+def _texts(key: keys.Key) -> dict[str, str]:
+    """A key as its form holds it."""
+    texts = _BLANK | {
+        "name": key.name,
+        "tags": ", ".join(f"{name}={value}" for name, value in key.tags.items()),
+        "require_run": "true" * key.require_run,
+        "require_tags": ", ".join(key.require_tags),
+        "models": ", ".join(key.models),
+        "expires_at": format_time(key.expires_at).removesuffix("T00:00:00.000Z") if key.expires_at else "",
+    }
+    if key.runs:
+        texts["runs.from"], _, texts["runs.header"] = key.runs.source.partition(":")
+        texts |= {f"runs.{name}": str(getattr(key.runs, name) or "") for name in _RUN_TERMS}
+        texts["runs.budget_usd"] = "" if key.runs.budget_usd is None else plain(key.runs.budget_usd)
+    return texts
 
 
-async def remove_cap_page(visit: Visit) -> web.Response:
-    key_id = visit.query("key")
-    cap = await caps.get_cap(visit.session, visit.query("window"), key_id)
-    return await visit.confirm(
-        lambda: caps.remove_cap(visit.session, cap.window, key_id),
-        question=f"Remove the {cap.window} cap of {await _owner(visit, key_id)}?",
-        consequence="Calls that it keeps out go ahead at once.",
-        verb="Remove cap",
-        back="/keys",
-        done="The cap is removed.",
-    )
+def _body(form: Typed, present: dict[str, str]) -> Form:
+    """The fields that the form edits."""
+    readers: dict[str, Any] = {
+        "name": lambda: form["name"],
+        "tags": lambda: tag_pairs(form["tags"], "tags"),
+        "require_run": lambda: form["require_run"] or False,
+        "require_tags": lambda: form.items("require_tags"),
+        "models": lambda: form.items("models"),
+        "expires_at": lambda: form["expires_at"] or None,
+    }
+    body = Form({name: read() for name, read in readers.items() if form.edited(name)})
+    if any(form.edited(name) for name in present if name.startswith("runs.")):
+        body["runs"] = _runs(form.over(present), making=present is _BLANK)
+    return body
 
 
-async def _owner(visit: Visit, key_id: str) -> str:
-    return f"the key {(await keys.get_key(visit.session, key_id)).name}" if key_id else "the organization"
+def _runs(values: Form, *, making: bool) -> dict[str, str] | None:
+    terms = {name: values[f"runs.{name}"] for name in _RUN_TERMS if f"runs.{name}" in values}
+    source, header = values.get("runs.from", ""), values.get("runs.header", "")
+    if not source:
+        if making and (header or terms.keys() - {"holds", "at_line"}):  # those two always have a value
+            raise invalid("runs.from", "must be chosen, or the terms below it have no effect")
+        return None
+    if source == "header" and not header:
+        raise invalid("runs.header", "is required")
+    return {"from": f"header:{header}" if source == "header" else source, **terms}
 
 
 ROUTES = [
-    PageRoute("/keys", keys_page, keys.create_key),
-    PageRoute("/keys/revoke", revoke_page, keys.revoke_key, form_only=True),
-    PageRoute("/caps", cap_page, caps.set_cap, form_only=True),
-    PageRoute("/caps/remove", remove_cap_page, caps.remove_cap, form_only=True),
+    PageRoute("/keys", keys_page, keys.create_key, developer=True, home="/keys"),
+    PageRoute("/keys/edit", edit_page, keys.change_key, form_only=True, home="/keys"),
+    PageRoute("/keys/rotate", rotate_page, keys.rotate_key, form_only=True, home="/keys"),
+    PageRoute("/keys/revoke", revoke_page, keys.revoke_key, form_only=True, home="/keys"),
 ]

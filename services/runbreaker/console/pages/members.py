@@ -3,7 +3,9 @@
 from aiohttp import web
 
 from runbreaker.console.actions import members
-from runbreaker.console.errors import ConsoleError
+from runbreaker.console.actions.keys import MEMBER_TAG
+from runbreaker.console.inputs import Form
+from runbreaker.console.pages.display import count
 from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.fields import DEFAULT_ORG
 
@@ -18,36 +20,58 @@ async def members_page(visit: Visit) -> web.Response:
         "members.html",
         members=present,
         created=created,
+        uncapped=any(
+            each.role == "developer" and not any(cap.armed for cap in visit.org.caps_on(MEMBER_TAG, each.id))
+            for each in present
+        ),
         editor=visit.may(members.add_member),
         founder=visit.may(members.create_org) and visit.member.org_id == DEFAULT_ORG,
     )
 
 
+async def edit_page(visit: Visit) -> web.Response:
+    member = await members.get_member(visit.session, visit.query("id"))
+    values = {"name": member.name, "role": member.role}
+    if visit.posted:
+        with visit.form:
+            change = Form({name: visit.form[name] for name in values if visit.form.edited(name)})
+            await members.change_member(visit.session, member.id, change)
+            return visit.done("/members", "The member is saved." if change else "Nothing was changed.")
+    return visit.render("member.html", member=member, values=values)
+
+
 async def remove_page(visit: Visit) -> web.Response:
     member = await members.get_member(visit.session, visit.query("id"))
+    if member.removed_at:
+        return visit.done("/members", "The member is removed.")
     whose = "This is you: your" if member.id == visit.member.id else "Their"
+    consequence = f"{whose} {'' if member.sso else 'token and '}sign-ins stop working at once."
+    if own := sum(key.member_id == member.id and not key.revoked_at for key in visit.org.keys.values()):
+        consequence += f" What they made as a Developer is revoked: {count(own, 'key')}."
+    if member.sso:
+        consequence += " They can sign in again, as a new member, while the identity provider gives them a role."
     return await visit.confirm(
         lambda: members.remove_member(visit.session, member.id),
-        question=f"Remove {member.name}?",
-        consequence=f"{whose} token and sign-ins stop working at once. Keys and past changes stay as they are.",
+        question=f"Remove {visit.actor_name(member.id)}?",
+        consequence=f"{consequence} Other keys and past changes stay as they are.",
         verb="Remove member",
         back="/members",
         done="The member is removed.",
     )
 
 
-async def new_org_page(visit: Visit) -> web.Response:
-    if visit.member.org_id != DEFAULT_ORG:
-        raise ConsoleError(403, "forbidden", f"Only an Owner of the organization `{DEFAULT_ORG}` may make another.")
+async def orgs_page(visit: Visit) -> web.Response:
     created = None
     if visit.posted:
         with visit.form:
             created = await members.create_org(visit.session, visit.form.given("name"))
-    return visit.render("org.html", created=created)
+    page = await members.list_orgs(visit.session, {"cursor": visit.query("cursor")})
+    return visit.render("org.html", created=created, page=page)
 
 
 ROUTES = [
-    PageRoute("/members", members_page, members.add_member),
-    PageRoute("/members/remove", remove_page, members.remove_member, form_only=True),
-    PageRoute("/orgs", new_org_page, members.create_org, form_only=True),
+    PageRoute("/members", members_page, members.add_member, home="/members"),
+    PageRoute("/members/edit", edit_page, members.change_member, form_only=True, home="/members"),
+    PageRoute("/members/remove", remove_page, members.remove_member, form_only=True, home="/members"),
+    PageRoute("/orgs", orgs_page, members.create_org, form_only=True, home="/members"),
 ]

@@ -1,83 +1,81 @@
-"""The run policy, and the organization's own prices."""
+"""The run policy. Its form is made from the table in schemas/policy.py."""
 
-from typing import Final
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, Final
 
 from aiohttp import web
 
 from runbreaker.console.actions import policy, prices
+from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.inputs import Form
 from runbreaker.console.pages.display import plain
 from runbreaker.console.pages.forms import Typed
+from runbreaker.console.pages.prices import rate_texts
 from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.schemas.policy import SETTINGS, public_name
 from runbreaker.schemas.zones import zone_names
 
-_RATES: Final = tuple(prices.Rates.model_fields)
-_FALLBACK: Final = "fallback_price."
+FIELDS: Final = {public_name(name): setting for name, setting in SETTINGS.items()}
 
 
 async def policy_page(visit: Visit) -> web.Response:
+    values = _texts(await policy.get_policy(visit.session))
     if visit.posted:
         with visit.form:
-            change = _edits(visit.form)
+            change = _edits(visit.form, values)
             await policy.change_policy(visit.session, change)
             return visit.done("/policy", "The policy is saved." if change else "Nothing was changed.")
-    now = await policy.get_policy(visit.session)
-    values = {name: plain(value) if name.endswith("_usd") else str(value) for name, value in now}
-    values["warn_at"] = ", ".join(f"{share:f}".rstrip("0").rstrip(".") for share in now.warn_at)
-    del values["fallback_price"]
-    values |= {_FALLBACK + name: text for name, text in _rate_texts(now.fallback_price).items()}
+    unpriced = []
+    with suppress(ConsoleError):  # the policy can be changed while the history is away
+        unpriced = (await prices.list_unpriced(visit.session)).data
     return visit.render(
         "policy.html",
+        fields=FIELDS,
         values=values,
         zones=sorted(zone_names()),
         prices=sorted(visit.org.prices.items()),
+        unpriced=unpriced,
         editor=visit.may(policy.change_policy),
     )
 
 
-async def price_page(visit: Visit) -> web.Response:
-    """Sets a new price, or changes the one that the address names."""
-    model = visit.query("model")
-    if visit.posted:
-        with visit.form:
-            await prices.set_price(visit.session, model or visit.form["model"], visit.form.given(*_RATES))
-            return visit.done("/policy", "The price is set.")
-    price = visit.org.prices.get(model)
-    return visit.render("price.html", model=model, values=_rate_texts(prices.Rates.of(price) if price else None))
+def _texts(view: policy.Policy) -> dict[str, str]:
+    """The policy as its form holds it. A price has a field for each rate."""
+    texts: dict[str, str] = {}
+    for name, value in view:
+        match FIELDS[name].kind:
+            case "price":
+                texts |= {f"{name}.{rate}": text for rate, text in rate_texts(value).items()}
+            case "shares":
+                texts[name] = ", ".join(f"{share:f}".rstrip("0").rstrip(".") for share in value)
+            case "usd":
+                texts[name] = plain(value)
+            case _:
+                texts[name] = str(value)
+    return texts
 
 
-async def remove_price_page(visit: Visit) -> web.Response:
-    price = await prices.get_price(visit.session, visit.query("model"))
-    return await visit.confirm(
-        lambda: prices.remove_price(visit.session, price.model),
-        question=f"Remove the price of {price.model}?",
-        consequence="The built-in price applies again. If there is none, the model is treated as not priced.",
-        verb="Remove price",
-        back="/policy",
-        done="The price is removed.",
-    )
-
-
-def _edits(form: Typed) -> Form:
-    """Only what differs from the page as it was loaded, so that saving does not undo someone else's change."""
-
-    def edited(name: str) -> bool:
-        return name in form.values and form[name] != form.values.get(f"was.{name}")
-
-    change = Form({name: form[name] for name in policy.Policy.model_fields if edited(name)})
-    if "warn_at" in change:
-        change["warn_at"] = form.items("warn_at")
-    if any(edited(_FALLBACK + name) for name in _RATES):
-        change["fallback_price"] = {name: form[_FALLBACK + name] for name in _RATES if form[_FALLBACK + name]} or None
+def _edits(form: Typed, present: dict[str, str]) -> Form:
+    edited, change = {name.partition(".")[0] for name in present if form.edited(name)}, Form()
+    for name in edited:
+        value: Any = form[name]
+        if FIELDS[name].kind == "price":
+            rates = form.over(present).items()
+            value = {
+                field.removeprefix(f"{name}."): text for field, text in rates if field.startswith(f"{name}.")
+            } or None
+        elif FIELDS[name].kind == "shares":
+            value = [_share(name, text) for text in form[name].replace(" %", "%").replace(",", " ").split()]
+        change[name] = value
     return change
 
 
-def _rate_texts(rates: prices.Rates | None) -> dict[str, str]:
-    return dict.fromkeys(_RATES, "") | {name: plain(rate) for name, rate in rates or () if rate is not None}
+def _share(name: str, text: str) -> float:
+    try:
+        return float(Decimal(text[:-1]) / 100 if text.endswith("%") else Decimal(text))
+    except (ArithmeticError, ValueError):
+        raise invalid(name, "must be shares with commas between, such as 0.5, 0.8 or 50%, 80%") from None
 
 
-ROUTES = [
-    PageRoute("/policy", policy_page, policy.change_policy),
-    PageRoute("/prices", price_page, prices.set_price, form_only=True),
-    PageRoute("/prices/remove", remove_price_page, prices.remove_price, form_only=True),
-]
+ROUTES = [PageRoute("/policy", policy_page, policy.change_policy, home="/policy")]

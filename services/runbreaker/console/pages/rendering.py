@@ -20,6 +20,15 @@ HEADERS: Final = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+SECTIONS: Final = {
+    "/runs": "Runs",
+    "/spend": "Spend",
+    "/keys": "Keys and caps",
+    "/policy": "Run policy",
+    "/webhooks": "Webhooks",
+    "/members": "Members",
+    "/changes": "Changes",
+}
 ASSETS: Final = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
@@ -62,7 +71,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(url=url, asset=lambda name: url(f"/static/{name}", v=_asset(name)[1]))
+    environment.globals.update(sections=SECTIONS, url=url, asset=lambda name: url(f"/static/{name}", v=_asset(name)[1]))
     environment.filters.update(
         usd=display.usd,
         total=display.total,

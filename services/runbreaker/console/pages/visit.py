@@ -1,5 +1,6 @@
 """One signed-in request for a page, and what a page can answer with."""
 
+import secrets
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ from urllib.parse import quote, unquote
 from aiohttp import web
 
 from runbreaker.console.actions import Action
+from runbreaker.console.actions.keys import MEMBER_TAG
 from runbreaker.console.bootstrap import OPERATOR
 from runbreaker.console.context import Session
 from runbreaker.console.pages.forms import Typed
@@ -26,6 +28,7 @@ class Visit:
         self.request = request
         self.session = session
         self.csrf = csrf
+        self.once = secrets.token_hex(16)  # tells a form that is sent twice from two forms
         self.form = form
         self.posted = form.posted
         self.here = request.raw_path
@@ -52,6 +55,10 @@ class Visit:
 
     def actor_name(self, actor: str) -> str:
         return self._actor_names.get(actor, actor)
+
+    def tag_value(self, name: str, value: str) -> str:
+        """A Developer's keys are tagged with their id, which people know by their name."""
+        return self.actor_name(value) if name == MEMBER_TAG and value in self.org.members else value
 
     @cached_property
     def _key_names(self) -> dict[str, str]:
@@ -106,3 +113,4 @@ class PageRoute:
     action: Action[..., Any] | None = None
     form_only: bool = False
     developer: bool = False
+    home: str = "/runs"  # where its errors lead back to

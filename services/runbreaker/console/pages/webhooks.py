@@ -7,6 +7,7 @@ from aiohttp import web
 
 from runbreaker.console.actions import webhooks
 from runbreaker.console.errors import ConsoleError
+from runbreaker.console.pages.rendering import url
 from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.fields import TripType
 
@@ -17,37 +18,56 @@ async def webhooks_page(visit: Visit) -> web.Response:
     created = None
     if visit.posted:
         with visit.form:
-            body = visit.form.given("url")
+            body = visit.form.given("url", "format")
             body["types"] = visit.form.values.getall("types", [])
             created = await webhooks.add_webhook(visit.session, body)
     listed = (await webhooks.list_webhooks(visit.session, {"limit": webhooks.MAX_WEBHOOKS})).data
     latest: dict[str, list[webhooks.Delivery]] = {}
+    waiting: dict[str, int] = {}
     with suppress(ConsoleError):  # a new secret must be shown even if the history is away
         for webhook in listed:
             latest[webhook.id] = (await webhooks.list_deliveries(visit.session, webhook.id, {"limit": 1})).data
+            if any(delivery.outcome == "retrying" for delivery in latest[webhook.id]):
+                waiting[webhook.id] = (await webhooks.get_backlog(visit.session, webhook.id)).count
     return visit.render(
         "webhooks.html",
         webhooks=listed,
         latest=latest,
         created=created,
         types=get_args(TripType),
+        waiting=waiting,
         editor=visit.may(webhooks.add_webhook),
     )
 
 
 async def webhook_page(visit: Visit) -> web.Response:
     webhook = await webhooks.get_webhook(visit.session, visit.query("id"))
+    if visit.posted:
+        with visit.form:
+            return await _attempt(visit, webhook)
+    backlog = await webhooks.get_backlog(visit.session, webhook.id)
     page = await webhooks.list_deliveries(
         visit.session, webhook.id, {"cursor": visit.query("cursor"), "limit": PAGE_SIZE}
     )
-    return visit.render("webhook.html", webhook=webhook, page=page, editor=visit.may(webhooks.remove_webhook))
+    return visit.render(
+        "webhook.html", webhook=webhook, page=page, backlog=backlog, editor=visit.may(webhooks.remove_webhook)
+    )
+
+
+async def _attempt(visit: Visit, webhook: webhooks.Webhook) -> web.Response:
+    retry = visit.form["do"] == "retry"
+    what, act = ("The event", webhooks.retry_webhook) if retry else ("The test", webhooks.send_test)
+    made = await act(visit.session, webhook.id)
+    if made.error:
+        raise ConsoleError(409, "conflict", f"{what} was not delivered: {made.error}.")
+    return visit.done(url("/webhook", id=webhook.id), f"{what} was delivered: the endpoint answered {made.status}.")
 
 
 async def remove_page(visit: Visit) -> web.Response:
     webhook = await webhooks.get_webhook(visit.session, visit.query("id"))
     return await visit.confirm(
         lambda: webhooks.remove_webhook(visit.session, webhook.id),
-        question="Remove this webhook?",
+        question=f"Remove the webhook {webhook.id}?",
         consequence=f"Nothing more is sent to {webhook.url}, not even the events that it has yet to receive.",
         verb="Remove webhook",
         back="/webhooks",
@@ -56,7 +76,7 @@ async def remove_page(visit: Visit) -> web.Response:
 
 
 ROUTES = [
-    PageRoute("/webhooks", webhooks_page, webhooks.add_webhook),
-    PageRoute("/webhook", webhook_page),
-    PageRoute("/webhooks/remove", remove_page, webhooks.remove_webhook, form_only=True),
+    PageRoute("/webhooks", webhooks_page, webhooks.add_webhook, home="/webhooks"),
+    PageRoute("/webhook", webhook_page, webhooks.send_test, home="/webhooks"),
+    PageRoute("/webhooks/remove", remove_page, webhooks.remove_webhook, form_only=True, home="/webhooks"),
 ]

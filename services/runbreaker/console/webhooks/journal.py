@@ -31,12 +31,11 @@ class Journal:
         self._stopping = False
         self._writing = asyncio.create_task(self._keep_writing())
 
-    async def resume(self, webhook: WebhookEntry) -> tuple[int, Delivery | None]:
-        """The seq that the webhook is done with, and its latest attempt."""
-        place = (self._database, webhook.org_id, webhook.id)
-        position = await _patiently(partial(deliveries.webhook_position, *place))
-        latest = await _patiently(partial(deliveries.list_deliveries, *place, limit=1))
-        return max(position, webhook.after_seq), next(iter(latest.data), None)
+    async def position(self, webhook: WebhookEntry) -> int:
+        return await _patiently(partial(position_of, self._database, webhook))
+
+    async def latest(self, webhook: WebhookEntry) -> Delivery | None:
+        return await _patiently(partial(latest_attempt, self._database, webhook))
 
     async def add(self, delivery: Delivery) -> None:
         while len(self._unwritten) >= MAX_UNWRITTEN:
@@ -52,14 +51,24 @@ class Journal:
         while self._unwritten or not self._stopping:
             await asyncio.sleep(_BATCH_SECONDS)
             if batch := self._unwritten.copy():
-                await _patiently(partial(self._write, batch))
+                await _patiently(partial(write, self._database, batch))
                 del self._unwritten[: len(batch)]
 
-    async def _write(self, batch: list[Delivery]) -> None:
-        await deliveries.record_deliveries(self._database, batch)
-        done = {(each.org_id, each.webhook_id): each.seq for each in batch if each.outcome != "retrying"}
-        for (org_id, webhook_id), seq in done.items():
-            await deliveries.save_webhook_position(self._database, org_id, webhook_id, seq)
+
+async def position_of(database: Database, webhook: WebhookEntry) -> int:
+    """The seq that the webhook is done with."""
+    return max(await deliveries.webhook_position(database, webhook.org_id, webhook.id), webhook.after_seq)
+
+
+async def latest_attempt(database: Database, webhook: WebhookEntry) -> Delivery | None:
+    return next(iter((await deliveries.list_deliveries(database, webhook.org_id, webhook.id, limit=1)).data), None)
+
+
+async def write(database: Database, batch: list[Delivery]) -> None:
+    await deliveries.record_deliveries(database, batch)
+    done = {(each.org_id, each.webhook_id): each.seq for each in batch if each.outcome != "retrying"}
+    for (org_id, webhook_id), seq in done.items():
+        await deliveries.save_webhook_position(database, org_id, webhook_id, seq)
 
 
 async def _patiently(call: Callable[[], Awaitable[T]]) -> T:

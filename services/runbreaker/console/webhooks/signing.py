@@ -6,9 +6,9 @@ holds deliveries back when it has neither, instead of sending signatures that th
 
 import base64
 import hmac
-import secrets
 from typing import Final
 
+from runbreaker.console.credentials import new_hex
 from runbreaker.console.settings import ConsoleSettings
 
 NO_KEY: Final = (
@@ -20,9 +20,9 @@ OTHER_KEY: Final = (
 )
 
 
-def new_salt(settings: ConsoleSettings) -> str | None:
+def new_salt(settings: ConsoleSettings, seed: str = "") -> str | None:
     """None if the console has nothing to derive a secret from."""
-    keys, nonce = _keys(settings), secrets.token_hex(24)
+    keys, nonce = _keys(settings), new_hex("salt", 24, seed)
     return _salt(keys[0], nonce) if keys else None
 
 

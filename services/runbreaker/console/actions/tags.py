@@ -1,0 +1,172 @@
+"""Caps on tags. One on a tag binds each of its values apart; one on a value overrides it. No value means the tag's."""
+
+from collections.abc import Sequence
+from typing import Final, Literal
+
+from pydantic import Field
+
+from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.actions.caps import WINDOWS, NewCap, window_of
+from runbreaker.console.actions.keys import MEMBER_TAG
+from runbreaker.console.context import Session
+from runbreaker.console.errors import not_found
+from runbreaker.console.inputs import Data, Input, TagName, parse
+from runbreaker.console.paging import Page, Paging, page_in_memory
+from runbreaker.console.views import Removed, Time, Usd, View
+from runbreaker.history.spend import tag_values
+from runbreaker.schemas import directory
+from runbreaker.schemas.answers import CapRow
+from runbreaker.schemas.commands import MAX_INSPECTED_RUNS, SetCap, Tag
+from runbreaker.schemas.fields import MAX_TAG_VALUE, Window
+
+
+class _Place(Input):
+    name: TagName
+    value: str = Field(max_length=MAX_TAG_VALUE)
+
+
+class TagCap(View):
+    """With a null `value` it binds each value apart, and so has no figures. `override` marks a value's own cap."""
+
+    tag: str
+    value: str | None
+    window: Window
+    limit_usd: Usd
+    armed: bool
+    mode: Literal["line", "loose"]
+    override: bool
+    spent_usd: Usd | None
+    held_usd: Usd | None
+    waiting: int | None
+    resets_at: Time | None
+
+    @classmethod
+    def of(cls, tag: str, value: str, cap: directory.Cap, *, override: bool, row: CapRow | None = None) -> "TagCap":
+        return cls(
+            tag=tag,
+            value=value or None,
+            window=cap.window,
+            limit_usd=cap.limit,
+            armed=cap.armed,
+            mode=cap.mode,
+            override=override,
+            spent_usd=row.spent if row else None,
+            held_usd=row.held if row else None,
+            waiting=row.waiting if row else None,
+            resets_at=(row.resets_at or None) if row else None,
+        )
+
+
+class TagValue(View):
+    """`spent_usd` is all that the value ever spent. Each of the caps that bind it has its own window's figures."""
+
+    value: str
+    spent_usd: Usd
+    calls: int
+    caps: list[TagCap]
+
+
+@action("viewer")
+async def all_tag_caps(session: Session, query: Data) -> Page[TagCap]:
+    """List every cap that is set on a tag or on one of its values, without figures."""
+    rows = (
+        (name, value, cap)
+        for name, by_value in session.org.tag_caps.items()
+        for value, caps in by_value.items()
+        for cap in caps
+    )
+    return page_in_memory(
+        rows,
+        query,
+        lambda row: (0, f"{directory.tag_row_id(row[0], row[1])} {WINDOWS.index(row[2].window)}"),
+        lambda row: TagCap.of(*row, override=bool(row[1])),
+    )
+
+
+@action("viewer")
+async def list_tag_caps(session: Session, name: str) -> Page[TagCap]:
+    """List the caps that bind each value of a tag."""
+    caps = [TagCap.of(name, "", cap, override=False) for cap in set_on(session, name, "")]
+    return Page(data=sorted(caps, key=lambda cap: WINDOWS.index(cap.window)), next_cursor=None)
+
+
+@action("viewer", developer=True)
+async def list_value_caps(session: Session, name: str, value: str) -> Page[TagCap]:
+    """List the caps that bind one value, its own and the tag's, with their present windows' figures."""
+    parse(_Place, {"name": name, "value": value})
+    if not session.may("viewer") and (name, value) != (MEMBER_TAG, session.member.id):
+        raise not_found("value")
+    return Page(data=(await _figures(session, name, [value]))[value], next_cursor=None)
+
+
+@action("viewer")
+async def list_values(session: Session, name: str, query: Data) -> Page[TagValue]:
+    """List a tag's values by what they have spent, the most first."""
+    asked = parse(Paging, query)
+    parse(_Place, {"name": name, "value": ""})
+    page = await tag_values(session.context.database, session.org_id, name, cursor=asked.cursor, limit=asked.limit)
+    caps = await _figures(session, name, [row.value for row in page.data])
+    rows = [TagValue(value=row.value, spent_usd=row.cost, calls=row.calls, caps=caps[row.value]) for row in page.data]
+    return Page(data=rows, next_cursor=page.next_cursor)
+
+
+@action("viewer")
+async def get_tag_cap(session: Session, name: str, window: str, value: str = "") -> TagCap:
+    """Read the cap that is set on a tag, or on one value with its present window's figures."""
+    wanted = window_of(window)
+    listed = await (list_value_caps(session, name, value) if value else list_tag_caps(session, name))
+    for cap in listed.data:
+        if cap.window == wanted and cap.override == bool(value):
+            return cap
+    raise not_found("cap")
+
+
+@action("admin")
+async def set_tag_cap(session: Session, name: str, window: str, body: Data, value: str = "") -> TagCap:
+    """Set or replace the cap on each value of a tag, or the one that overrides it for one value."""
+    wanted, new = window_of(window), parse(NewCap, body)
+    await _put(session, name, value, wanted, new.stored(wanted))
+    return await get_tag_cap(session, name, window, value)
+
+
+@action("admin")
+async def remove_tag_cap(session: Session, name: str, window: str, value: str = "") -> Removed:
+    """Remove the cap on a tag, or one value's override of it."""
+    await _put(session, name, value, window_of(window), None)
+    return Removed(removed=True)
+
+
+def set_on(session: Session, name: str, value: str) -> list[directory.Cap]:
+    return session.org.tag_caps.get(name, {}).get(value, [])
+
+
+async def _put(session: Session, name: str, value: str, window: Window, cap: directory.Cap | None) -> None:
+    parse(_Place, {"name": name, "value": value})
+    await session.change(
+        SetCap(org_id=session.org_id, actor=session.member.id, tag=name, value=value, window=window, cap=cap)
+    )
+
+
+async def _figures(session: Session, name: str, values: Sequence[str]) -> dict[str, list[TagCap]]:
+    found: dict[str, list[TagCap]] = {value: [] for value in values}
+    capped = [Tag(name, value) for value in values if session.org.caps_on(name, value)]
+    for start in range(0, len(capped), MAX_INSPECTED_RUNS):
+        report = await session.inspect(tags=capped[start : start + MAX_INSPECTED_RUNS])
+        for row in sorted((row for row in report.caps if row.tag), key=lambda row: WINDOWS.index(row.cap.window)):
+            override = any(cap.window == row.cap.window for cap in set_on(session, name, row.value))
+            found[row.value].append(TagCap.of(name, row.value, row.cap, override=override, row=row))
+    return found
+
+
+ENDPOINTS: Final = (
+    Endpoint("GET", "/tags", all_tag_caps, query=Paging),
+    Endpoint("GET", "/tags/{name}/caps", list_tag_caps),
+    Endpoint("GET", "/tags/{name}/caps/{window}", get_tag_cap),
+    Endpoint("PUT", "/tags/{name}/caps/{window}", set_tag_cap, body=NewCap),
+    Endpoint("DELETE", "/tags/{name}/caps/{window}", remove_tag_cap),
+    Endpoint("GET", "/tags/{name}/values", list_values, query=Paging),
+    Endpoint("GET", "/tags/{name}/values/{value}/caps", list_value_caps),
+    Endpoint("GET", "/tags/{name}/values/{value}/caps/{window}", get_tag_cap),
+    Endpoint("PUT", "/tags/{name}/values/{value}/caps/{window}", set_tag_cap, body=NewCap),
+    Endpoint("DELETE", "/tags/{name}/values/{value}/caps/{window}", remove_tag_cap),
+)

@@ -1,0 +1,53 @@
+"""The forms for the organization's own prices."""
+
+from aiohttp import web
+
+from runbreaker.console.actions import prices
+from runbreaker.console.inputs import parse
+from runbreaker.console.pages.display import exact, plain
+from runbreaker.console.pages.visit import PageRoute, Visit
+
+
+async def price_page(visit: Visit) -> web.Response:
+    """Sets a new price, or changes the one that the address names."""
+    model, form = visit.query("model"), visit.form
+    price = visit.org.prices.get(model)
+    values = rate_texts(prices.Rates.of(price) if price else None)
+    if visit.posted:
+        with form:
+            name = model or form["model"]
+            # A form that was opened on a price edits it. Any other was meant to add one.
+            editing = price is not None and "was.input_per_mtok" in form.values
+            body = form.over(values) if editing else form.given(*values)
+            present = visit.org.prices.get(name)
+            if present and not editing and present != parse(prices.NewRates, body).price():
+                rates = f"{exact(present.input)} for input and {exact(present.output)} for output"
+                form.warn_once(name, f"{name} has a price already: {rates}. Save again to replace all its rates.")
+            await prices.set_price(visit.session, name, body)
+            return visit.done("/policy", "The price is set.")
+    return visit.render("price.html", model=model, values=values, editing=price is not None and not form.warned)
+
+
+async def remove_price_page(visit: Visit) -> web.Response:
+    model = visit.query("model")
+    if model not in visit.org.prices:
+        return visit.done("/policy", "That model has no price of your own.")
+    return await visit.confirm(
+        lambda: prices.remove_price(visit.session, model),
+        question=f"Remove the price of {model}?",
+        consequence="The built-in price applies again. If there is none, the model is treated as not priced.",
+        verb="Remove price",
+        back="/policy",
+        done="The price is removed.",
+    )
+
+
+def rate_texts(rates: prices.Rates | None) -> dict[str, str]:
+    given = {name: plain(rate) for name, rate in rates or () if rate is not None}
+    return dict.fromkeys(prices.Rates.model_fields, "") | given
+
+
+ROUTES = [
+    PageRoute("/prices", price_page, prices.set_price, form_only=True, home="/policy"),
+    PageRoute("/prices/remove", remove_price_page, prices.remove_price, form_only=True, home="/policy"),
+]

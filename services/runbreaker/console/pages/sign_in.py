@@ -1,0 +1,117 @@
+"""Signing in, with a token or through the identity provider, and signing out."""
+
+import hmac
+import secrets
+import time
+from typing import Final
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from runbreaker.console import sso
+from runbreaker.console.context import Context, Session
+from runbreaker.console.errors import ConsoleError
+from runbreaker.console.pages import cookie, requests
+from runbreaker.console.pages.forms import Typed
+from runbreaker.console.pages.rendering import redirect, render, url
+from runbreaker.console.pages.requests import SESSION_COOKIE
+from runbreaker.schemas.commands import EndSession
+from runbreaker.schemas.directory import MemberEntry
+
+_FLOW_COOKIE: Final = "runbreaker_sign_on"
+_FLOW_SECONDS: Final = 15 * 60
+_NOTES: Final = {
+    "unsaved": "Nothing was saved, because your sign-in had ended. Sign in, and send the form again.",
+    "here": "This browser is signed out, but that could not be recorded: a copy of its cookie works until it expires.",
+}
+
+
+class SignIn:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._settings = context.settings
+        self._secure_sign_on = (context.settings.console_url or "").startswith("https")
+
+    async def with_token(self, request: web.Request) -> web.Response:
+        form = await requests.read_form(request)
+        if form.posted:
+            with form:
+                session = await self._context.sign_in(request, form["token"])
+                return self._enter(request, session.member, form["token"], form["next"], requests.over_tls(request))
+            assert form.error
+            form.error.param = "token"
+        return self._page(form, form["next"])
+
+    async def to_provider(self, request: web.Request) -> web.Response:
+        form, flow = await self._sign_on_form(request), sso.Flow(*(secrets.token_hex(24) for _ in sso.Flow._fields))
+        try:
+            response = redirect(await sso.authorization_url(self._settings, flow))
+        except ConsoleError as error:
+            form.error = error
+            return self._page(form, form["next"])
+        kept = ".".join([*flow, quote(_destination(form["next"]), safe="")])
+        requests.set_cookie(response, _FLOW_COOKIE, kept, seconds=_FLOW_SECONDS, secure=self._secure_sign_on)
+        return response
+
+    async def from_provider(self, request: web.Request) -> web.Response:
+        form = await self._sign_on_form(request)
+        *kept, wanted = map(unquote, requests.read_cookie(request, _FLOW_COOKIE).split(".", len(sso.Flow._fields)))
+        try:
+            if len(kept) != len(sso.Flow._fields) or not all(kept) or not _same(kept[0], form["state"]):
+                raise sso.refused("That sign-in was not begun in this browser, or took too long. Try again.")
+            if not form["code"]:
+                raise sso.refused(f"The identity provider turned it down ({form['error'][:60] or 'no code'}).")
+            claims = await sso.claims_of(self._settings, sso.Flow(*kept), form["code"])
+            member = await sso.member_for(self._context, claims)
+            token = cookie.sso_token(member, self._settings)
+            response = self._enter(request, member, token, wanted, self._secure_sign_on)
+        except ConsoleError as error:
+            form.error = error
+            response = self._page(form, wanted)
+        requests.delete_cookie(request, response, _FLOW_COOKIE)
+        return response
+
+    async def sign_out(self, request: web.Request) -> web.Response:
+        """It asks for no CSRF token, since the page that sends it may be from an earlier sign-in."""
+        await requests.read_form(request)
+        response = redirect("/sign-in")
+        try:
+            if who := await requests.signed_in(self._context, request):
+                until = (int(time.time()) + cookie.LIFETIME_SECONDS) * 1000
+                end = EndSession(org_id=who.member.org_id, actor=who.member.id, session=who.session_id, until=until)
+                await Session(self._context, who.member).change(end)
+        except ConsoleError:
+            response = redirect(url("/sign-in", note="here"))
+        requests.delete_cookie(request, response, SESSION_COOKIE)
+        return response
+
+    def _enter(self, request: web.Request, member: MemberEntry, token: str, wanted: str, secure: bool) -> web.Response:
+        # Signing in again prolongs the browser's session, so that signing out ends its earlier cookies too.
+        before = cookie.unseal(requests.read_cookie(request, SESSION_COOKIE), self._context, int(time.time()))
+        session_id = before.session_id if before and before.member.id == member.id else ""
+        sealed, response = cookie.seal(member, token, int(time.time()), session_id), redirect(_destination(wanted))
+        requests.set_cookie(response, SESSION_COOKIE, sealed, seconds=cookie.LIFETIME_SECONDS, secure=secure)
+        return response
+
+    async def _sign_on_form(self, request: web.Request) -> Typed:
+        if not self._settings.oidc_issuer:
+            raise ConsoleError(404, "not_found", "Single sign-on is not set up on this console.")
+        return await requests.read_form(request)
+
+    def _page(self, form: Typed, wanted: str) -> web.Response:
+        # On the console's public address, where the provider will send the browser back to.
+        sign_on = self._settings.oidc_issuer and url(
+            f"{self._settings.console_url}/sign-in/sso", next=_destination(wanted)
+        )
+        values = {"next": _destination(wanted), "note": _NOTES.get(form["note"]), "sign_on": sign_on}
+        response = render("sign_in.html", form.error.status if form.error else 200, visit=None, form=form, **values)
+        response.headers.update(form.error.headers if form.error else {})
+        return response
+
+
+def _destination(wanted: str) -> str:
+    return wanted if requests.OWN_ADDRESS.fullmatch(wanted) else "/runs"
+
+
+def _same(text: str, other: str) -> bool:
+    return hmac.compare_digest(text.encode(errors="replace"), other.encode(errors="replace"))

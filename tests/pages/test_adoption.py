@@ -1,0 +1,45 @@
+"""A console whose installation has yet to adopt the newest level."""
+
+from contextlib import closing
+
+import pytest
+
+from runbreaker.schemas.commands import AdoptRules, Commands
+from runbreaker.schemas.levels import LEVEL
+from tests.pages.visitor import Visitor
+from tests.support.console import LiveConsole, eventually
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    with closing(LiveConsole(tmp_path_factory.mktemp("console"), adopt=False)) as live:
+        live.restart()
+        yield live
+
+
+def test_what_the_upgrade_adds_is_refused_and_announced_until_it_is_adopted(live, acme, receiver):
+    newer = [
+        ("PATCH", "/policy", {"on_loop": "stop"}),
+        ("POST", "/keys", {"name": "k", "runs": {"from": "session"}}),
+        ("PATCH", f"/keys/{acme.key_id}", {"name": "k"}),
+        ("POST", f"/keys/{acme.key_id}/rotate", {}),
+        ("PUT", "/tags/customer/caps/day", {"limit_usd": "1"}),
+        ("POST", "/members", {"name": "m", "role": "developer"}),
+        ("POST", "/webhooks", {"url": receiver.url, "format": "slack"}),
+        ("POST", "/webhooks", {"url": receiver.url, "types": ["run.paused"]}),
+    ]
+    for request in newer:
+        assert acme.request(*request).refusal == (409, "upgrade_not_adopted", None), request
+    policy, owner = acme.get("/policy") | {"max_wait_seconds": 7}, Visitor(live.port, acme.token)
+    assert acme.do("PATCH", "/policy", policy) == policy
+    assert owner.open("/keys")(name="plain").status == 200
+    assert (acme.get("/org")["adoption_due"], "adoption is due" in owner.words("/runs")) == (True, True)
+
+    async def adopt():
+        live.host.append(Commands("test", 0, [AdoptRules(LEVEL)]))
+
+    live.run(adopt())
+    eventually(lambda: not acme.get("/org")["adoption_due"])
+    assert "adoption is due" not in owner.words("/runs")
+    for request in newer:
+        acme.do(*request)
