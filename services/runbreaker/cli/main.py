@@ -14,7 +14,7 @@ from runbreaker.schemas.errors import NewerSchemaError, SetupError
 SECTIONS: Final = {
     "On one machine": ("exec", "demo", "up"),
     "In a cluster": ("migrate", "edge", "ledger", "console"),
-    "Through the console's API": ("keys", "runs", "tail", "reconcile"),
+    "Through the console's API": ("keys", "runs", "tail", "export", "apply", "reconcile"),
     "For operators": ("sql", "verify", "rebuild", "owner", "price"),
 }
 _CLIENT_VARIABLES: Final = {"RUNBREAKER_EDGE_URL", "RUNBREAKER_KEY", "RUNBREAKER_RUN_ID"}
