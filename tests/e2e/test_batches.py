@@ -185,6 +185,8 @@ def test_another_organization_neither_sees_nor_reaches_them(agent, batches, gate
         (theirs.client.files.content if sdk is OpenAI else theirs.client.files.download, files[0]),
         (theirs.submit_file if sdk is OpenAI else theirs.batches.delete, files[0] if sdk is OpenAI else made[0]),
     ]
+    cites = [{"role": "user", "content": [{"type": "image", "source": {"type": "file", "file_id": files[0]}}]}]
+    attempts.append((lambda messages: theirs.submit(1, messages=messages), cites))
     for attempt, name in attempts:
         with pytest.raises(sdk.error) as caught:
             attempt(name)

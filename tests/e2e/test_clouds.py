@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import nullcontext
 from decimal import Decimal
 from functools import cache
 
@@ -254,6 +255,60 @@ def test_the_deployment_in_the_path_sets_the_price_and_not_the_model_in_the_body
     azure(agent).embeddings.create(model="text-embedding-3-small", input=PROMPT)
     assert agent.costs(count=3) == [Decimal("0.0075"), Decimal("0.0075"), Decimal("0.00002")]
     assert agent.seen[0].query == {"api-version": "2024-10-21"}
+
+
+def test_a_deployment_that_is_named_like_another_model_is_priced_by_its_map(agent):
+    azure(agent).responses.create(model="o1", input=PROMPT, max_output_tokens=500)  # whose reply names the deployment
+    assert [(one["model"], Decimal(one["cost_usd"])) for one in agent.served()] == [("gpt-4o", Decimal("0.0075"))]
+
+
+def test_a_run_token_alone_puts_boto3_on_a_run_that_learns_its_holds(agent):
+    opened = agent.post("/runbreaker/v1/runs", {"x-runbreaker-run-holds": "learned"}, budget="1")
+    client = bedrock(agent, key=checked(opened)["token"], run=None)
+    replies = [client.converse(modelId=HAIKU, messages=TURNS, inferenceConfig={"maxTokens": 32_000}) for _ in range(6)]
+    holds = [Decimal(reply["ResponseMetadata"]["HTTPHeaders"]["x-runbreaker-call-hold"]) for reply in replies]
+    assert holds[-1] < holds[0] / 10
+    assert agent.costs(count=6) == [Decimal("0.0035")] * 6
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_loop_in_converse_is_stopped_and_progress_is_not(agent, changes):
+    checked(agent.post("/runbreaker/v1/runs", {"x-runbreaker-run-on-loop": "stop"}))
+    client, turns = bedrock(agent, tool_turns=1), TURNS.copy()
+    with nullcontext() if changes else pytest.raises(botocore.exceptions.ClientError, match="loop_detected"):
+        for number in range(12):
+            turns.append(said := client.converse(modelId=HAIKU, messages=turns)["output"]["message"])
+            result = {
+                "toolUseId": said["content"][1]["toolUse"]["toolUseId"],
+                "content": [{"json": [number * changes]}],
+            }
+            turns.append({"role": "user", "content": [{"toolResult": result}]})
+    assert agent.org.run("r")["state"] == ("open" if changes else "tripped")
+
+
+def test_a_loop_of_claudes_is_stopped_on_bedrock_and_on_vertex(agent):
+    for run in "r", "other":
+        checked(agent.post("/runbreaker/v1/runs", {"x-runbreaker-run-on-loop": "stop"}, run=run))
+    tools, how = [{"name": "look", "input_schema": {"type": "object"}}], {"tool_turns": 99}
+    on_bedrock = anthropic.AnthropicBedrock(api_key=agent.org.key, aws_region="r", **_options(agent, "bedrock", how))
+    for client, model in (on_bedrock, HAIKU), (vertex_claude(agent, run="other", **how), "claude-haiku-4-5"):
+        turns = MESSAGES.copy()
+        with pytest.raises(anthropic.APIStatusError) as caught:
+            for _ in range(12):
+                said = client.messages.create(model=model, messages=turns, tools=tools, max_tokens=500).content
+                result = {"type": "tool_result", "tool_use_id": said[1].id, "content": "the same"}
+                turns += [{"role": "assistant", "content": said}, {"role": "user", "content": [result]}]
+        assert caught.value.response.headers["x-runbreaker-refusal"] == "loop_detected"
+
+
+def test_a_tier_that_a_header_asks_for_is_held_and_charged(agent):
+    body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "messages": MESSAGES, "max_tokens": 500})
+    replies = [
+        bedrock(agent).invoke_model(modelId=HAIKU, body=body, serviceTier=tier) for tier in ("default", "priority")
+    ]
+    usual, priority = (Decimal(one["ResponseMetadata"]["HTTPHeaders"]["x-runbreaker-call-hold"]) for one in replies)
+    assert priority == 2 * usual
+    assert agent.costs(count=2) == [Decimal("0.0035"), Decimal("0.007")]
 
 
 def test_counting_tokens_is_free(agent):

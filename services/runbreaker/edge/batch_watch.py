@@ -106,6 +106,8 @@ class BatchWatch:
             if error.status != 404 or time() - entry.created_at / 1000 < LOST_SECONDS:
                 raise
             bill = Bill(note.hold, estimated=True, model=note.model, code="batch_results_lost")
+        if entry.id not in self._link.directory.orgs[entry.org_id].batches:
+            return  # another edge was quicker
         bill = replace(bill, provider_request_id=entry.id)
         await ask(self._link, SettleHold(org_id=entry.org_id, key_id=entry.key_id, response_id=entry.id, bill=bill))
         self._metrics.spend += bill.cost

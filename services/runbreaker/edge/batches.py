@@ -32,6 +32,12 @@ from runbreaker.schemas.commands import Admit, Bill, Defer, Settle
 from runbreaker.schemas.money import format_usd
 
 _DAY_SECONDS: Final = 86_400
+_BODIES_IN_BULK: Final = 4  # which by default makes the 256 MB that Anthropic allows a batch
+
+
+async def read_bulk(exchange: Exchange) -> bytes:
+    """A file or a batch. What it names is checked request by request, once it is submitted."""
+    return await read_body(exchange, _BODIES_IN_BULK * exchange.traffic.settings.max_body_mib * MIB, checked=False)
 
 
 class Batches:
@@ -50,7 +56,7 @@ class Batches:
         key, upstream = caller.key, self._upstreams.find(route)
         if self._link.level(key.org_id) < 2:
             raise refusals.UPGRADE_NOT_ADOPTED()
-        body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB)
+        body = await read_bulk(exchange)
         try:
             note, total = await self._price(route, exchange, caller, upstream, body)
         except InvalidBodyError as error:
@@ -74,7 +80,7 @@ class Batches:
             turns = Turns()
             for index, request in enumerate(submission.requests or ()):
                 try:
-                    _add(total, caller, bytes(request.params))
+                    await self._add(total, caller, bytes(request.params))
                 except InvalidBodyError as error:
                     raise InvalidBodyError(f"requests[{index}].params: {error}") from None
                 await turns.give_way()
@@ -89,9 +95,8 @@ class Batches:
         try:
             async with self._upstreams.fetch(note.to_file(file_id), note.api_version) as reply:
                 async for number, line in lines_of(reply):
-                    await self._ownership.check_body(caller.key.org_id, line)
                     try:
-                        _add(total, caller, body_of(line))
+                        await self._add(total, caller, body_of(line))
                     except InvalidBodyError as error:
                         raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
         except Exception as error:
@@ -104,6 +109,13 @@ class Batches:
             raise refusals.UPSTREAM_UNREACHABLE(
                 upstream=upstream.title, problem=fault, cost="Nothing was charged."
             ) from None
+
+    async def _add(self, total: BatchQuote, caller: Caller, body: bytes) -> None:
+        if caller.key.models:
+            for model in further_models(body):
+                caller.require_model(model)
+        await self._ownership.check_body(caller.key.org_id, body)
+        total.add(body)
 
     async def _send(
         self,
@@ -152,10 +164,3 @@ class Batches:
         key = caller.key
         self._link.end(Settle(counter=verdict.counter, org_id=key.org_id, key_id=key.id, tags=caller.tags, bill=bill))
         return bill.cost
-
-
-def _add(total: BatchQuote, caller: Caller, body: bytes) -> None:
-    if caller.key.models:
-        for model in further_models(body):
-            caller.require_model(model)
-    total.add(body)

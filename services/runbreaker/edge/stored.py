@@ -13,12 +13,11 @@ from msgspec import Struct
 from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.batch_watch import BatchWatch
-from runbreaker.edge.bodies import read_body
+from runbreaker.edge.batches import read_bulk
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import break_off
 from runbreaker.edge.ownership import Ownership
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_whole
-from runbreaker.edge.settings import MIB
 from runbreaker.edge.traffic import Exchange
 from runbreaker.edge.upstreams import Upload, Upstreams
 from runbreaker.log.link import Link
@@ -86,9 +85,7 @@ class StoredThings:
     async def _one(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[aiohttp.ClientResponse, Thing]:
         org_id, upload = caller.key.org_id, None
         if route.role == "upload":
-            body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB)
-            upload = Upload(exchange, body, exchange.request.headers.get("content-type", ""))
-            del body
+            upload = Upload(exchange, await read_bulk(exchange), exchange.request.headers.get("content-type", ""))
             exchange.outlives_caller = True  # or the file would be nobody's
         elif route.role == "delete":
             await self._read_results_first(route, caller)
@@ -181,6 +178,8 @@ class StoredThings:
         except aiohttp.ClientError:
             break_off(exchange.request, flush=True)
         except asyncio.CancelledError:
+            if exchange.interruption is None:
+                raise
             raise ConnectionResetError from None  # the reply has begun, so no refusal can follow
         return response
 

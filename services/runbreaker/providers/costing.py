@@ -128,6 +128,8 @@ class Costing:
         return (self.ask.trusts_zero and not self._route.upstream) or self._is_stated(usage, self.tariff)
 
     def bill(self, usage: Usage, code: str, request_size: int = 0) -> Bill:
+        if self._route.upstream and usage.model != self.ask.model:  # a reply may name the deployment
+            usage = replace(usage, model=self._book.model_of(self._route, usage.model, self._own))
         tariff = self._served_tariff(usage.model)
         if usage.stated and not self._is_stated(usage, tariff):
             usage = replace(usage, stated=0)

@@ -14,7 +14,10 @@ Rates = Mapping[str, Steps]
 
 STANDARD: Final = "standard"
 BATCH: Final = "batch"
-_STANDARD_NAMES: Final = frozenset({"", "auto", "default", STANDARD, "standard_only", "on_demand", "unspecified"})
+# Capacity that was paid for ahead counts at the standard rates, so that it too has a budget.
+_STANDARD_NAMES: Final = frozenset(
+    {"", "auto", "default", STANDARD, "standard_only", "on_demand", "unspecified", "provisioned_throughput", "reserved"}
+)
 # Times the standard rates, for a tier that has none of its own.
 _TIER_GUESSES: Final = {"flex": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
 # What OpenAI takes off its token rates for a background response that may wait, as the percent that is left.
