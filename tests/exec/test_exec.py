@@ -34,6 +34,12 @@ def test_the_three_sdks_spend_on_the_run_with_no_argument(org, provider):
     )
 
 
+def test_its_tags_are_on_every_call_and_satisfy_a_key_that_requires_them(org):
+    variables = remote(org) | {"RUNBREAKER_KEY": org.new_key(require_tags=["team"])[1]}
+    assert run_exec("--id tagged --tag team=a", python("print(call())"), variables).stdout == "200\n"
+    assert [each["tags"] for each in org.receipts("tagged", "served")] == [{"team": "a"}]
+
+
 def test_the_command_gets_a_token_and_no_key(org):
     secrets = {
         name: f"secret-{name}"
@@ -117,6 +123,7 @@ def test_silence_and_a_lowered_budget_are_told(org):
         ("--budget five", {}, "--budget must be dollars"),
         ("--budgte 5", {}, "--budgte"),
         ("--ttl 5", {}, "from 60 to 86400"),
+        ("--ttl 10m", {}, "no unit"),
         ("--tag team", {}, "NAME=VALUE"),
         ("--max-calls 0", {}, "--max-calls must be"),
         ("--mode fast", {}, "invalid choice"),

@@ -35,6 +35,12 @@ class _TaggedRun(Run):
         self._headers["x-runbreaker-tags"] = os.fsencode(text).decode("latin-1")  # which http.client encodes again
 
 
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number with no unit, but was {text!r}")
+    return int(text)
+
+
 def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="runbreaker exec",
@@ -46,13 +52,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--budget", metavar="USD", help="Dollars, such as 5 or 0.50. Default: the policy's, at first 25.")
-    add("--ttl", metavar="SECONDS", type=int, default=_LONGEST_TTL, help="The run's time to live. Default: a day.")
+    add("--ttl", metavar="SECONDS", type=_whole, default=_LONGEST_TTL, help="The run's time to live. Default: a day.")
     add("--id", help="The run's id. Default: a random one.")
     add("--mode", choices=get_args(Mode), help="How far calls may pass the budget. Default: the policy's.")
     add("--holds", choices=get_args(Holds), default="learned", help="What is held for a call. Default: learned.")
     add("--tag", metavar="NAME=VALUE", action="append", default=[], help="A tag on the run. May be repeated.")
     add("--on-loop", choices=get_args(OnLoop), help="What to do if steps repeat, if stricter than the policy.")
-    add("--max-calls", metavar="N", type=int, help="Stop the run after so many model calls.")
+    add("--max-calls", metavar="N", type=_whole, help="Stop the run after so many model calls.")
     add("--at-line", choices=get_args(AtLine), help="Trip for good, or pause until a raise. Default: trip.")
     add("--data", metavar="DIR", help="Keep the private ledger here, for `runbreaker up --data DIR` to show.")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
