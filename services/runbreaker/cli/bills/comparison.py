@@ -1,6 +1,5 @@
 """A provider's bill beside the receipts, by day and model, with the cause of each difference. Money is nano-dollars."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,10 +8,10 @@ from decimal import Decimal
 from typing import Final, Literal
 
 from runbreaker.cli.bills.reports import Cost, Usage
+from runbreaker.providers.prices import undated
 
 Finding = Literal["", "bypassed", "price_differs", "estimated", "not_billed", "differs"]
 
-_DATED: Final = re.compile(r"-(?:\d{4}-\d\d-\d\d|\d{8}|latest)$")
 _ROUNDING: Final = Decimal(1000)  # a millionth of a dollar
 
 
@@ -57,7 +56,7 @@ def compare(
     days: defaultdict[date, dict[str, Row]] = defaultdict(dict)
 
     def row_of(day: date, name: str, is_model: bool = True) -> Row:
-        name = _DATED.sub("", name)  # a bill names the snapshot, and a call perhaps its alias
+        name = undated(name)  # a bill names the snapshot, and a call perhaps its alias
         return days[day].setdefault(name, Row(day, name, is_model))
 
     for day, cost in costs:
