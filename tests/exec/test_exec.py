@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.processes import RUNBREAKER, eventually, free_port
+from tests.support.provider import behave, call_c
 from tests.support.under_exec import bare, command_line, python, remote, run_exec, summaries
 
 SDKS = """
@@ -74,6 +75,33 @@ def test_the_status_is_the_commands_unless_a_call_was_refused(org, flags, calls,
     (summary,) = summaries(done.stderr)
     assert (done.returncode, summary.calls, summary.refused) == (status, calls - refused, refused)
     assert (summary.outcome, summary.spent) == (outcome, Decimal("0.0075") * summary.calls)
+
+
+@pytest.mark.parametrize("kind", ["embedded", "cluster"])
+def test_the_summary_waits_for_a_stream_that_the_command_left(kind, request):
+    org = request.getfixturevalue(kind).new_org()
+    slow = behave(chunk_delay=0.5) | {"authorization": "Bearer "}
+    code = f"""
+body = {call_c(stream=True)!r}
+headers = {slow!r}
+headers["authorization"] += os.environ["OPENAI_API_KEY"]
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).readline()
+"""
+    (summary,) = summaries(run_exec("", python(code), remote(org)).stderr)
+    assert (summary.calls, summary.spent) == (1, Decimal(org.run(summary.id)["spent_usd"]))
+    assert summary.spent > 0
+
+
+@pytest.mark.parametrize("command", ["claude", "codex", "npx --yes @openai/codex@latest"])
+def test_an_agent_gets_its_flags_before_its_arguments_and_no_secret_among_them(org, tmp_path, command):
+    program = tmp_path / command.split()[0]
+    program.write_text('#!/bin/sh\necho "$RUNBREAKER_KEY"; echo "$@"\n')
+    program.chmod(0o755)
+    token, words = run_exec("", [program, *command.split()[1:], "go"], remote(org)).stdout.splitlines()
+    flag = "--settings " if command == "claude" else '-c model_provider="runbreaker" '
+    assert words.startswith(" ".join([*command.split()[1:], flag])) and words.endswith(" go")
+    assert token not in words and org.key not in words
 
 
 def test_a_paused_command_goes_on_after_a_raise(org):

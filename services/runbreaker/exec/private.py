@@ -16,7 +16,7 @@ from runbreaker.exec.clouds import Clouds
 from runbreaker.exec.environment import KEY_VARIABLES, LOOPBACK, URL_VARIABLES, address
 
 _STOP_SECONDS: Final = 20
-# Collecting garbage while it imports would slow its start by a tenth.
+# Collecting garbage while it imports would only slow its start.
 _START: Final = "import gc; gc.disable(); from runbreaker.cli.private_edge import main; main()"
 
 
@@ -32,9 +32,7 @@ def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterat
             "Set RUNBREAKER_KEY and RUNBREAKER_EDGE_URL, or install runbreaker in full."
         )
     variables, sources = _settings(os.environ, clouds)
-    if not any(
-        name.endswith(("_API_KEY", "_BASE_URL", "_FILE", "_UPSTREAMS")) for name in variables if name in sources
-    ):
+    if not any(name.endswith(("_API_KEY", "_BASE_URL", "_FILE", "_UPSTREAMS")) for name in sources):
         say("None of OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY and RUNBREAKER_KEY is set, so calls will fail.")
     flags = [f"--{name}={value}" for name, value in (("data", data), ("budget", budget)) if value]
     command = [sys.executable, "-P", "-c", _START, *flags]
@@ -49,11 +47,8 @@ def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterat
                     problem = re.sub(rf"{re.escape(name)} \(--[\w-]+\)|{re.escape(name)}\b", source, problem)
                 raise ExecError(problem)
             url, named = reply["url"], URL_VARIABLES.keys() & reply["upstreams"]
-            yield (
-                url,
-                reply["key"],
-                {URL_VARIABLES[name][0]: address(f"{url}/upstreams/{name}", name) for name in named},
-            )
+            addresses = {URL_VARIABLES[name][0]: address(f"{url}/upstreams/{name}", name) for name in named}
+            yield url, reply["key"], addresses
         finally:
             edge.stdin.close()  # so it also stops if this process is killed
             try:
