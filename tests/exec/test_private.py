@@ -96,11 +96,13 @@ def test_up_shows_what_data_kept(provider, tmp_path, token):
         assert [key["name"] for key in up.api("GET", "/keys").json()["data"]] == ["exec"]
 
 
-def test_a_bad_or_missing_setting_is_named_as_the_user_knows_it():
+def test_a_bad_or_missing_setting_is_named_as_the_user_knows_it(tmp_path):
     done = run_exec("", ["true"], bare(OPENAI_API_KEY="sk-secret", OPENAI_BASE_URL="api.openai.com"))
     assert (done.returncode, "sk-secret" in done.stderr) == (125, False)
     assert done.stderr.startswith("runbreaker: OPENAI_BASE_URL: must be a URL")
-    assert "None of OPENAI_API_KEY" in run_exec("", ["true"], bare()).stderr
+    assert "fail without OPENAI_API_KEY or ANTHROPIC_API_KEY or" in run_exec("", ["true"], bare()).stderr
+    (tmp_path / "claude").symlink_to("/bin/true")
+    assert "fail without ANTHROPIC_API_KEY," in run_exec("", [tmp_path / "claude"], bare(OPENAI_API_KEY="sk-1")).stderr
 
 
 def test_it_imports_nothing_that_is_slow_and_of_no_use_to_it():

@@ -78,7 +78,7 @@ def _run_on_an_edge(given: argparse.Namespace, clouds: Clouds, stack: ExitStack)
     if given.at_line == "pause":
         say("A private edge has no console, so nobody can raise this run if it pauses.")
     budget = run_of(given, url="http://127.0.0.1").headers.get("x-recovea-run-budget")  # a typo is told at once
-    url, key, addresses = stack.enter_context(private_edge(given.data, budget, clouds))
+    url, key, addresses = stack.enter_context(private_edge(given, budget, clouds))
     return run_of(given, url, key), addresses
 
 

@@ -5,9 +5,11 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from argparse import Namespace
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Final
 from urllib.request import getproxies_environment, proxy_bypass
 
@@ -16,12 +18,13 @@ from runbreaker.exec.clouds import Clouds
 from runbreaker.exec.environment import KEY_VARIABLES, LOOPBACK, URL_VARIABLES, address
 
 _STOP_SECONDS: Final = 20
+_CALLS: Final = {"claude": ["anthropic"], "codex": ["openai"], "gemini": ["gemini"]}
 # Collecting garbage while it imports would only slow its start.
 _START: Final = "import gc; gc.disable(); from runbreaker.cli.private_edge import main; main()"
 
 
 @contextmanager
-def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterator[tuple[str, str, dict[str, str]]]:
+def private_edge(given: Namespace, budget: str | None, clouds: Clouds) -> Iterator[tuple[str, str, dict[str, str]]]:
     """Yields its URL, a key, and the base URL variables of providers for which it has a named upstream.
 
     It has a session of its own, which the terminal's signals do not reach.
@@ -32,9 +35,8 @@ def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterat
             "Set RUNBREAKER_KEY and RUNBREAKER_EDGE_URL, or install runbreaker in full."
         )
     variables, sources = _settings(os.environ, clouds)
-    if not any(name.endswith(("_API_KEY", "_BASE_URL", "_FILE", "_UPSTREAMS")) for name in sources):
-        say("None of OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY and RUNBREAKER_KEY is set, so calls will fail.")
-    flags = [f"--{name}={value}" for name, value in (("data", data), ("budget", budget)) if value]
+    _warn_if_keyless(Path(given.command[0]).name, sources)
+    flags = [f"--{name}={value}" for name, value in (("data", given.data), ("budget", budget)) if value]
     command = [sys.executable, "-P", "-c", _START, *flags]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=variables, stdin=pipe, stdout=pipe, start_new_session=True) as edge:
@@ -55,6 +57,14 @@ def private_edge(data: str | None, budget: str | None, clouds: Clouds) -> Iterat
                 edge.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 edge.kill()
+
+
+def _warn_if_keyless(program: str, settings: Collection[str]) -> None:
+    providers = _CALLS.get(program, list(KEY_VARIABLES))
+    ways = tuple(f"RUNBREAKER_{name.upper()}" for name in (*providers, "upstreams"))
+    if not any(setting.startswith(ways) for setting in settings):
+        keys = " or ".join(KEY_VARIABLES[provider][0] for provider in providers)
+        say(f"Calls will fail without {keys}, or else RUNBREAKER_KEY. A subscription's sign-in cannot be used.")
 
 
 def _settings(given: Mapping[str, str], clouds: Clouds) -> tuple[dict[str, str], dict[str, str]]:
