@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -65,6 +66,7 @@ async def collector(request, gateway, monkeypatch):
         yield collector
         collector.open.set()
         await gateway.stop()
+        await until(lambda: "last-spans" not in [thread.name for thread in threading.enumerate()])
     server.stop(0)
 
 
