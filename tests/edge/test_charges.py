@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from runbreaker.edge import relay
+from runbreaker.edge import departures
 from runbreaker.schemas.commands import ListHolds, SetPrice
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.money import DOLLAR, parse_usd
@@ -50,11 +50,56 @@ async def test_a_stream_that_is_left_after_its_answer_is_read_on_to_its_usage(ga
 
 
 async def test_reading_on_ends_by_itself(gateway, monkeypatch):
-    monkeypatch.setattr(relay, "READ_ON_SECONDS", 0.2)
+    monkeypatch.setattr(departures, "BRIEF_SECONDS", 0.2)
     await leave(gateway, CHAT, call_c(stream=True), b'"stop"', usage_delay=60)
     receipt = await gateway.receipt()
     assert (receipt.estimated, receipt.code, receipt.run_held) == (True, "caller_hung_up", 0)
     await until(lambda: gateway.seen[0].hung_up)
+
+
+WITH_A_FILE = {"previous_response_id": None, "input": [{"type": "input_file", "file_id": "file-1"}]}
+LONG_INPUT = {"input_tokens": 300_000, "output_tokens": 100}
+
+
+@pytest.mark.parametrize("fields", [{}, WITH_A_FILE], ids=["conversation", "file"])
+async def test_input_that_only_the_provider_has_is_measured_though_the_caller_leaves_before_the_headers(
+    gateway, fields
+):
+    call = asyncio.ensure_future(gateway.call(RESPONSES, GOES_ON | fields, gate=gateway.tag, **LONG_INPUT))
+    await until(lambda: gateway.seen)
+    call.cancel()
+    await asyncio.sleep(0.2)
+    gateway.provider.release(gateway.tag)
+    receipt = await gateway.receipt()
+    assert (receipt.cost, receipt.estimated) == (600_800_000, False)
+
+
+async def test_an_agent_that_leaves_slow_streams_is_read_to_the_end_the_second_time(gateway, monkeypatch):
+    monkeypatch.setattr(departures, "BRIEF_SECONDS", 0.05)
+    await leave(gateway, RESPONSES, GOES_ON, b"tok", gate=gateway.tag, **STALL, **LONG_INPUT)
+    assert (await gateway.receipt()).estimated
+    await leave(gateway, RESPONSES, GOES_ON, b"tok", usage_delay=1.5, **LONG_INPUT)
+    assert (await gateway.receipts(count=2))[1].cost == 600_800_000
+
+
+async def test_strict_reads_on_where_its_estimate_would_be_many_times_the_bill(gateway):
+    body = call_c(stream=True, messages=[{"role": "user", "content": "tok " * 50_000}])
+    how = {"budget": "1", "mode": "strict", "input_tokens": 50_000, "cached_tokens": 49_800}
+    await gateway.call(CHAT, body, **how)
+    await leave(gateway, CHAT, body, b"tok", usage_delay=0.2, chunk_delay=0.005, **how)
+    first, second = await gateway.receipts(count=2)
+    assert (second.cost, second.estimated) == (first.cost, False)
+
+
+@pytest.mark.parametrize("how", [STALL, {"chunk_delay": 0.002}], ids=["stalled", "soon over"])
+async def test_a_strict_run_outlives_a_hang_up_on_a_model_that_reasons(gateway, monkeypatch, how):
+    stalls = how is STALL
+    monkeypatch.setattr(departures, "BRIEF_SECONDS", 0.2 if stalls else 30)
+    body, terms = call_c(stream=True, model="gpt-5", max_tokens=64_000), {"budget": "0.50", "mode": "strict"}
+    await leave(gateway, CHAT, body, b"tok", gate=gateway.tag if stalls else None, **how, **terms)
+    receipt = await gateway.receipt()
+    assert (receipt.estimated, gateway.seen[0].cost <= receipt.cost < receipt.hold / 2) == (stalls, True)
+    assert (await gateway.call(CHAT, body, **terms)).status == 200
 
 
 async def test_an_error_inside_a_200_leaves_the_run_open(gateway):

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from runbreaker.providers.call import InvalidBodyError, fetch_meter
+from runbreaker.edge.settings import NamedUpstream
+from runbreaker.providers.call import Call, InvalidBodyError, fetch_meter
+from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.routes import find_route
 from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.directory import Policy, Price
@@ -323,3 +325,87 @@ def test_an_unlisted_model_may_be_priced_as_its_nearest(api, model, price):
         bill = bill_of(made, {"model": model, "usage": {"input_tokens": 1000, "output_tokens": 500}})
         assert (pricing(bill)["lines"][0]["price"], pricing(bill)["estimated_because"]) == (price, ["nearest_model"])
         assert (bill.estimated, counts(bill)) == (True, {"input": 1000, "output": 500})
+
+
+def test_a_stated_cost_needs_no_counts():
+    made = on_upstream(call_c(model="openai/gpt-4o"), price_list="openrouter")
+    assert charged(bill_of(made, {"choices": SAID, "usage": {"cost": 0.0375}})) == (usd("0.0375"), False)
+
+
+def test_research_is_charged_its_reasoning_though_it_cites_nothing():
+    made = on_upstream(call_c(model="sonar-deep-research"), price_list="perplexity")
+    assert bill_of(made, chat("sonar-deep-research", 100, 3000, reasoning_tokens=70_000)).cost == usd("0.2342")
+
+
+@pytest.mark.parametrize(
+    ("tool", "item", "unit"),
+    [
+        ({"type": "shell", "environment": {"type": "container_auto"}}, {"type": "shell_call"}, "code_container"),
+        ({"type": "web_search"}, {"type": "web_search_call"}, "web_search"),
+    ],
+)
+def test_a_tool_is_charged_though_the_reply_has_nothing_else_and_repeats_no_tools(tool, item, unit):
+    made = call("responses", call_c("responses", tools=[tool]))
+    assert counts(bill_of(made, response(output=[item])))[unit] == 1
+
+
+@pytest.mark.parametrize(("api", "wrap", "kind"), [("", as_bytes, "application/json"), ("stream", sse, SSE)])
+def test_geminis_image_is_charged_as_one_without_a_breakdown(api, wrap, kind):
+    made = call(f"/v1/models/gemini-2.5-flash-image:{'streamG' if api else 'g'}enerateContent", {"contents": []})
+    drawn = {"content": {"parts": [{"inlineData": {"mimeType": "image/png", "data": "AA"}}]}, "finishReason": "STOP"}
+    reply = {"candidates": [drawn], "usageMetadata": {"promptTokenCount": 20, "candidatesTokenCount": 1290}}
+    assert counts(bill_of(made, wrap(reply), kind)) == {"input": 20, "output_image": 1290}
+
+
+QUOTING = {"error": {"code": 400, "metadata": {"raw": {"content": "bad"}}}, "data": None}
+
+
+@pytest.mark.parametrize(
+    ("api", "reply", "kind"),
+    [
+        ("chat", QUOTING, "application/json"),
+        ("embeddings", QUOTING, "application/json"),
+        ("chat", sse(QUOTING), SSE),
+        ("chat", b'event: error\ndata: {"message":"busy"}\n\n', SSE),
+        ("chat", b'error: {"code":400,"message":"too long"}\n\n' + sse(b"[DONE]"), SSE),
+    ],
+)
+def test_an_error_of_any_shape_before_output_costs_nothing(api, reply, kind):
+    bill = bill_of(call(api, call_c(stream=kind == SSE)), reply, kind)
+    assert (bill.cost, bill.code.startswith("provider_")) == (0, True)
+
+
+def test_an_answer_about_an_error_is_still_output():
+    events = sse({"choices": [{"delta": {"content": "error: none"}, "error": {"code": 502}}]})
+    assert bill_of(call("chat", call_c(stream=True)), events, SSE).cost > 0
+
+
+def test_a_free_refusal_may_have_an_empty_block():
+    reply = {"content": [{"type": "text", "text": ""}], "stop_reason": "refusal"}
+    assert bill_of(call("messages", call_c()), reply | {"usage": {"input_tokens": 9, "output_tokens": 0}}).cost == 0
+
+
+EMBEDDED = {"data": [], "usage": {"prompt_tokens": 1000}}
+ZEROS = {"input_tokens": 0, "output_tokens": 0}
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "reply", "cost"),
+    [
+        ("/openai/v1/embeddings", "text-embedding-3-small", EMBEDDED, "0.00002"),
+        ("/openai/deployments/text-embedding-3-small/embeddings", "ignored", EMBEDDED, "0.00002"),
+        ("/openai/v1/completions", "gpt-4o", chat("gpt-4o"), "0.0075"),
+        ("/openai/v1/responses", "gpt-5", response("gpt-5", usage=ZEROS), "0"),
+        (
+            "/v1/publishers/google/models/gemini-embedding-001:embedContent",
+            "ignored",
+            {"embedding": {"values": [1]}, "usageMetadata": {"promptTokenCount": 1000}},
+            "0.00015",
+        ),
+    ],
+)
+def test_the_clouds_copies_of_ordinary_routes(path, model, reply, cost):
+    cloud = NamedUpstream(kind="azure" if "/openai/" in path else "vertex", base_url="http://127.0.0.1", api_key="k")
+    route = find_route("POST", "/upstreams/u" + path, lambda sign: False, {"u": cloud.provider})
+    made = Call(route, as_bytes({"model": model}), PriceBook(upstreams={"u": cloud}, clock=BOOK.clock), {}, Policy())
+    assert charged(bill_of(made, reply)) == (usd(cost), False)

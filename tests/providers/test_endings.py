@@ -42,6 +42,7 @@ WHOLE = {
     "llama.cpp, unasked": [word(), stop(timings=TIMINGS), DONE],
     "other names": [word(), stop(usage={"input_tokens": 1000, "output_tokens": 100}), DONE],
     "early and late": [alone(EARLY), word(""), stop(), alone(), DONE],
+    "zeros after it": [word(), stop(usage=USAGE), alone(dict.fromkeys(USAGE, 0)), DONE],
     "no choices at all": [word(), stop(), {"usage": USAGE}, DONE],
 }
 

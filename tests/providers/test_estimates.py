@@ -71,16 +71,20 @@ def test_dense_input_is_not_taken_for_prose(limit, text):
     ("fields", "output"),
     [
         ({}, 4000 + 512),
-        ({"reasoning_effort": "high"}, 32_000),
-        ({"model": "gpt-5"}, 32_000),
+        ({"reasoning_effort": "high"}, 4000 + 10_000 + 512),
+        ({"model": "gpt-5"}, 4000 + 10_000 + 512),
         ({"stream": False}, 32_000),
     ],
 )
 def test_strict_assumes_the_most_that_can_have_been_made(fields, output):
     request = saying("hi", max_tokens=32_000) | fields
-    latest = latest_of(request, 1000, 1000)
-    bill = abandoned(request, sse({"choices": [{"delta": {"content": "7," * 2000}}]}), 32_000, latest)
-    quote = call("chat", request).quote
+    now = [NOW]
+    made = call("chat", request, book=PriceBook(clock=lambda: now[0]))
+    made.upstream_body(32_000, latest_of(request, 1000, 1000))
+    meter = made.meter(SSE)
+    meter.feed(sse({"choices": [{"delta": {"content": "7," * 2000}}]}))
+    now[0] += 10
+    bill, quote = meter.bill(), made.quote
     assert (bill.output_tokens, bill.cache_read_tokens) == (output, 0)
     assert bill.cost <= quote.ceiling + quote.output_limit * quote.output_rate // 10**6
 

@@ -56,3 +56,12 @@ def test_a_token_brings_the_organizations_prices(embedded):
     own = report("m-2026-04-23", **member)
     assert (own["price"], own["source"], own["rates"][0]["usd"]["cache_read"]) == ("m", "organization", "0.30")
     assert report("unlisted", **member)["estimated_because"] == "fallback_price"
+
+
+def test_nearest_comes_before_the_fallback(embedded):
+    org = embedded.new_org()
+    checked(org.api("PATCH", "/policy", json={"unpriced_models": "nearest", "fallback_price": PRICE_OF_M}))
+    member = {"RUNBREAKER_TOKEN": org.token, "RUNBREAKER_CONSOLE_URL": embedded.console}
+    near = report("claude-opus-5-6", **member)
+    assert (near["price"][:23], near["estimated_because"]) == ("anthropic/claude-opus-5", "nearest_model")
+    assert report("claude-opus-9", **member)["estimated_because"] == "fallback_price"

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext
+from collections.abc import Awaitable
 from typing import Final
 
 from aiohttp import ClientResponse, web
@@ -18,7 +18,7 @@ from runbreaker.edge.departures import Departures
 from runbreaker.edge.metrics import Metrics, Outcome
 from runbreaker.edge.notes import CallNotes
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.edge.relay import fault_of, read_on, read_whole, reply_headers, send_stream, send_whole
+from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.settlement import Settlement
 from runbreaker.edge.traffic import Exchange, Interruption
@@ -63,22 +63,20 @@ class Calls:
             if call.limit_changed:
                 own["x-runbreaker-output-limit"] = str(verdict.output_limit)
             try:
-                reply = await self._upstreams.send(exchange, caller, upstream, route, settlement.upload, call.stream)
-                settlement.answered(reply.status, reply.headers)
-                meter, first = None, b""
-                if reply.status < 300:
-                    content_type = reply.headers.get("content-type", "")
-                    first = await read_reply(reply) if call.is_unlabelled(content_type) else b""
-                    meter = call.meter(content_type, first)
-                    meter.see_headers(reply.headers)
+                sending = self._upstreams.send(exchange, caller, upstream, route, settlement.upload, call.stream)
+                opening = _open(sending, call, settlement)
+                if call.stream and call.input_unknown:
+                    opening = self._past_a_hang_up(exchange, caller, call, settlement, opening)
+                first = await opening
+                reply, meter = exchange.reply, settlement.meter
+                assert reply is not None
                 body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
             except (Exception, asyncio.CancelledError) as error:
-                if (fault := fault_of(exchange, error)) is None:
+                if settlement.closed or (fault := fault_of(exchange, error)) is None:
                     raise
                 raise await _unanswered(settlement, upstream, fault, own) from None
 
             headers = reply_headers(reply, own)
-            settlement.meter = meter
             if meter is not None and meter.streamed:
                 return await self._stream(exchange, caller, call, settlement, reply, headers, first)
             if meter is not None:
@@ -110,12 +108,23 @@ class Calls:
             return await send_stream(exchange, reply, headers, meter, settlement.settle_stream, first, report)
         except (asyncio.CancelledError, ConnectionError) as error:
             left = isinstance(error, ConnectionError) or exchange.interruption is Interruption.HUNG_UP
-            # Reading on costs whatever more the model makes, so it is done only where no estimate would be good.
-            if left and not settlement.closed and (meter.answered or call.input_unknown):
-                with self._departures.of(caller) if call.quote.unbounded else nullcontext():
-                    await read_on(exchange, reply, meter)
-                    await settlement.settle("served" if meter.finished else "hung_up")
+            if left and not settlement.closed:
+                await self._departures.read_on(exchange, caller, call, settlement)
             raise
+
+    async def _past_a_hang_up(
+        self, exchange: Exchange, caller: Caller, call: Call, settlement: Settlement, opening: Awaitable[bytes]
+    ) -> bytes:
+        """Only its reply can tell what this call costs, so a hang-up does not cancel the wait for that."""
+        task = asyncio.ensure_future(opening)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if exchange.interruption is Interruption.HUNG_UP and settlement.upload and settlement.upload.left:
+                await self._departures.read_on(exchange, caller, call, settlement, task)
+            raise
+        finally:
+            task.cancel()
 
     async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> Call:
         body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB, checked=False)
@@ -166,6 +175,19 @@ class Calls:
             elif refused.refusal.status != 503:
                 raise
         raise unpriced
+
+
+async def _open(sending: Awaitable[ClientResponse], call: Call, settlement: Settlement) -> bytes:
+    """Wait for the reply to begin, and give the settlement its meter. Returns what was read to choose that."""
+    reply = await sending
+    settlement.answered(reply.status, reply.headers)
+    if reply.status >= 300:
+        return b""
+    content_type = reply.headers.get("content-type", "")
+    first = await read_reply(reply) if call.is_unlabelled(content_type) else b""
+    settlement.meter = call.meter(content_type, first)
+    settlement.meter.see_headers(reply.headers)
+    return first
 
 
 async def _unanswered(settlement: Settlement, upstream: Upstream, fault: str, own: dict[str, str]) -> RefusedError:

@@ -1,22 +1,76 @@
-"""Streams that their callers have left, and that are being read on to their usage."""
+"""Streams that their callers have left, and that are read on to their usage where no estimate would be good."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from time import monotonic
+from typing import Final
 
+import aiohttp
+
+from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.caller import Caller
+from runbreaker.edge.settlement import Settlement
+from runbreaker.edge.traffic import Exchange
+from runbreaker.providers.call import Call
+from runbreaker.providers.meter import Meter
+
+BRIEF_SECONDS: Final = 5.0
+LONG_SECONDS: Final = 120.0
+_MOST_UNMEASURED: Final = 10_000
+
+_Name = tuple[str, str]
 
 
 class Departures:
-    """Such a call may cost far more than it holds, so its caller's next call waits until that is known."""
+    """Reading on pays for whatever more the model makes, so it is brief unless much depends on the usage."""
 
     def __init__(self) -> None:
-        self._open: defaultdict[tuple[str, str], set[asyncio.Future[None]]] = defaultdict(set)
+        self._open: defaultdict[_Name, set[asyncio.Future[None]]] = defaultdict(set)
+        # Callers whose input at the provider a brief read failed to measure, oldest first.
+        self._unmeasured: dict[_Name, None] = {}
+
+    async def wait(self, caller: Caller) -> None:
+        """A call with no ceiling may cost far more than it holds, so its caller's next call waits to learn that."""
+        if self._open and (unsettled := self._open.get(_name(caller))):
+            await asyncio.wait(unsettled.copy(), timeout=BRIEF_SECONDS)
+
+    async def read_on(
+        self,
+        exchange: Exchange,
+        caller: Caller,
+        call: Call,
+        settlement: Settlement,
+        opening: Awaitable[bytes] | None = None,
+    ) -> None:
+        """Settle the call if it is worth reading on. `opening` gives the first bytes of a reply that has not begun."""
+        name, meter = _name(caller), settlement.meter
+        unknown = call.input_unknown and not (meter and meter.knows_input)
+        if unknown:
+            # Once is a Ctrl-C. An agent that leaves every stream must not stay on guesses.
+            seconds = silence = LONG_SECONDS if name in self._unmeasured else BRIEF_SECONDS
+        elif meter and meter.overcharged:
+            seconds, silence = LONG_SECONDS, BRIEF_SECONDS
+        elif meter and (meter.answered or call.must_show_reasoning):
+            seconds = silence = BRIEF_SECONDS
+        else:
+            return
+        if unknown:
+            self._unmeasured[name] = None
+            if len(self._unmeasured) > _MOST_UNMEASURED:
+                del self._unmeasured[next(iter(self._unmeasured))]
+        exchange.outlives_caller = True
+        with self._pending(name) if call.quote.unbounded else nullcontext():
+            await _read(exchange, settlement, opening, monotonic() + seconds, silence)
+            meter = settlement.meter
+            if unknown and meter and meter.knows_input:
+                self._unmeasured.pop(name, None)
+            await settlement.settle("served" if meter and meter.finished else "hung_up")
 
     @contextmanager
-    def of(self, caller: Caller) -> Iterator[None]:
-        name, settled = _name(caller), asyncio.get_running_loop().create_future()
+    def _pending(self, name: _Name) -> Iterator[None]:
+        settled = asyncio.get_running_loop().create_future()
         self._open[name].add(settled)
         try:
             yield
@@ -26,10 +80,32 @@ class Departures:
             if not self._open[name]:
                 del self._open[name]
 
-    async def wait(self, caller: Caller) -> None:
-        if self._open and (unsettled := self._open.get(_name(caller))):
-            await asyncio.wait(unsettled.copy())
+
+async def _read(
+    exchange: Exchange, settlement: Settlement, opening: Awaitable[bytes] | None, until: float, silence: float
+) -> None:
+    first, cut_off = b"", True
+    with suppress(asyncio.CancelledError, aiohttp.ClientError):
+        exchange.allow(silence)
+        if opening is not None:
+            first = await opening
+        if settlement.meter is not None:
+            await _feed(exchange, settlement.meter, first, until, silence)
+        cut_off = False
+    if settlement.meter is not None:
+        settlement.meter.cut_off = cut_off
+        settlement.meter.end()
 
 
-def _name(caller: Caller) -> tuple[str, str]:
+async def _feed(exchange: Exchange, meter: Meter, first: bytes, until: float, silence: float) -> None:
+    assert exchange.reply is not None
+    while not meter.done and (chunk := first or await read_reply(exchange.reply)):
+        first = b""
+        if exchange.watcher:
+            exchange.watcher(chunk)
+        meter.feed(chunk)
+        exchange.allow(min(silence, until - monotonic()))
+
+
+def _name(caller: Caller) -> _Name:
     return caller.key.org_id, caller.run.id or caller.key.id

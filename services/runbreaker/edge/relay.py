@@ -4,7 +4,6 @@ import asyncio
 import os
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Final
 
 import aiohttp
@@ -25,7 +24,6 @@ MAX_REPLY_BYTES: Final = 256 * MIB
 # An SDK would follow Location past the edge, with the caller's key.
 _WITHHELD: Final = HOP_HEADERS | {"alt-svc", "location", "set-cookie", "strict-transport-security"}
 _CLOSE_SECONDS: Final = 5.0
-READ_ON_SECONDS: Final = 5.0
 
 
 class ReplyTooLargeError(Exception):
@@ -164,17 +162,3 @@ async def send_stream(
         await response.write(tail + warning)
         break_off(exchange.request, flush=True)
     return response
-
-
-async def read_on(exchange: Exchange, reply: aiohttp.ClientResponse, meter: Meter) -> None:
-    """Meter what is left of a stream whose caller has gone, for as long as its usage may be close behind."""
-    exchange.outlives_caller = True
-    exchange.allow(READ_ON_SECONDS)
-    meter.cut_off = True
-    with suppress(asyncio.CancelledError, aiohttp.ClientError):
-        while not meter.done and (chunk := await read_reply(reply)):
-            if exchange.watcher:
-                exchange.watcher(chunk)
-            meter.feed(chunk)
-        meter.cut_off = False
-    meter.end()

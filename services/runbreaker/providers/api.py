@@ -38,6 +38,7 @@ class Ask(Struct, gc=False):
     cached: bool = True  # the provider may read its prompt from a cache
     tells_cache_last: bool = False  # a stream's early usage does not say what was read from it
     continues: bool = False
+    refers: bool = False  # to input of any length that is not in the body, as such a conversation or a file is
     digits: float = 0
     reasons: bool = False
     speaks: bool = False

@@ -9,7 +9,7 @@ from runbreaker.providers.billing import printable
 from runbreaker.providers.body import UNREADABLE, InvalidBodyError, invalid
 from runbreaker.providers.conversation import Conversation
 from runbreaker.providers.costing import Costing
-from runbreaker.providers.estimates import Seen, digits_in
+from runbreaker.providers.estimates import Seen, digits_in, may_reason
 from runbreaker.providers.meter import HEADROOM, Meter
 from runbreaker.providers.prices import PriceBook
 from runbreaker.providers.provider import Route
@@ -96,8 +96,14 @@ class Call:
 
     @property
     def input_unknown(self) -> bool:
-        """Whether the provider keeps the conversation, and no earlier call tells how long that is."""
-        return self._costing.ask.continues and self._costing.latest is None
+        """Whether input is kept at the provider, and no earlier call tells how long it is."""
+        ask, latest = self._costing.ask, self._costing.latest
+        return ask.refers and (latest is None or (not ask.continues and latest.request_size < ask.media))
+
+    @property
+    def must_show_reasoning(self) -> bool:
+        """Whether strict answers for reasoning that only the usage tells."""
+        return self._costing.strict and may_reason(self._costing.ask)
 
     def upstream_body(self, output_limit: int | None = None, latest: Latest | None = None) -> bytes:
         """The body to send, given the limit that strict mode granted. Call it once: the body is then let go.

@@ -135,9 +135,14 @@ class ChatReader(Reader):
             return False
         self._given = given is not None
         try:
-            self.usage = usage = _usage(_timed(reply.timings) if given is None else _decode_tokens(given))
+            usage = _usage(_timed(reply.timings) if given is None else _decode_tokens(given))
         except msgspec.ValidationError:
-            self.usage = usage = None
+            usage = None
+        if self.usage and self.usage.input and usage and not (usage.input or usage.output):
+            # Some servers fill the usage of every other chunk with zeros, and a cost may follow the counts.
+            self.usage.stated = usage.stated or self.usage.stated
+            return False
+        self.usage = usage
         if usage is not None:
             usage.model, usage.tier = reply.model or "", reply.service_tier or ""
             if self.ask.searches and not usage.fees:
@@ -154,11 +159,12 @@ def _usage(tokens: _Tokens) -> Usage | None:
     taken = tokens.input_tokens if tokens.prompt_tokens is None else tokens.prompt_tokens
     made = tokens.output_tokens if tokens.completion_tokens is None else tokens.completion_tokens
     if taken is None or made is None:
-        return None
+        return Usage(stated=stated) if (stated := tokens.stated()) else None
     usage = Usage(input=taken, output=made, stated=tokens.stated())
     with_details(usage, tokens.prompt_tokens_details, tokens.completion_tokens_details)
     usage.cache_read = usage.cache_read or tokens.prompt_cache_hit_tokens or tokens.cached_tokens or 0
-    if tokens.citation_tokens or tokens.num_search_queries:
+    # Others have a reasoning_tokens here too, which is inside their output.
+    if tokens.citation_tokens is not None or tokens.num_search_queries or (tokens.reasoning_tokens or 0) > made:
         usage.reasoning = tokens.reasoning_tokens or 0
         usage.fees = {
             "output_citation": tokens.citation_tokens or 0,

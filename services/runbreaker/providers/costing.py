@@ -1,6 +1,7 @@
 """One call's money: the quote before it, and the bill after it, from its usage or else as an estimate."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Final
 
 from msgspec.structs import replace
@@ -125,7 +126,7 @@ class Costing:
             return self._is_stated(usage, self.tariff)
         if usage.input or usage.output or usage.others or usage.fees or not begun or (self.tariff and self.tariff.free):
             return True
-        return (self.ask.trusts_zero and not self._route.upstream) or self._is_stated(usage, self.tariff)
+        return (self.ask.trusts_zero and self._book.is_original(self._route)) or self._is_stated(usage, self.tariff)
 
     def bill(self, usage: Usage, code: str, request_size: int = 0) -> Bill:
         if self._route.upstream and usage.model != self.ask.model:  # a reply may name the deployment
@@ -173,6 +174,14 @@ class Costing:
             usage.modal = {"output_image": drawn * ask.choices, **(usage.modal or {})}
         return self.bill(usage, code)
 
+    def overcharges(self, partial: Usage | None, seen: Seen) -> bool:
+        """Whether the estimate that strict needs is far above what the call is likely to have cost."""
+        if not self.strict:
+            return False
+        likely = copy(self)
+        likely.strict = False
+        return self.estimate(partial, seen, "").cost > estimates.AIM * likely.estimate(partial, seen, "").cost
+
     def _guess_input(self, usage: Usage) -> None:
         ask = self.ask
         usage.modal = {"input_audio": ask.audio}
@@ -192,7 +201,7 @@ class Costing:
         if ask.fixed_output is not None:
             return most
         if self.strict:
-            return min(estimates.most_output(ask, seen) or most, most)
+            return min(estimates.most_output(ask, seen, self.elapsed()) or most, most)
         likely = max(estimates.likely_output(ask, seen, self.latest), reported + estimates.OUTPUT_ALLOWANCE)
         if self.limit is None:  # the assumed limit bounds only what is guessed
             most = max(most, estimates.shown_output(seen) + estimates.OUTPUT_ALLOWANCE)

@@ -36,7 +36,7 @@ def _read(body: bytes, _: str) -> Ask:
 
 
 class InputReader(Reader):
-    output_sign = re.compile(rb'"(?:data|embeddings?)"')
+    output_sign = re.compile(rb'"(?:data|embeddings?)"(?!:\s*null)')
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:

@@ -9,6 +9,8 @@ from runbreaker.providers.api import Ask
 from runbreaker.providers.prompt import UNSEEN_TOKENS
 from runbreaker.schemas.answers import Latest
 
+# An estimate aims at no more than so many times the bill.
+AIM: Final = 3
 BYTES_A_TOKEN: Final = 3
 # For what the provider adds to a prompt, and for short text that packs badly.
 INPUT_ALLOWANCE: Final = 1_024
@@ -85,11 +87,16 @@ def likely_output(ask: Ask, seen: Seen, latest: Latest | None) -> int:
     return shown_output(seen) + hidden + OUTPUT_ALLOWANCE
 
 
-def most_output(ask: Ask, seen: Seen) -> int | None:
+def may_reason(ask: Ask) -> bool:
+    return ask.reasons or _reasons_unasked(ask.model) is not None
+
+
+def most_output(ask: Ask, seen: Seen, elapsed: float) -> int | None:
     """The most output tokens that there can have been, or None if only the limit bounds them."""
-    if not ask.stream or ask.reasons or ask.speaks or _reasons_unasked(ask.model):
+    if not ask.stream or ask.speaks:
         return None
-    hidden = int(seen.hidden_seconds * MOST_TOKENS_A_SECOND) * ask.choices
+    # A model may reason between any two events.
+    hidden = int((elapsed if may_reason(ask) else seen.hidden_seconds) * MOST_TOKENS_A_SECOND) * ask.choices
     return max(seen.events, seen.text) + hidden + OUTPUT_ALLOWANCE
 
 

@@ -1,11 +1,13 @@
 """Finds a provider's error inside a reply or an event whose status said that all was well."""
 
+import re
 from typing import Final
 
 import msgspec
 from msgspec import Raw, Struct
 
 from runbreaker.providers.body import UNREADABLE
+from runbreaker.providers.framing import data_of
 from runbreaker.providers.prompt import is_set
 
 
@@ -27,11 +29,14 @@ class _Error(Struct, gc=False):
 
 _decode_reply: Final = msgspec.json.Decoder(_Reply).decode
 _decode_error: Final = msgspec.json.Decoder(_Error | str).decode
+_names_error: Final = re.compile(rb'"error"(?!: ?null)').search  # every response has the field
+# An event may be marked as an error by its name alone, or by a field of llama.cpp's own.
+_is_error_event: Final = re.compile(rb"(?m)^(?:event: ?error\r?$|error:)").search
 
 
 def failure_in(data: bytes, *, raised: bool = False) -> str:
     """The code for a receipt, or nothing if this is no error. With raised, only an error that SDKs raise on counts."""
-    if b'"error"' not in data:
+    if not _names_error(data):
         return ""
     try:
         reply = _decode_reply(data)
@@ -44,3 +49,15 @@ def failure_in(data: bytes, *, raised: bool = False) -> str:
         return ""
     status = found.code if isinstance(found, _Error) else None
     return f"provider_{status}" if isinstance(status, int) and 400 <= status < 600 else "provider_error"
+
+
+def failure_in_event(event: bytes) -> str:
+    return failure_in(data_of(event)) or ("provider_error" if _is_error_event(event) else "")
+
+
+def without_error(data: bytes) -> bytes:
+    """An error may quote the request or another service's reply, which is no output."""
+    try:
+        return data.replace(bytes(_decode_reply(data).error), b"", 1)
+    except UNREADABLE:
+        return data

@@ -15,6 +15,7 @@ from runbreaker.providers.usage import Count, Usage
 
 _ERROR_EVENT: Final = b'data: {"error":{"code":502,"message":%b,"status":"UNAVAILABLE"}}\r\n\r\n'
 _MOST_QUERIES: Final = 10_000
+_has_image: Final = re.compile(rb'"mimeType":\s*"image/').search
 _bills_each_prompt: Final = re.compile(r"gemini-[12]\.").search
 
 
@@ -83,7 +84,7 @@ def _read(body: bytes, model: str) -> Ask:
             ask.limit = limit_of(ask.limit, config.maxOutputTokens, config.max_output_tokens)
             ask.choices = int(max(ask.choices, config.candidateCount or 1, config.candidate_count or 1))
     if request.cachedContent or request.cached_content:
-        prompt.leave_unbounded(ask, "cachedContent", prompt.UNSEEN_TOKENS)
+        prompt.refer(ask, "cachedContent")
     if request.continuationToken or request.continuation_token:
         prompt.continue_stored(ask, "continuationToken")
     if not isinstance(request, _Request):
@@ -198,19 +199,21 @@ class _Reader(Reader):
     error_sign = b'data: {"error"'
     output_sign = re.compile(rb'"parts"|"(?:thoughts|candidates)TokenCount"')
     id_sign = re.compile(rb'"responseId":\s*"([\w.:-]{1,200})"')
-    __slots__ = ("_ended", "_mapped", "_queries")
+    __slots__ = ("_drew", "_ended", "_mapped", "_queries")
 
     def __init__(self, ask: Ask) -> None:
         super().__init__(ask)
         self._queries: set[int] = set()
         self._ended: set[int] = set()
-        self._mapped = False
+        self._mapped = self._drew = False
 
     def watch(self, events: bytes) -> None:
+        self._drew = self._drew or _has_image(events) is not None
         if self.hidden and not self.ask.server_tools:
             self.hidden = events.rfind(b'"text"') <= events.rfind(b'"thought"')
 
     def whole(self, body: bytes) -> None:
+        self.watch(body)
         self.last(body)
         self.counted = True
 
@@ -234,6 +237,9 @@ class _Reader(Reader):
         if tokens.prompt_token_count:
             self.usage = _usage(reply.model_version or "", tokens)
             self.counted = self.finished
+            if self._drew and not tokens.candidates_tokens_details:
+                self.usage.usual = "output_image"
+                self.usage.modal = {**(self.usage.modal or {}), "output_image": tokens.candidates_token_count}
         if self.usage is not None and (self._queries or self._mapped):
             searches = len(self._queries)
             if _bills_each_prompt(self.usage.model or self.ask.model):

@@ -244,7 +244,7 @@ class MessagesReader(Reader):
         if refused:
             self.code = "provider_refusal"
         if not usage.others:
-            usage.waived = refused and not self.begun and category in _FREE_REFUSALS
+            usage.waived = refused and not (self.begun and usage.output) and category in _FREE_REFUSALS
             return
         steps = self._tokens.iterations or []
         fell_back = any(step.type == "fallback_message" for step in steps)

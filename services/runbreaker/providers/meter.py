@@ -11,7 +11,7 @@ from runbreaker.providers.billing import printable
 from runbreaker.providers.body import UNREADABLE
 from runbreaker.providers.costing import Costing
 from runbreaker.providers.estimates import Seen, size_of
-from runbreaker.providers.failures import failure_in
+from runbreaker.providers.failures import failure_in, without_error
 from runbreaker.schemas.commands import Bill
 
 # A forecast allows for so many times the output so far, so that a long stream needs few of them.
@@ -74,8 +74,8 @@ class Meter:
         self._pieces = []
         if body:
             self._bytes = len(body)
-            self._look_for_output(body)
-            self._failure = "" if self._reader.begun else failure_in(body)
+            self._failure = failure_in(body)
+            self._look_for_output(without_error(body) if self._failure else body)
             try:
                 leniently(self._reader.whole, body)
             except UNREADABLE as error:
@@ -97,6 +97,17 @@ class Meter:
     def answered(self) -> bool:
         """Whether the answer may be complete, so that the usage is not far behind."""
         return self._reader.answered or self._reader.finished
+
+    @property
+    def knows_input(self) -> bool:
+        self._catch_up()
+        return self._reader.usage is not None
+
+    @property
+    def overcharged(self) -> bool:
+        """Whether strict would charge the call far more than it is likely to have cost, if it ended now."""
+        self._catch_up()
+        return self._costing.overcharges(self._reader.usage, self._seen())
 
     @property
     def settles(self) -> bool:
@@ -124,6 +135,7 @@ class Meter:
         return False
 
     def _bill(self, code: str, times: float) -> Bill:
+        self._catch_up()
         reader, costing, usage = self._reader, self._costing, self._reader.usage
         failure = reader.code or ("" if reader.begun else self._failure)
         if reader.counted and usage is not None and costing.believes(usage, reader.begun):
@@ -132,6 +144,9 @@ class Meter:
             # What a cancelled response had used is never told, so this stays open to a correction.
             return Bill(0, failure == "provider_cancelled", printable(costing.ask.model), code=failure)
         return costing.estimate(usage, self._seen().grown(times), failure or code)
+
+    def _catch_up(self) -> None:
+        """Read what was left unread for speed."""
 
     def _look_for_output(self, data: bytes) -> None:
         self._reader.begun = self._reader.output_sign.search(data) is not None

@@ -70,6 +70,12 @@ class PriceBook:
             return chosen
         return "" if route.upstream and route.provider.widely_copied else route.provider.price_list
 
+    def is_original(self, route: Route) -> bool:
+        """Whether this route leads to the API's own provider or to a cloud, and not to a service that copies it."""
+        return (
+            not route.upstream or route.provider.cloud is not None or self.list_of(route) == route.provider.price_list
+        )
+
     def model_of(self, route: Route, name: str, own: Mapping[str, Price]) -> str:
         """The model behind a deployment's or a profile's name, unless that name has a price of its own."""
         model = self._upstreams[route.upstream].models.get(name) if route.upstream in self._upstreams else None

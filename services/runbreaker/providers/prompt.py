@@ -101,9 +101,15 @@ def leave_unbounded(ask: Ask, field: str, tokens: int = 0) -> None:
     ask.media += tokens
 
 
+def refer(ask: Ask, field: str, tokens: int = UNSEEN_TOKENS) -> None:
+    """The field names input that the provider keeps or fetches."""
+    leave_unbounded(ask, field, tokens)
+    ask.refers = True
+
+
 def continue_stored(ask: Ask, field: str) -> None:
     """The request goes on with a conversation that the provider keeps."""
-    leave_unbounded(ask, field, 0 if ask.continues else UNSEEN_TOKENS)
+    refer(ask, field, 0 if ask.continues else UNSEEN_TOKENS)
     ask.continues = True
 
 
@@ -129,8 +135,10 @@ def add_media(ask: Ask, kind: str, inline_bytes: int, field: str) -> None:
         ask.audio += tokens
     if kind == "image" and inline_bytes:
         ask.media_most += max(tokens, IMAGE_MOST)
-    else:
+    elif kind == "image" or inline_bytes:
         leave_unbounded(ask, field)
+    else:
+        refer(ask, field, 0)
 
 
 def add_server_tool(ask: Ask, name: str, *, searches: bool) -> None:
@@ -161,10 +169,10 @@ def survey(ask: Ask, field: str, prompt: str | list[Part] | None) -> None:
             elif kind == "image_generation_call":
                 add_media(ask, "image", len(part.result) if is_set(part.result) else 0, f"{field}[].{kind}")
             elif kind == "item_reference" or (kind == "reasoning" and not is_set(part.encrypted_content)):
-                leave_unbounded(ask, f"{field}[].{kind}", 1_000)
+                refer(ask, f"{field}[].{kind}", 1_000)
         elif part.role is None:
             if kind is None and inner is None and part.id:  # an item may be referred to by its id alone
-                leave_unbounded(ask, f"{field}[].id", 1_000)
+                refer(ask, f"{field}[].id", 1_000)
         elif part.audio and is_set(part.audio):
             add_media(ask, "audio", 0, f"{field}[].audio")
         if part.cache_control is not None:

@@ -22,7 +22,6 @@ _LEAST_LIMIT: Final = 16
 _OWN_TOOLS: Final = frozenset({None, "function", "custom", "namespace"})
 _CLIENT_TOOLS: Final = frozenset({"computer", "computer_use_preview", "local_shell", "apply_patch"})
 _CONVERSATIONS: Final = ("previous_response_id", "conversation")
-_STORED_INPUT: Final = ("prompt", "context_management")
 _ENDINGS: Final = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
 _is_response_id: Final = re.compile(RESPONSE_ID, re.ASCII).fullmatch
 
@@ -72,9 +71,10 @@ def _read(body: bytes, _: str) -> Ask:
     for field in _CONVERSATIONS:
         if (value := getattr(request, field)) and prompt.is_set(value):
             prompt.continue_stored(ask, field)
-    for field in _STORED_INPUT:
-        if (value := getattr(request, field)) and prompt.is_set(value):
-            prompt.leave_unbounded(ask, field, prompt.UNSEEN_TOKENS)
+    if request.prompt and prompt.is_set(request.prompt):
+        prompt.refer(ask, "prompt")
+    if request.context_management and prompt.is_set(request.context_management):
+        prompt.leave_unbounded(ask, "context_management", prompt.UNSEEN_TOKENS)
     if not isinstance(request, _Request):
         prompt.leave_unbounded(ask, "input")
         return ask
@@ -91,6 +91,7 @@ def _read(body: bytes, _: str) -> Ask:
                 ask.media_most += prompt.BUILT_IN_TOOL_MOST
             elif tool.type not in _OWN_TOOLS:
                 prompt.add_server_tool(ask, f"tools[].{tool.type}", searches="web_search" in str(tool.type))
+                ask.variant = "hosted shell" if tool.type == "shell" else ask.variant
     return ask
 
 
@@ -189,13 +190,13 @@ class _Reader(Reader):
         elif response.usage is not None:
             self.usage = response.usage.usage(response.model, response.service_tier)
             self.counted = True
-            if response.tools or response.tool_usage or len(response.output or ()) > 1:
-                _add_tools(self.usage, response)
+            if response.tool_usage or any(item.type != "message" for item in response.output or ()):
+                _add_tools(self.usage, response, hosted_shell=bool(self.ask.variant))
         if over and response.status in ("failed", "cancelled"):
             self.code = "provider_error" if response.status == "failed" else "provider_cancelled"
 
 
-def _add_tools(usage: Usage, response: _Response) -> None:
+def _add_tools(usage: Usage, response: _Response, *, hosted_shell: bool) -> None:
     """Add what the provider's own tools cost, none of which is in the response's usage."""
     items = response.output or []
     calls = Counter(item.type for item in items)
@@ -208,10 +209,11 @@ def _add_tools(usage: Usage, response: _Response) -> None:
         actions = [item.action for item in items if item.type == "web_search_call"]
         searches = sum(not isinstance(action, _Action) or action.type == "search" for action in actions)
     dearer = usage.model.startswith("gpt-4") and any(name.startswith("web_search_preview") for name in tools)
+    hosted_shell |= "shell" in tools and not _runs_at_the_caller(tools["shell"])  # a fetch has no request to say so
     fees = {
         "web_search_preview" if dearer else "web_search": searches,
         "file_search": calls["file_search_call"],
-        "code_container": len(_containers(items, tools)),
+        "code_container": len(_containers(items, hosted_shell)),
     }
     usage.fees = {unit: count for unit, count in fees.items() if count}
 
@@ -223,12 +225,11 @@ def _add_tools(usage: Usage, response: _Response) -> None:
         usage.others[0].doubt = "image_tokens_not_reported"
 
 
-def _containers(items: list[_Item], tools: dict[str, prompt.Tool]) -> set[str | None]:
+def _containers(items: list[_Item], hosted_shell: bool) -> set[str | None]:
     used = {item.container_id for item in items if item.type == "code_interpreter_call"}
-    hosted = "shell" in tools and not _runs_at_the_caller(tools["shell"])
     for item in items:
         container = item.environment.container_id if item.environment else None
-        if item.type == "shell_call" and (container or hosted):
+        if item.type == "shell_call" and (container or hosted_shell):
             used.add(container)
     return used
 

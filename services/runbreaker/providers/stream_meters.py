@@ -12,10 +12,9 @@ from runbreaker.providers.api import Api
 from runbreaker.providers.body import UNREADABLE
 from runbreaker.providers.costing import Costing
 from runbreaker.providers.estimates import BYTES_A_TOKEN, OUTPUT_ALLOWANCE, Seen, shown_output
-from runbreaker.providers.failures import failure_in
+from runbreaker.providers.failures import failure_in, failure_in_event, without_error
 from runbreaker.providers.framing import ArrayFrames, EventFrames, data_of, event_around, last_event, with_line_feeds
 from runbreaker.providers.meter import HEADROOM, Meter, leniently
-from runbreaker.schemas.commands import Bill
 
 # So many events with text are measured, to learn how much of each event is only its wrapping.
 _SAMPLES: Final = 4
@@ -53,9 +52,8 @@ class _StreamMeter(Meter):
             return True
         return self._events > self._forecast_for or self._text_bytes() > BYTES_A_TOKEN * self._forecast_for
 
-    def _bill(self, code: str, times: float) -> Bill:
+    def _catch_up(self) -> None:
         self._read(self._reader.last, self._last_data())
-        return super()._bill(code, times)
 
     def _last_data(self) -> bytes:
         return self._last
@@ -103,14 +101,14 @@ class EventMeter(_StreamMeter):
     def end(self) -> bytes:
         rest = bytes(self._frames.rest)
         self._frames.rest.clear()
-        self._read(self._reader.last, self._last_data())
+        self._catch_up()
         whole = not self.cut_off
         if rest:
             whole = whole and _is_whole(data_of(with_line_feeds(rest)))
             self._failure = self._failure or failure_in(rest)  # an error's plain body, under a stream's content type
             sent_last = self._last
             rest = self._take(rest)
-            self._read(self._reader.last, self._last_data())
+            self._catch_up()
             self._last = sent_last
         if whole:
             self._reader.ended()
@@ -134,10 +132,7 @@ class EventMeter(_StreamMeter):
             self._sample(events)
         reader = self._reader
         if not reader.begun:
-            self._look_for_output(events)
-            if not reader.begun and b'"error"' in events:
-                for begin, end in _marked(events, (b'"error"',)):
-                    self._failure = self._failure or failure_in(data_of(events[begin:end]))
+            self._look_for_output(self._without_failures(events) if b"error" in events else events)
         for marker in reader.markers:
             if marker in events:
                 sent = self._read_marked(sent, events)
@@ -153,6 +148,17 @@ class EventMeter(_StreamMeter):
             self._read(reader.last, data_of(due[begin:end]))
             self.done = reader.finished
         return sent
+
+    def _without_failures(self, events: bytes) -> bytes:
+        """Note the first error among these events, and return what else they say."""
+        kept: list[bytes] = []
+        start = 0
+        for begin, end in _marked(events, (b"error",)):
+            if failure := failure_in_event(events[begin:end]):
+                self._failure = self._failure or failure
+                kept += events[start:begin], without_error(data_of(events[begin:end]))
+                start = end
+        return b"".join([*kept, events[start:]])
 
     def _read_marked(self, sent: bytes, events: bytes) -> bytes:
         reader = self._reader
@@ -234,7 +240,7 @@ class ArrayMeter(_StreamMeter):
     def end(self) -> bytes:
         rest = bytes(self._frames.rest)
         self._frames.rest.clear()
-        self._read(self._reader.last, self._last)
+        self._catch_up()
         self.finished = self.finished or (self._reader.finished and rest.strip() == b"]")
         return rest if self.finished or (self._failed() and rest.strip() == b"]") else b""
 

@@ -14,8 +14,8 @@ class Usage(Struct, gc=False):
     modal holds the audio, image and video tokens inside those totals (input_audio includes cache_read_audio), and
     fees the units billed beside tokens. others are further model calls in the same reply; one with no model was made
     by this one's. doubt, if set, says why the counts are not certain. stated is the reply's own figure for
-    its cost, and waived says that the provider does not bill these counts. usual is the media unit that this model
-    always makes, which is its plain output unless it has a rate of its own.
+    its cost, and waived says that the provider does not bill these counts. usual is the media unit that the output
+    is taken to be, which is its plain output unless it has a rate of its own.
     """
 
     model: str = ""
