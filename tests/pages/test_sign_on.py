@@ -124,3 +124,10 @@ def test_half_the_settings_are_refused_by_name():
         ValidationError, match="RUNBREAKER_OIDC_CLIENT_SECRET, RUNBREAKER_OIDC_ROLES, RUNBREAKER_CONSOLE_URL"
     ):
         ConsoleSettings(oidc_issuer="http://127.0.0.1:1", oidc_client_id="console")
+
+
+def test_sign_ins_beyond_the_limit_do_not_reach_the_provider(live, sign_on, monkeypatch):
+    monkeypatch.setattr("runbreaker.console.pages.sign_in.MAX_AT_PROVIDER", 0)
+    live.restart(**live.console.context.settings.model_dump())
+    assert Visitor(live.port).get("/sign-in/sso").status == 429
+    assert Visitor(live.port, OWNER_TOKEN).get("/keys").status == 200

@@ -9,6 +9,7 @@ import pytest
 from runbreaker.console import context
 from runbreaker.console.inputs import tag_pairs
 from runbreaker.console.webhooks import sending
+from runbreaker.schemas.policy import Policy, public_name
 from tests.pages.visitor import Visitor
 from tests.support.console import OWNER_TOKEN, Client, eventually, log_away
 
@@ -74,6 +75,17 @@ def test_a_double_click_rotates_once(live, acme, owner):
     send = owner.open(f"/keys/rotate?id={key['id']}")
     [new] = {secret(send(grace_seconds="3600")) for _ in range(2)}
     assert [live.run(live.link.key(each)).id for each in (new, key["secret"])] == [key["id"]] * 2
+
+
+def test_a_double_click_on_raise_is_no_error(acme, owner):
+    acme.call("r")
+    send = owner.open("/run/raise?id=r")
+    assert [send(budget_usd=budget).status for budget in ("5", "5", "4")] == [303, 303, 409]
+
+
+def test_every_field_of_the_policy_is_in_its_form(acme, owner):
+    names = set(re.findall(r'id="field-(\w+)', owner.get("/policy").text))
+    assert names == set(acme.get("/policy")) == set(map(public_name, Policy.__struct_fields__))
 
 
 def test_a_stale_form_undoes_nobodys_change(acme, owner):

@@ -13,6 +13,8 @@ MAX_DEPTH: Final = 16
 
 Path = tuple[str | int, ...]
 
+_NO_BREAK: Final = "\N{NO-BREAK SPACE}"
+_PASTED: Final = "This has a no-break space, as pasted text may. Type a plain space, or put the text in quotes."
 _NULL: Final = "tag:yaml.org,2002:null"
 
 
@@ -49,6 +51,9 @@ class Source:
 
     def _not_yaml(self, error: yaml.MarkedYAMLError) -> click.ClickException:
         line, begun = error.problem_mark.line + 1 if error.problem_mark else 1, error.context_mark
+        for mark in begun, error.problem_mark:
+            if mark and _NO_BREAK in (mark.get_snippet() or ""):
+                return self._error(mark.line + 1, _PASTED)
         context = f"{error.context}{f' from line {begun.line + 1}' if begun else ''}, " if error.context else ""
         return self._error(line, f"This is not YAML: {context}{error.problem}.")
 
@@ -59,6 +64,8 @@ class Source:
         if not node.tag.startswith("tag:yaml.org"):
             raise self.error(path, f"The YAML tag {node.tag} has no meaning here. Put such text in quotes.")
         if isinstance(node, yaml.ScalarNode):
+            if not node.style and _NO_BREAK in node.value:  # it would name another key than it seems to
+                raise self.error(path, _PASTED)
             return None if node.tag == _NULL else node.value
         if isinstance(node, yaml.MappingNode):
             self._merge(node)

@@ -6,7 +6,7 @@ from typing import Final
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.credentials import new_id, new_member, new_token
-from runbreaker.console.errors import ConsoleError, not_found
+from runbreaker.console.errors import ConsoleError
 from runbreaker.console.inputs import Data, Edit, Input, Name, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Time, View
@@ -154,11 +154,16 @@ async def change_member(session: Session, member_id: str, body: Data) -> Member:
 @action("owner")
 async def remove_member(session: Session, member_id: str) -> Member:
     """Remove a member, unless they are the last Owner. The keys that they made as a Developer are revoked."""
-    command = RemoveMember(org_id=session.org_id, actor=session.member.id, member_id=member_id)
-    await session.change(command, malformed=not_found("member"))
+    if (await get_member(session, member_id)).role != "owner":
+        await _revoke_keys(session, member_id)  # first too, so that an outage leaves a removal that can be repeated
+    await session.change(RemoveMember(org_id=session.org_id, actor=session.member.id, member_id=member_id))
+    await _revoke_keys(session, member_id)
+    return await get_member(session, member_id)
+
+
+async def _revoke_keys(session: Session, member_id: str) -> None:
     for key in [key for key in session.org.keys.values() if key.member_id == member_id and not key.revoked_at]:
         await session.change(RevokeKey(org_id=session.org_id, actor=session.member.id, key_id=key.id))
-    return await get_member(session, member_id)
 
 
 def _require_default(session: Session) -> None:

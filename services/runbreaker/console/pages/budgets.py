@@ -4,7 +4,7 @@ from aiohttp import web
 
 from runbreaker.console.actions import budgets, runs
 from runbreaker.console.errors import ConsoleError
-from runbreaker.console.inputs import Form
+from runbreaker.console.inputs import Form, parse
 from runbreaker.console.pages.display import exact
 from runbreaker.console.pages.rendering import url
 from runbreaker.console.pages.visit import PageRoute, Visit
@@ -15,7 +15,19 @@ async def raise_page(visit: Visit) -> web.Response:
     back = url("/run", id=run.id)
     if visit.posted:
         with visit.form:
-            raised = await budgets.raise_run(visit.session, run.id, visit.form.given("budget_usd"))
+            body = visit.form.given("budget_usd")
+            try:
+                raised = await budgets.raise_run(visit.session, run.id, body)
+            except ConsoleError as error:
+                if error.status != 409:
+                    raise
+                raised = await runs.get_run(visit.session, run.id)  # the form may have been sent twice
+                if (
+                    raised.state != "open"
+                    or raised.paused_at
+                    or raised.budget_usd != parse(budgets.NewBudget, body).budget_usd
+                ):
+                    raise
             going_on = " It goes on." if run.paused_at and raised.state == "open" and not raised.paused_at else ""
             return visit.done(back, f"The run's budget is now {exact(raised.budget_usd)}.{going_on}")
     return visit.render("raise.html", run=run, back=back)

@@ -6,6 +6,7 @@ from typing import Final, get_args
 from aiohttp import web
 
 from runbreaker.console.actions import audit
+from runbreaker.console.actions.budgets import SHORTFALLS
 from runbreaker.console.bootstrap import OPERATOR
 from runbreaker.console.pages.caps import Capped
 from runbreaker.console.pages.display import exact
@@ -54,6 +55,8 @@ _WORDS: Final = {
     "format": {"cloudevents": "signed JSON", "slack": "Slack"},
     "expires_at": {"": "never"},
     "models": {"[]": "all"},
+    "effect": {"raised": "the budget was raised", "pending": "none yet"},
+    "reason": SHORTFALLS,
 }
 
 

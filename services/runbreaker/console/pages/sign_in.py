@@ -1,5 +1,6 @@
 """Signing in, with a token or through the identity provider, and signing out."""
 
+import asyncio
 import hmac
 import secrets
 import time
@@ -18,6 +19,7 @@ from runbreaker.console.pages.requests import SESSION_COOKIE
 from runbreaker.schemas.commands import EndSession
 from runbreaker.schemas.directory import MemberEntry
 
+MAX_AT_PROVIDER: Final = 64
 _FLOW_COOKIE: Final = "runbreaker_sign_on"
 _FLOW_SECONDS: Final = 15 * 60
 _NOTES: Final = {
@@ -30,6 +32,7 @@ class SignIn:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._settings = context.settings
+        self._at_provider = asyncio.Semaphore(MAX_AT_PROVIDER)
         self._secure_sign_on = (context.settings.console_url or "").startswith("https")
 
     async def with_token(self, request: web.Request) -> web.Response:
@@ -45,7 +48,8 @@ class SignIn:
     async def to_provider(self, request: web.Request) -> web.Response:
         form, flow = await self._sign_on_form(request), sso.Flow(*(secrets.token_hex(24) for _ in sso.Flow._fields))
         try:
-            response = redirect(await sso.authorization_url(self._settings, flow))
+            async with self._turn():
+                response = redirect(await sso.authorization_url(self._settings, flow))
         except ConsoleError as error:
             form.error = error
             return self._page(form, form["next"])
@@ -61,7 +65,8 @@ class SignIn:
                 raise sso.refused("That sign-in was not begun in this browser, or took too long. Try again.")
             if not form["code"]:
                 raise sso.refused(f"The identity provider turned it down ({form['error'][:60] or 'no code'}).")
-            claims = await sso.claims_of(self._settings, sso.Flow(*kept), form["code"])
+            async with self._turn():
+                claims = await sso.claims_of(self._settings, sso.Flow(*kept), form["code"])
             member = await sso.member_for(self._context, claims)
             token = cookie.sso_token(member, self._settings)
             response = self._enter(request, member, token, wanted, self._secure_sign_on)
@@ -92,6 +97,12 @@ class SignIn:
         sealed, response = cookie.seal(member, token, int(time.time()), session_id), redirect(_destination(wanted))
         requests.set_cookie(response, SESSION_COOKIE, sealed, seconds=cookie.LIFETIME_SECONDS, secure=secure)
         return response
+
+    def _turn(self) -> asyncio.Semaphore:
+        """Anyone can begin a sign-in, and must not flood the provider through us."""
+        if self._at_provider.locked():
+            raise ConsoleError(429, "too_many_attempts", "Too many sign-ins are under way. Try again.", retry_after=1)
+        return self._at_provider
 
     async def _sign_on_form(self, request: web.Request) -> Typed:
         if not self._settings.oidc_issuer:
