@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from runbreaker.ledger import caps
 from runbreaker.ledger.changes.recording import Settings, as_json, publish, record
-from runbreaker.ledger.names import named
+from runbreaker.ledger.names import named, tag_scope
 from runbreaker.ledger.rows import Key, Org, TagRule
 from runbreaker.ledger.state import State
 from runbreaker.schemas.answers import Done
@@ -64,7 +64,7 @@ def _set_tag_cap(state: State, org: Org, command: SetCap) -> Done:
         del org.tag_rules[tag]
     if value:
         caps.review(state, org, state.tag_account(org, tag, value))
-    state.waiting.wake_all(org.scope)
+    state.waiting.wake_all(tag_scope(command.org_id, tag, value) if value else org.scope)
     return publish(state, org, command, "tag", row_id, entry)
 
 
