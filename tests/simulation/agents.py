@@ -103,7 +103,7 @@ class Agents:
             cost = hold * 2
         else:
             cost = world.pick([hold, hold, hold // 2, hold // 10, world.below(hold), 0]) // world.weather.thrift
-        code = "provider_error" if world.chance(0.03) else ""
+        cost, code = (hold, "reply_broken") if world.chance(0.02) else (cost, "")
         return c.Bill(cost, world.chance(0.05), "m", input_tokens=1000, output_tokens=cost // TOKEN, code=code)
 
     def _duration(self):
@@ -137,9 +137,13 @@ class Agents:
         self._request(edge, command, partial(self._upstream, edge, tenant, reply))
 
     def _burst(self, edge, tenant, who):
-        for _ in range(self._world.pick([3, 8, 20])):
-            if not (edge := self._world.pick(self._edges)).paused:
-                self._call(edge, tenant, who)
+        """Of one caller, or on one key for many customers."""
+        world = self._world
+        many = world.chance(0.3)
+        for _ in range(world.pick([3, 8, 20])):
+            if not (edge := world.pick(self._edges)).paused:
+                customer = {"run": c.RunTerms(), "token": None, "tags": world.pick(TAGS)}
+                self._call(edge, tenant, who | customer if many else who)
 
     def _started(self, edge, tenant, who):
         """Under no armed limit, as far as this edge has heard."""
@@ -219,7 +223,7 @@ class Agents:
     def _spend(self, kind, tenant, who, **more):
         world = self._world
         command = kind(**who, amount=world.pick([0, 1, CENT, CENT, CENT, 4 * CENT, 4 * CENT]), label="image", **more)
-        if kind is c.Hold and world.chance(0.1):
+        if kind is c.Hold and world.chance(0.2):
             command.amount = world.pick([30, 3000]) * CENT
         if world.chance(0.6):
             command.idempotency_key = command.request_hash = f"once-{next(self._names)}"

@@ -71,6 +71,11 @@ class Broker:
         self._tick_at = None
         self._plan_tick()
 
+    def rest(self, days):
+        """With nothing under way, so it may be longer than the ledger remembers anything."""
+        self._skew += days * 24 * HOUR
+        self._tick_at = None
+
     def append(self, sender, record, on_sent, batch):
         self._world.after(self._latency(), self._arrive, sender, record, on_sent, batch)
 

@@ -1,4 +1,4 @@
-"""What a simulated console knows from the receipts: each call's charge, and the runs that wait for a decision."""
+"""What a simulated console knows from the receipts: each call's charge, and the runs that want more."""
 
 from collections import defaultdict, deque
 
@@ -12,7 +12,7 @@ class History:
     def __init__(self):
         self.charges = {}
         self.old_calls = defaultdict(list)  # by organization, some of those that the ledger may have forgotten
-        self.paused = defaultdict(lambda: deque(maxlen=5))
+        self.wanting = defaultdict(lambda: deque(maxlen=5))  # runs that are paused, or cut by their parents
         self.runs = {}
 
     def take_in(self, output):
@@ -35,5 +35,5 @@ class History:
                 before = self.charges[each.call_id]
                 cost = before.cost + each.cost
                 self.charges[each.call_id] = replace(before, cost=cost, estimated=each.estimated, doubtful=False)
-            elif each.kind == "paused":
-                self.paused[each.org_id].append(each.run_id)
+            elif each.kind == "paused" or (each.kind, each.code) == ("opened", "parent_run"):
+                self.wanting[each.org_id].append(each.run_id)

@@ -84,15 +84,19 @@ class Members:
         tag, value, tags = "", "", []
         if self._console.level > 1 and world.chance(0.5):
             key_id, tag = "", world.pick(list(TAG_VALUES))
-            value = world.pick(["", "", *TAG_VALUES[tag]])
-            tags = [c.Tag(tag, each) for each in TAG_VALUES[tag]]
+            value = world.pick(["", "", "", *TAG_VALUES[tag]])
+            tags = [c.Tag(tag, each) for each in TAG_VALUES[tag] if value in ("", each)]
         set_cap = partial(self._ask, tenant, c.SetCap, key_id=key_id, window=window, tag=tag, value=value)
 
         def lower(report):
             rows = report.caps if isinstance(report, Report) else []
             wanted = key_id, tag, window
             spent = max((row.spent for row in rows if (row.key_id, row.tag, row.cap.window) == wanted), default=0)
-            limit = 0 if world.chance(0.03) else spent + world.pick([0, 5, 20, 50, 50, 200, 500]) * CENT
+            limit = (
+                0
+                if world.chance(0.03)
+                else spent + world.pick([0, 5, 20, 50, 50, 200, 500]) * CENT // (4 if tag else 1)
+            )
             set_cap(cap=Cap(window, limit, armed=world.chance(0.8), mode=world.pick(["line", "line", "loose"])))
             world.after(world.below(world.pick([2, 6, 20]) * SECOND), partial(set_cap, cap=None))
 
@@ -119,7 +123,7 @@ class Members:
         self._ask(tenant, c.SetPolicy, policy=policy, fields=fields)
 
     def _approve(self, tenant):
-        run_id = tenant.run_id(self._world.below(6) - 3)
+        run_id = tenant.run_id(self._world.pick([-3, -2, -1, 0, 1, 2, 1000]))
         self._ask(tenant, c.Approve, run_id=run_id, budget=self._world.pick([10, 30, 80, 4000, 9000]) * CENT)
 
     def _withdraw(self, tenant):
@@ -127,9 +131,11 @@ class Members:
 
     def _raise(self, tenant):
         world, history = self._world, self._broker.history
-        run_id = world.pick([*history.paused[tenant.id], tenant.run_id(-world.below(5))])
+        run_id = world.pick([*history.wanting[tenant.id], tenant.run_id(-world.below(5))])
         row = history.runs.get((tenant.id, run_id))
-        run_id = world.pick([run_id, run_id, *row.ancestors[:1]]) if row else run_id
+        if row and row.clamp_reason == "parent_run" and world.chance(0.7):
+            self._ask(tenant, c.Approve, run_id=run_id, budget=row.declared)
+            run_id = row.ancestors[0]
         row = history.runs.get((tenant.id, run_id))
         budget = (world.pick([row.budget, row.spent]) if row else 0) + world.pick([0, 1, CENT, 10 * CENT, 50 * CENT])
         self._ask(tenant, c.Raise, run_id=run_id, budget=budget)

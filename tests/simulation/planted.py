@@ -1,8 +1,15 @@
-"""Bugs to plant, to show that the auditor would catch them. Each changes a few words of one function."""
+"""Bugs to plant, to show that the auditor would catch them. Each changes a few words of one function.
+
+`python -m tests.simulation.planted` notes a seed that shows each. The tests try that one first, which only saves time.
+"""
 
 import inspect
+import json
 import textwrap
+from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 from runbreaker.ledger import (
     admission,
@@ -12,6 +19,7 @@ from runbreaker.ledger import (
     caps,
     clock,
     corrections,
+    expiring,
     holds,
     learning,
     leases,
@@ -31,6 +39,10 @@ from runbreaker.ledger import (
 )
 from runbreaker.ledger.changes import keys
 from runbreaker.log import sender
+from tests.simulation.auditor import Violation
+from tests.simulation.simulator import Simulation
+
+LIKELY_SEEDS = Path(__file__).with_name("planted.json")
 
 
 class Bug(NamedTuple):
@@ -39,7 +51,19 @@ class Bug(NamedTuple):
     wrong: str
     caught_as: str
 
-    def plant(self, monkeypatch):
+    def find(self, likely_seed=0):
+        """The first seed on which the auditor catches it, if any."""
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            self._plant(monkeypatch)
+            for seed in dict.fromkeys([likely_seed, *range(100)]):
+                try:
+                    Simulation(seed).run(2000)
+                except Violation as violation:
+                    if violation.rule == self.caught_as:
+                        return seed
+        return None
+
+    def _plant(self, monkeypatch):
         source = textwrap.dedent(inspect.getsource(self.function))
         assert source.count(self.right) == 1, f"{self.function.__qualname__} has changed; plant this bug afresh"
         names = dict(self.function.__globals__)
@@ -58,9 +82,9 @@ BUGS = {
         runs.review, "certain >= run.budget", "certain > run.budget", "no trip at the line"
     ),
     "a dead edge's holds trip a run": Bug(runs.review, "run.spent - run.doubtful", "run.spent", "trip below the line"),
-    "children outlive a closed parent": Bug(limits.barred, "in path.runs", "in path.runs[:1]", "call on a closed run"),
+    "children outlive a closed parent": Bug(limits.closed, "in path.runs", "in path.runs[:1]", "call on a closed run"),
     "a call that waited is not checked again": Bug(
-        admission.confirm, "refusal := barred(path)", "refusal := None", "call on a closed run"
+        admission.confirm, "refusal := barred(state, path)", "refusal := None", "call on a closed run"
     ),
     "a repeated command counts twice": Bug(leases.claim, "lease.seen.add(counter)", "pass", "repeat had an effect"),
     "a dead edge's waiting calls are charged": Bug(
@@ -94,7 +118,13 @@ BUGS = {
     ),
     "time stands still once the clock falls back": Bug(clock._follow, "max(half_step, 0)", "0", "time stood still"),
     "the adoption forgets approvals": Bug(
-        approvals.date_all, '_keep(state, org_id, run_id, budget, "")', "pass", "receipts do not sum to the run"
+        approvals.date_all, '_keep(state, org_id, run_id, budget, "")', "pass", "approval forgotten"
+    ),
+    "an approval waits for ever": Bug(
+        approvals._keep, "state.approvals_ending.put(name, ExpiringRow(0))", "pass", "approval never lapses"
+    ),
+    "a dead edge's estimates block for longer than they can be corrected": Bug(
+        expiring.ExpiringTable._if_kept, "or self._lasting(row)", "", "correction refused"
     ),
     "a tool may hold more than a cap's whole limit": Bug(
         limits.decide, "hold > cap.limit", "False", "hold above a cap's whole limit"
@@ -198,3 +228,7 @@ BUGS = {
         operations.shrink, "in state.lineage(run)", "in [run]", "receipts do not sum to the run"
     ),
 }
+
+
+if __name__ == "__main__":
+    LIKELY_SEEDS.write_text(json.dumps({name: bug.find() for name, bug in BUGS.items()}, indent=2) + "\n")

@@ -28,29 +28,43 @@ class Simulation:
 
     def run(self, commands):
         """Raises Violation if the auditor finds fault."""
-        world, weather = self.world, self.world.weather
+        world, weather, broker = self.world, self.world.weather, self.broker
         agents = Agents(world, self._edges, self._tenants)
-        self.broker.on_batch = agents.poll
-        world.every(weather.arrivals, agents.act)
-        world.every(weather.changes, Members(world, self._console, self._tenants, self.broker).act)
-        world.every(weather.deaths, self._kill_edge)
-        world.every(weather.pauses, lambda: world.pick(self._edges).pause(world.pick([1, 5, 40, 70]) * SECOND))
-        world.every(weather.outages, self.broker.outage)
-        world.every(weather.gaps, self.broker.gap)
-        world.every(weather.crashes, self.worker.crash)
-        world.every(1, self.worker.checkpoint)
-        world.every(0.02, self.broker.poison)
-        world.every(weather.leaps, self.broker.leap)
-        world.run(until=lambda: self.broker.commands >= commands * weather.adopts_after)
+        members = Members(world, self._console, self._tenants, broker)
+        broker.on_batch = agents.poll
+        self._start_work(agents, members)
+        world.run(until=lambda: broker.commands >= commands * weather.adopts_after)
         if self._level > 1:
-            self.broker.adopt()
-        world.run(until=lambda: self.broker.commands >= commands)
-        world.calm = True
-        world.run()
+            broker.adopt()
+        if weather.rests:
+            self._work_until(commands * 0.6)
+            broker.rest(weather.rests)
+            self._start_work(agents, members)
+        self._work_until(max(commands, broker.commands + commands * 0.2))
         self.worker.crash()
         self._inspect_all()
         self.worker.witness.auditor.finish()
         return self
+
+    def _start_work(self, agents, members):
+        world, weather = self.world, self.world.weather
+        world.calm = False
+        world.every(weather.arrivals, agents.act)
+        world.every(weather.changes, members.act)
+        world.every(weather.deaths, self._kill_edge)
+        world.every(weather.pauses, lambda: world.pick(self._edges).pause(world.pick([1, 5, 40, 70]) * SECOND))
+        world.every(weather.outages, self.broker.outage)
+        world.every(weather.gaps, self.broker.gap)
+        world.every(weather.leaps, self.broker.leap)
+        world.every(weather.crashes, self.worker.crash)
+        world.every(1, self.worker.checkpoint)
+        world.every(0.02, self.broker.poison)
+
+    def _work_until(self, commands):
+        """Then let all that is under way end."""
+        self.world.run(until=lambda: self.broker.commands >= commands)
+        self.world.calm = True
+        self.world.run()
 
     def _new_edge(self):
         return Process(self.world, self.broker, f"edge{next(self._names)}")

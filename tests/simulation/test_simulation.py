@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -9,13 +10,31 @@ import pytest
 
 from runbreaker.schemas.answers import RefusalCode
 from runbreaker.schemas.commands import Command
-from tests.simulation.auditor import Violation
-from tests.simulation.planted import BUGS
+from runbreaker.schemas.receipts import CallKind, RunKind
+from tests.simulation.planted import BUGS, LIKELY_SEEDS
 from tests.simulation.simulator import Simulation
 
-SEEDS = range(24)
+SEEDS = range(20)
 COMMANDS = 3000
 ROOT = Path(__file__).parents[2]
+SITUATIONS = {
+    "repeat",
+    "idempotent repeat",
+    "call across the adoption",
+    "doubted leap",
+    "clock behind",
+    "learned hold",
+    "enlarged hold",
+    "lapse at its progress",
+    "hold corrected",
+    "corrected from the history",
+    "call with a token",
+    "sub-run follows its parent",
+    "waited at a tag's cap",
+    "refused at a tag's cap",
+    "owned",
+    "shrunk run",
+}
 
 
 def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
@@ -25,24 +44,18 @@ def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
         worker = Simulation(seed).run(COMMANDS).worker
         seen += worker.witness.auditor.seen
         restores += worker.restores
-    commands = {kind.__name__ for kind in get_args(Command)} - {"Tick", "AdoptRules"}
-    outcomes = {"admitted", "queued", "offered", "repeat", "idempotent repeat", *filter(None, get_args(RefusalCode))}
-    kinds = "tripped expired stopped finished corrected budget_changed would_refuse cap_reached cancelled rejected"
-    receipts = {f"{kind} receipt" for kind in kinds.split()} | {"served receipt (estimate)"}
-    assert set(seen) >= commands | outcomes | receipts
+    commands = {kind.__name__ for kind in get_args(Command)} - {"Tick"}
+    outcomes = {"admitted", "queued", "offered", *filter(None, get_args(RefusalCode))}
+    kinds = *get_args(RunKind), *get_args(CallKind), "cap_reached", "edge_lost", "rejected"
+    receipts = {f"{kind} receipt" for kind in kinds} | {"served receipt (estimate)"}
+    assert (commands | outcomes | receipts | SITUATIONS) - set(seen) == set()
     assert restores > 5 * len(SEEDS)
 
 
 @pytest.mark.parametrize("name", BUGS)
-def test_a_planted_bug_is_caught(name, monkeypatch):
-    BUGS[name].plant(monkeypatch)
-    for seed in SEEDS:
-        try:
-            Simulation(seed).run(COMMANDS)
-        except Violation as violation:
-            if violation.rule == BUGS[name].caught_as:
-                return
-    pytest.fail(f"no seed showed {BUGS[name].caught_as!r}")
+def test_a_planted_bug_is_caught(name):
+    likely_seed = json.loads(LIKELY_SEEDS.read_bytes()).get(name, 0)
+    assert BUGS[name].find(likely_seed) is not None, f"no seed showed {BUGS[name].caught_as!r}"
 
 
 def python(code, hash_seed="0"):

@@ -209,6 +209,7 @@ class Auditor:
         org, kind = self._link(receipt), receipt.kind
         require(receipt.recorded_at == step.now, "wrong time", step.now, receipt)
         if kind in ("served", "charged", "corrected"):
+            self.seen["waited at a tag's cap"] += receipt.detail.get("waited_for") == "tag"
             money.read(step, org, self._leases, receipt)
         else:
             require(not receipt.cost, "money on a receipt that is no spend", receipt)
@@ -244,6 +245,9 @@ class Auditor:
             reports.judge_row(self.orgs[row.org_id], row)
         for name, entry in directory.items():
             (self._directory.discard if entry is None else self._directory.add)(name)
+        if type(step.command) in (c.Approve, c.AdoptRules) and self.level > 1:
+            for each in self.orgs.values():
+                reports.judge_approvals(step, each, self._directory)
         if org:
             reports.judge_answer(step, org, answer)
             reports.judge_directory(step, org, directory, self._directory)

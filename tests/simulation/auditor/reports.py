@@ -4,6 +4,7 @@ from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Holds, Report, Stored
 from runbreaker.schemas.directory import KeyEntry, row_name
 from tests.simulation.auditor import access
+from tests.simulation.auditor.budgets import APPROVAL_LASTS
 from tests.simulation.auditor.state import DAY, SECOND, require
 
 OWNED_FOR = 31 * DAY
@@ -60,6 +61,13 @@ def judge_directory(step, org, rows, listed):
             require(is_listed, "batch that nobody will poll", call)
         elif type(command) is c.SettleHold:
             require(not is_listed, "batch polled for ever", call)
+
+
+def judge_approvals(step, org, listed):
+    for run_id, (_, given_at) in org.approvals.items():
+        waits = step.now < given_at + APPROVAL_LASTS
+        is_listed = row_name(org.id, "approval", run_id) in listed
+        require(waits == is_listed, "approval forgotten" if waits else "approval never lapses", run_id)
 
 
 def rotate(key, command, now):

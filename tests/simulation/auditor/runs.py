@@ -61,7 +61,7 @@ def shrink(step, run):
 def _open(org, call, receipt, now):
     require(call and call.request.run.id == receipt.run_id, "run opened by nobody", receipt)
     require(receipt.run_id not in org.runs, "run opened twice", receipt)
-    require(not call.barred_as, "run opened by a request that is barred", call, receipt)
+    require(not call.barred_as, "wrong right to ask", call, receipt)
     request, terms, fixed_tags = call.request, call.request.run, call.key.entry.tags
     parent = org.runs.get(access.parent_id_of(request))
     tags = org.tags_under(parent if org.level > 1 else None, request.tags)

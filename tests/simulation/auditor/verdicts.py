@@ -32,6 +32,7 @@ def judge_waiters(step, org, before=None):
 
 def _follow(step, org, call, verdict):
     step.seen[verdict.code or verdict.outcome] += 1
+    step.seen["refused at a tag's cap"] += verdict.scope == "tag"
     first, request = org.first_with_key(call, step.now), call.request
     if verdict.outcome == "refused" and not access.is_stranger(org, call):
         announcements.judge_refusal(step, call, verdict)
