@@ -125,7 +125,10 @@ class Broker:
 
 
 class LocalKafka:
-    """Each broker is also a controller, so of three, one may be away. With `port`, the ports count up from it."""
+    """Each broker is also a controller, so of three, one may be away. With `port`, the ports count up from it.
+
+    Each name in `relayed` is a further listener. It advertises another port, which the caller must relay to it.
+    """
 
     def __init__(
         self,
@@ -134,22 +137,24 @@ class LocalKafka:
         brokers: int = 1,
         port: int | None = None,
         security: Security | None = None,
+        relayed: Sequence[str] = (),
         properties: Mapping[str, object] | None = None,
         jvm: Sequence[str] = QUICK_JVM,
     ) -> None:
         if (existing := len(list(folder.glob("broker-*")))) not in (0, brokers):
             raise SetupError(f"{folder} holds the data of {existing} broker(s), not {brokers}. Use another directory.")
-        names = ["PLAINTEXT", "CONTROLLER", *(["SASL_SSL", "SSL"] if security else [])]
-        count = len(names) * brokers
+        names = ["PLAINTEXT", "CONTROLLER", *(["SASL_SSL", "SSL"] if security else []), *relayed]
+        count = (len(names) + len(relayed)) * brokers
         ports = iter(free_ports(count) if port is None else range(port, port + count))
         self._listeners = [{name: next(ports) for name in names} for _ in range(brokers)]
+        self._advertised = [each | {name: next(ports) for name in relayed} for each in self._listeners]
         self._format_options = [] if security is None else _scram_users(security)
         shared = self._shared_properties() | (_security_properties(security) if security else {})
         self.brokers = [
             Broker(
                 folder.resolve() / f"broker-{node}",
                 listeners["PLAINTEXT"],
-                {**shared, **_node_properties(node, listeners), **(properties or {})},
+                {**shared, **_node_properties(node, listeners, self._advertised[node - 1]), **(properties or {})},
                 jvm,
             )
             for node, listeners in enumerate(self._listeners, 1)
@@ -157,8 +162,12 @@ class LocalKafka:
         self.bootstrap = self.servers("PLAINTEXT")
 
     def servers(self, protocol: str) -> str:
-        """The bootstrap servers for PLAINTEXT or, with `security`, SASL_SSL or SSL."""
-        return ",".join(f"{HOST}:{listeners[protocol]}" for listeners in self._listeners)
+        """The bootstrap servers for PLAINTEXT, a relayed listener or, with `security`, SASL_SSL or SSL."""
+        return ",".join(f"{HOST}:{listeners[protocol]}" for listeners in self._advertised)
+
+    def to_relay(self, name: str) -> dict[int, int]:
+        """For each broker, the port that this listener advertises and the one that it is on."""
+        return {told[name]: real[name] for told, real in zip(self._advertised, self._listeners, strict=True)}
 
     def start(self) -> None:
         """Start every broker that is not running, and wait until all serve."""
@@ -189,12 +198,13 @@ class LocalKafka:
 
     def _shared_properties(self) -> dict[str, object]:
         copies = min(3, len(self._listeners))
+        protocols = {name: name if name.endswith("SSL") else "PLAINTEXT" for name in self._listeners[0]}
         voters = (f"{node}@{HOST}:{each['CONTROLLER']}" for node, each in enumerate(self._listeners, 1))
         return {
             "process.roles": "broker,controller",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(voters),
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL",
+            "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in protocols.items()),
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
@@ -210,9 +220,11 @@ class LocalKafka:
         }
 
 
-def _node_properties(node: int, listeners: Mapping[str, int]) -> dict[str, object]:
-    addresses = ",".join(f"{name}://{HOST}:{port}" for name, port in listeners.items())
-    return {"node.id": node, "listeners": addresses, "advertised.listeners": addresses}
+def _node_properties(node: int, listeners: Mapping[str, int], advertised: Mapping[str, int]) -> dict[str, object]:
+    real, told = (
+        ",".join(f"{name}://{HOST}:{port}" for name, port in each.items()) for each in (listeners, advertised)
+    )
+    return {"node.id": node, "listeners": real, "advertised.listeners": told}
 
 
 def _security_properties(security: Security) -> dict[str, object]:

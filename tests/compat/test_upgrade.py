@@ -18,6 +18,7 @@ pytestmark = pytest.mark.timeout(1800)
 
 class Upgrade(OnKafka):
     partitions = 2
+    first_level = 1
 
     def __init__(self, folder, broker, release):
         super().__init__(folder, seed=1)
@@ -25,7 +26,7 @@ class Upgrade(OnKafka):
 
     def set_up(self, stack, variables):
         patient = {"RUNBREAKER_SESSION_TIMEOUT_SECONDS": 20}  # nothing is killed here
-        self._start_cluster(stack, self.broker, variables | patient, program=self.released)
+        self._start_cluster(stack, self._make_cluster(stack, self.broker, variables | patient, program=self.released))
 
     @fault()
     def upgrade(self, rng):
@@ -47,7 +48,8 @@ class Upgrade(OnKafka):
         self.until(lambda: self.pause(3) or self.adoption().returncode == 0, "that the adoption is allowed")
         assert "Level: 2, the newest" in self.command(RUNBREAKER, "migrate")
         self.until(lambda: self.try_level_2() == [(200, None)] * 2, "that what needs level 2 works")
-        self.pause(3)
+        self.load.use_level_2()
+        self.pause(5)
 
     def replace(self, program, *processes):
         for process in processes:
@@ -79,7 +81,7 @@ class Upgrade(OnKafka):
         }
         replies = (
             http.post(f"{org.edges[0]}/runbreaker/v1/check", headers=headers, json={}),
-            org.api("PATCH", "/policy", json={"unpriced_models": "nearest"}),
+            org.api("PUT", "/tags/team/caps/day", json={"limit_usd": "5"}),
         )
         return [(reply.status_code, reply.json().get("error", {}).get("code")) for reply in replies]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from runbreaker.schemas.money import format_usd
-from tests.faults.judge import CHECKS, lost_with_their_edges
+from tests.faults.judge import lost_with_their_edges
 from tests.faults.plans import LONG, SHORT, STAGES
 
 _SHOWN = 5  # violations of one check
@@ -70,7 +70,7 @@ def _play(name, stage, plan, began):
     for line in _describe(stage, evidence):
         report(line)
     violations = 0
-    for check in CHECKS:
+    for check in stage.checks:
         found = list(check(evidence))
         report("\n    ".join([f"{check.__name__.replace('_', ' ')}: {len(found) or 'no'} violations", *found[:_SHOWN]]))
         violations += len(found)

@@ -25,10 +25,11 @@ class Terms:
     capped: bool = False
     run_id: str = ""
     run_headers: dict = field(default_factory=dict)
+    tags: str = ""  # each after a comma
 
     def headers(self, tag):
         run = {"x-recovea-run-id": self.run_id} | self.run_headers if self.run_id else {}
-        return {"Authorization": f"Bearer {self.secret}", "x-runbreaker-tags": f"call={tag}"} | run
+        return {"Authorization": f"Bearer {self.secret}", "x-runbreaker-tags": f"call={tag}{self.tags}"} | run
 
 
 class Caller:
@@ -46,12 +47,12 @@ class Caller:
     def close(self):
         self._http.close()
 
-    def call(self, terms, edge, kind="plain", api="chat", seconds=0.0):
+    def call(self, terms, edge, kind="plain", api="chat", seconds=0.0, **fields):
         """Call C, which takes the provider so many seconds. It is never repeated."""
         attempt = self._begin(terms, kind)
         pace = {"delay": seconds} if kind == "plain" else {"chunk_delay": seconds / 10, "tokens_per_chunk": 50}
         headers = terms.headers(attempt.tag) | behave(tag=attempt.tag, **pace)
-        self._send(attempt, edge, PATHS[api], headers, call_c(api, stream=kind != "plain"))
+        self._send(attempt, edge, PATHS[api], headers, call_c(api, stream=kind != "plain", **fields))
         return attempt
 
     def check(self, terms, edge):
@@ -74,6 +75,13 @@ class Caller:
             time.sleep(seconds)
             self._insist(attempt, terms, edge + 1, f"holds/{held['id']}/settle", {"amount_usd": format_usd(cost)})
         return attempt
+
+    def open_run(self, terms, edge):
+        """The run's token, or None in an outage."""
+        aside = Attempt(f"open-{terms.run_id}", "open", terms.org_id, terms.key_id, terms.run_id, True)
+        opened = self._send(aside, edge, "/runbreaker/v1/runs", terms.headers(aside.tag), {})
+        assert aside.status in (0, 201, 503), aside
+        return opened and opened["token"]
 
     def finish(self, terms, edge):
         """Not an attempt to spend, so it is left off the record."""
@@ -106,7 +114,7 @@ class Caller:
             with self._http.stream("POST", process.url + path, headers=headers, json=body) as response:
                 if response.status_code == 200 and attempt.kind == "hang-up":
                     list(zip(range(_HANG_UP_AT), response.iter_lines(), strict=False))
-                elif response.read() and response.status_code == 200 and attempt.kind == "hold":
+                elif response.read() and response.is_success and attempt.kind in ("hold", "open"):
                     answer = response.json()
         except httpx.TimeoutException:
             raise AssertionError(f"an edge hung for {PATIENCE} s: {attempt}") from None

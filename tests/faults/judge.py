@@ -147,6 +147,13 @@ CHECKS = (
 )
 
 
+def no_caller_notices(evidence):
+    """Not among the CHECKS, since it holds only where edges wait for longer than any of the faults lasts."""
+    for attempt in evidence.attempts:
+        if attempt.status == 0 or (attempt.status == 503 and not attempt.decided):
+            yield f"answered {attempt.status or 'nothing'} after {attempt.ended - attempt.began:.1f} s: {attempt}"
+
+
 def lost_with_their_edges(evidence):
     """The tags of billed calls, under no armed limit, whose edge was killed before the log had them.
 
@@ -167,7 +174,8 @@ def lost_with_their_edges(evidence):
 
 
 def says_closed(attempt):
-    return attempt.refusal in ("run_expired", "run_stopped") or (attempt.status, attempt.scope) == (402, "run")
+    at_its_line = (attempt.refusal, attempt.scope) == ("budget_exceeded", "run")
+    return at_its_line or attempt.refusal in ("run_expired", "run_stopped", "max_calls", "loop_detected")
 
 
 def _spending(evidence):

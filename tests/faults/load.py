@@ -15,6 +15,7 @@ from tests.faults.caller import PATIENCE, Caller, Terms
 from tests.faults.judge import says_closed
 from tests.support.deployment import checked
 from tests.support.processes import eventually
+from tests.support.provider import call_c
 
 AGENTS = 12
 COST_OF_C = 10_500_000
@@ -39,6 +40,8 @@ class Load:
             self._orgs.setdefault(partition_of(org.id, partitions), org)
         for org in self._orgs.values():
             self._prepare(org)
+        self._plays = {self._ample: 5, self._snug: 3, self._runaway: 7, self._at_cap: 2, self._free: 2, self._retry: 2}
+        self._holds = [None]
         self._threads = ThreadPoolExecutor(AGENTS + 1)
 
     @property
@@ -54,6 +57,15 @@ class Load:
         self._ending.set()
         self._threads.shutdown()
         self.caller.close()
+
+    def use_level_2(self):
+        for org in self.orgs:
+            self._change(org, "PUT", "/tags/customer/caps/total", {"limit_usd": "0.03", "armed": True})
+            org.sync()
+        self._holds = [None, "learned"]
+        self._plays = self._plays | dict.fromkeys(
+            (self._by_token, self._counted, self._looping, self._paused, self._customer), 2
+        )
 
     def wait_until_served(self):
         """Every edge serves a new run of every organization, and refuses a closed run and a revoked key."""
@@ -100,7 +112,7 @@ class Load:
             play(rng, rng.choice(self.orgs))
 
     def _act(self, rng, org):
-        plays = {self._ample: 5, self._snug: 3, self._runaway: 7, self._at_cap: 2, self._free: 2, self._retry: 2}
+        plays = self._plays
         rng.choices(list(plays), plays.values())[0](rng, org)
 
     def _ample(self, rng, org):
@@ -123,7 +135,9 @@ class Load:
         run = self._runaways.get(org.id)
         if run is None or run.run_id in self._closed or run.run_id in self._stuck:
             budget = rng.randrange(30, 120) * 1_000_000
-            run = self._runaways[org.id] = self._run(self._open[org.id], "runaway", budget, rng.choice(_MODES))
+            run = self._runaways[org.id] = self._run(
+                self._open[org.id], "runaway", budget, rng.choice(_MODES), holds=rng.choice(self._holds)
+            )
         self._work(rng, run, 8)
 
     def _at_cap(self, rng, org):
@@ -134,6 +148,42 @@ class Load:
         """Under no armed limit."""
         for _ in range(2):
             self._step(rng, self._open[org.id], rng.choice(("plain", "stream")))
+
+    def _by_token(self, rng, org):
+        run = self._run(self._open[org.id], "token", _AMPLE, healthy=True, holds="learned")
+        if token := self.caller.open_run(run, rng.randrange(2)):
+            self._work(rng, replace(run, secret=token, run_headers={}), 4, healthy=True)
+
+    def _counted(self, rng, org):
+        run = self._run(self._open[org.id], "counted", _AMPLE, max_calls="2")
+        for _ in range(3):
+            self._step(rng, run, "plain")
+
+    def _looping(self, rng, org):
+        run, messages = self._run(self._open[org.id], "looping", _AMPLE, on_loop="stop"), call_c()["messages"]
+        for turn in range(12):
+            if says_closed(attempt := self.caller.call(run, rng.randrange(2), messages=messages)):
+                self._closed[run.run_id] = run
+            if attempt.status != 200:
+                return
+            use = {"id": f"call_{turn}", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
+            messages += (
+                {"role": "assistant", "tool_calls": [use]},
+                {"role": "tool", "tool_call_id": use["id"], "content": "a"},
+            )
+
+    def _paused(self, rng, org):
+        """Reaches its line, waits there, and is raised."""
+        run = self._run(self._open[org.id], "paused", COST_OF_C, healthy=True, at_line="pause")
+        if any(self._step(rng, run, "plain").refusal == "run_paused" for _ in range(3)):
+            _ask(org, "POST", f"/runs/{run.run_id}/raise", {"budget_usd": "1"})
+            self._step(rng, run, "plain")
+
+    def _customer(self, rng, org):
+        """Under the cap on each value of a tag. Agents meet on the same values for a few seconds."""
+        terms = replace(self._open[org.id], capped=True, tags=f",customer=c{int(time.monotonic() / 10)}")
+        for _ in range(3):
+            self._step(rng, terms, rng.choice(("plain", "stream")))
 
     def _retry(self, rng, org):
         """Comes back to a closed run, with a larger budget."""
@@ -169,12 +219,15 @@ class Load:
         self._ending.wait(rng.uniform(0, 0.1) if attempt.status == 200 else 0.25)
         return attempt
 
-    def _run(self, terms, name, budget, mode="line", *, healthy=False, brief=False, parent=""):
+    def _run(self, terms, name, budget, mode="line", *, healthy=False, brief=False, parent=None, **more):
         headers = {
             "x-recovea-run-budget": format_usd(budget),
             "x-recovea-run-ttl": "60" if brief else "86400",
             "x-runbreaker-run-mode": mode,
-        } | ({"x-runbreaker-run-parent": parent} if parent else {})
+        }
+        for term, value in (more | {"parent": parent}).items():
+            if value is not None:
+                headers[f"x-runbreaker-run-{term.replace('_', '-')}"] = value
         run = replace(terms, run_id=f"{name}-{next(self._names)}", run_headers=headers)
         if healthy:
             self.healthy.add(run.run_id)

@@ -1,6 +1,7 @@
 """The faults of a cluster: two edges, two or three workers, a console, ClickHouse, and Kafka brokers of its own."""
 
 import asyncio
+import os
 import threading
 from contextlib import suppress
 
@@ -13,15 +14,20 @@ from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.codec import COMMANDS, TRIPS
 from runbreaker.schemas.commands import Commands, Finish
 from tests.faults.clickhouse import clickhouse
+from tests.faults.disk import FileLimit
 from tests.faults.evidence import Partition
+from tests.faults.judge import CHECKS, no_caller_notices
+from tests.faults.network import Network
 from tests.faults.stage import PAST_THE_LEASE, Stage, fault
 from tests.faults.supervisor import Supervisor
+from tests.support.clocks import SteppedClock
 from tests.support.cluster import Cluster
 from tests.support.kafka_records import read_all, write
 
 SESSION_SECONDS = 3  # half the default, to fit more faults into the time
 _REPLY_PARTITIONS = 32
 _SET_ON_TOPIC = 1
+_RELAYED = ("EDGE", "WORKER", "CONSOLE")  # the first process of each role has a network of its own
 _TABLES = ("receipt_log", "run_states", "receipt_marks", "receipt_marks")  # the last insert of a batch is the likeliest
 _OUT_OF_BOUNDS = COMMANDS.encode(Commands("poison", 0, [Finish(org_id="no such id", key_id="k", run_id="r")]))
 
@@ -31,17 +37,29 @@ class OnKafka(Stage):
     brokers = 1
 
     def set_up(self, stack, variables):
-        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers)
+        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers, relayed=_RELAYED)
+        self.clock = SteppedClock(self.folder, lazy=True)
+        for broker in self.kafka.brokers:
+            broker.environment = os.environ | self.clock.variables
         stack.callback(self.kafka.kill)
         self.kafka.start()
-        self._start_cluster(stack, self.kafka.bootstrap, variables, ledgers=3)
+        cluster = self._make_cluster(stack, self.kafka.bootstrap, variables, ledgers=3)
+        self.networks = {}
+        relayed = cluster.edge_processes[0], cluster.ledgers[0], cluster.console_process
+        for name, process in zip(_RELAYED, relayed, strict=True):
+            self.networks[name] = stack.enter_context(Network(self.kafka.to_relay(name)))
+            process.variables["RUNBREAKER_KAFKA"] = self.kafka.servers(name)
+        self._start_cluster(stack, cluster)
 
-    def _start_cluster(self, stack, broker, variables, **shape):
+    def _make_cluster(self, stack, broker, variables, **shape):
         self.clickhouse = stack.enter_context(clickhouse(self.folder))
         history = {"RUNBREAKER_CLICKHOUSE": self.clickhouse.dsn}
         own = {"RUNBREAKER_PARTITIONS": self.partitions, "RUNBREAKER_SESSION_TIMEOUT_SECONDS": SESSION_SECONDS}
         cluster = Cluster(self.folder, broker, own | history | variables, **shape)
         cluster.variables |= history
+        return cluster
+
+    def _start_cluster(self, stack, cluster):
         self.deployment = stack.enter_context(cluster)
         self.edges, self.console = cluster.edge_processes, cluster.console_process
         self.supervisor = stack.enter_context(Supervisor(cluster.processes))
@@ -82,13 +100,7 @@ class OnKafka(Stage):
     def freeze_worker(self, rng):
         """Until the others have taken all its partitions, and have written to them for a while."""
         worker = self._busy_worker(rng)
-        others = [each for each in self._workers() if each is not worker]
-
-        def replaced():
-            self.until(lambda: sum(map(_owned, others)) == self.partitions, "that a frozen worker is replaced")
-            self.pause(rng.uniform(1, 2))
-
-        self.freeze(worker, replaced)
+        self.freeze(worker, lambda: self._wait_until_replaced(worker, rng))
 
     @fault("worker")
     def rebalance(self, rng):
@@ -100,6 +112,51 @@ class OnKafka(Stage):
             worker = self._busy_worker(rng)
             self.supervisor.park(worker)
             self.terminate(worker, (0, 1))  # 1 if Kafka is away for its last checkpoint
+
+    @fault("worker", "kafka")
+    def roll_workers(self, rng):
+        for worker in self._workers():
+            with self.supervisor.aside(worker):
+                self.terminate(worker)
+            self.until(worker.ready, "that a restarted worker is ready")
+
+    @fault("worker")
+    def cut_off_worker(self, rng):
+        """It goes on running, and what it had sent arrives after the others have taken over."""
+        self.supervisor.release(worker := self.deployment.ledgers[0])
+        self.until(worker.ready, "that the worker is ready")
+        self.networks["WORKER"].cut = True
+        self._wait_until_replaced(worker, rng)
+        self.networks["WORKER"].cut = False
+
+    @fault("worker", "kafka")
+    def full_disk_under_worker(self, rng):
+        with self.supervisor.aside(self._busy_worker(rng)) as worker:
+            FileLimit().fill(worker.pid)
+            self.until(lambda: not worker.running or not _owned(worker), "that a worker with a full disk gives up")
+            worker.kill()
+
+    @fault("edge")
+    def cut_off_edge(self, rng):
+        self._cut("EDGE", rng.uniform(3, 8))
+
+    @fault("history")
+    def cut_off_console(self, rng):
+        self._cut("CONSOLE", rng.uniform(3, 12))
+
+    @fault("delay")
+    def slow_network(self, rng):
+        for network in self.networks.values():
+            network.delay = rng.uniform(0.02, 0.1)
+        self.pause(rng.uniform(3, 6))
+        for network in self.networks.values():
+            network.delay = 0
+
+    @fault("kafka")
+    def step_kafkas_clock(self, rng):
+        self.clock.set_ahead(rng.choice((8, -8)) * 3600)
+        self.pause(rng.uniform(2, 5))
+        self.clock.set_ahead(0)
 
     @fault("edge")
     def kill_edge(self, rng):
@@ -182,6 +239,16 @@ class OnKafka(Stage):
     def kafka_away_for_two_minutes(self, rng):
         self._without_kafka(120)
 
+    def _cut(self, name, seconds):
+        self.networks[name].cut = True
+        self.pause(seconds)
+        self.networks[name].cut = False
+
+    def _wait_until_replaced(self, worker, rng):
+        others = [each for each in self._workers() if each is not worker]
+        self.until(lambda: sum(map(_owned, others)) == self.partitions, "that a silent worker is replaced")
+        self.pause(rng.uniform(1, 2))
+
     def _without_kafka(self, seconds):
         self.kafka.kill()
         self.pause(seconds)
@@ -227,11 +294,33 @@ class OnThreeBrokers(OnKafka):
     brokers = 3
 
     @fault("kafka")
-    def kill_one_broker(self, rng):
-        """Calls must be served again before it comes back."""
-        rng.choice(self.kafka.brokers).kill()
+    def kill_leader(self, rng):
+        """The leader of a partition of the commands. Calls must be served again before it comes back."""
+        self.kafka.brokers[rng.choice(asyncio.run(self._leaders())) - 1].kill()
         self.load.wait_until_served()
         self.kafka.start()
+        self.until(lambda: self.pause(1) or asyncio.run(self._all_in_sync()), "that the broker has caught up")
+
+    async def _partitions(self):
+        async with administer(self._settings) as admin:
+            return {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}
+
+    async def _leaders(self):
+        return [each["leader"] for each in (await self._partitions())[self._topics.commands]]
+
+    async def _all_in_sync(self):
+        return all(len(each["isr"]) == self.brokers for topic in (await self._partitions()).values() for each in topic)
+
+
+class Unnoticed(OnThreeBrokers):
+    """With the wait that the chart sets, no caller may notice a failover. So its faults come one at a time."""
+
+    most_at_once = 1
+    checks = (*CHECKS, no_caller_notices)
+
+    def set_up(self, stack, variables):
+        defaults = {"RUNBREAKER_SESSION_TIMEOUT_SECONDS": None}
+        super().set_up(stack, variables | defaults | {"RUNBREAKER_LEDGER_WAIT_SECONDS": 15})
 
 
 def _owned(worker):

@@ -20,6 +20,7 @@ from tests.faults.disk import children_of, small_disk
 from tests.faults.evidence import Partition
 from tests.faults.stage import Stage, fault
 from tests.faults.supervisor import Supervisor
+from tests.support.clocks import SteppedClock
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
 
@@ -34,7 +35,8 @@ class OnUp(Stage):
     partitions = 1
 
     def set_up(self, stack, variables):
-        up = Embedded(self.folder, variables)
+        self.clock = SteppedClock(self.folder, lazy=True)
+        up = Embedded(self.folder, variables | self.clock.variables)
         self.disk = stack.enter_context(small_disk(up.data))
         self.report(f"a full disk is {self.disk.name}")
         LedgerFile(up.data, full_sync=False).close()
@@ -86,6 +88,13 @@ class OnUp(Stage):
             self.kill(self.up)
         self._keep_full(rng.uniform(2, 4))
         self.disk.free(self.up.pid)
+
+    @fault("up", "console")
+    def step_ups_clock(self, rng):
+        self.clock.set_ahead(rng.choice((8, -8)) * 3600)
+        self.pause(rng.uniform(2, 5))
+        self.clock.set_ahead(0)
+        self.pause(1)  # until it has noticed: a process that starts on a wrong clock has to believe it
 
     def _fill_until_refused(self, rng):
         attempts = self.load.caller.attempts

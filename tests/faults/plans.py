@@ -1,9 +1,9 @@
 """Which faults each deployment gets, and how many of each."""
 
-from tests.faults.on_kafka import OnKafka, OnThreeBrokers
+from tests.faults.on_kafka import OnKafka, OnThreeBrokers, Unnoticed
 from tests.faults.on_up import OnUp
 
-STAGES = {"kafka": OnKafka, "three-brokers": OnThreeBrokers, "up": OnUp}
+STAGES = {"kafka": OnKafka, "three-brokers": OnThreeBrokers, "unnoticed": Unnoticed, "up": OnUp}
 
 LONG = {
     "kafka": {
@@ -13,6 +13,13 @@ LONG = {
         "terminate_worker": 5,
         "freeze_worker": 9,
         "rebalance": 8,
+        "roll_workers": 2,
+        "cut_off_worker": 6,
+        "full_disk_under_worker": 4,
+        "cut_off_edge": 8,
+        "cut_off_console": 4,
+        "slow_network": 8,
+        "step_kafkas_clock": 5,
         "kill_edge": 16,
         "terminate_edge": 7,
         "freeze_edge": 8,
@@ -28,7 +35,7 @@ LONG = {
         "kafka_away_for_two_minutes": 1,
     },
     "three-brokers": {
-        "kill_one_broker": 7,
+        "kill_leader": 7,
         "kill_kafka": 1,
         "kill_worker": 3,
         "wipe_worker": 2,
@@ -40,8 +47,16 @@ LONG = {
         "clickhouse_away": 2,
         "poison": 4,
     },
-    "up": {"kill_up": 24, "terminate_up": 6, "kill_ups_console": 6, "full_disk": 8, "kill_up_on_a_full_disk": 6},
+    "unnoticed": {"kill_worker": 2, "freeze_worker": 2, "roll_workers": 1, "kill_leader": 3},
+    "up": {
+        "kill_up": 24,
+        "step_ups_clock": 4,
+        "terminate_up": 6,
+        "kill_ups_console": 6,
+        "full_disk": 8,
+        "kill_up_on_a_full_disk": 6,
+    },
 }
 
-_SLOW = ("freeze_edge_past_its_lease", "kafka_away_for_two_minutes")
+_SLOW = ("roll_workers", "freeze_edge_past_its_lease", "kafka_away_for_two_minutes")
 SHORT = {stage: {name: 1 for name in LONG[stage] if name not in _SLOW} for stage in ("kafka", "up")}

@@ -11,13 +11,13 @@ from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 
 from tests.faults.evidence import Billed, Evidence
+from tests.faults.judge import CHECKS
 from tests.faults.load import Load
 from tests.support.processes import eventually
 from tests.support.provider import StandIn
 
 RECOVERY_SECONDS = 180
 PAST_THE_LEASE = 36  # seconds
-_MOST_AT_ONCE = 3
 
 
 class AbortedError(Exception):
@@ -41,6 +41,10 @@ class Stage:
     read_log(orgs)            the partitions, the replies and the published events
     """
 
+    most_at_once = 3
+    first_level = 2
+    checks = CHECKS
+
     def __init__(self, folder, seed, report=print):
         self.folder, self.seed, self.report = folder, seed, report
         self.injected, self.recoveries = Counter(), []
@@ -55,7 +59,9 @@ class Stage:
             stack.callback(provider.stop)
             self.set_up(stack, provider.environment())
             self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting)
-            with self.load, ThreadPoolExecutor(_MOST_AT_ONCE) as threads, self._taken_down_at_the_end():
+            with self.load, ThreadPoolExecutor(self.most_at_once) as threads, self._taken_down_at_the_end():
+                if self.first_level >= 2:
+                    self.load.use_level_2()
                 self.pause(2)
                 for names in self._rounds(rng, faults):
                     self._play_round(threads, names, rng)
@@ -100,7 +106,7 @@ class Stage:
         while waiting:
             names, needed = [], set()
             for name in list(waiting):
-                if len(names) < _MOST_AT_ONCE and needed.isdisjoint(needs := getattr(self, name).needs):
+                if len(names) < self.most_at_once and needed.isdisjoint(needs := getattr(self, name).needs):
                     names.append(name)
                     needed |= needs
                     waiting.remove(name)

@@ -15,6 +15,7 @@ def test_the_load_met_the_faults_and_gave_every_check_something_to_judge(evidenc
     kinds = {receipt.kind for receipt in evidence.receipts}
     assert kinds >= {"served", "charged", "held", "refused", "tripped", "key_revoked"}
     assert {attempt.status for attempt in evidence.attempts} >= {0, 200, 401, 402, 503}
+    assert {attempt.refusal for attempt in evidence.attempts} >= {"max_calls", "loop_detected", "run_paused"}
     assert any(map(says_closed, evidence.attempts))
 
 

@@ -13,8 +13,8 @@ from tests.support.waiting import eventually_async
 
 
 async def test_the_ledger_rides_out_a_broker_that_is_8_hours_ahead_for_3_seconds(tmp_path):
-    clock, kafka = SteppedClock(tmp_path), LocalKafka(tmp_path / "kafka")
-    kafka.brokers[0].environment = os.environ | {name: str(value) for name, value in clock.variables.items()}
+    clock, kafka = SteppedClock(tmp_path, lazy=True), LocalKafka(tmp_path / "kafka")
+    kafka.brokers[0].environment = os.environ | clock.variables
     settings = KafkaSettings(kafka=kafka.bootstrap, topic_prefix=fresh_prefix())
     with kafka:
         async with LedgerWorkers(settings, tmp_path) as ledgers:

@@ -6,20 +6,23 @@ import pytest
 
 
 class SteppedClock:
-    """Give `variables` to a process. Its monotonic clocks stay true."""
+    """Give `variables` to a process. Its monotonic clocks stay true.
 
-    def __init__(self, folder):
+    `lazy` suits a process that asks the time all the time: it then notices a step up to a second late.
+    """
+
+    def __init__(self, folder, *, lazy=False):
         library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
         if library is None:
             pytest.skip("libfaketime is not installed; `make test` installs it on Debian")
         self._file = folder / "clock"
         self.set_ahead(0)
         self.variables = {
-            "LD_PRELOAD": library,
-            "FAKETIME_TIMESTAMP_FILE": self._file,
-            "FAKETIME_NO_CACHE": 1,
-            "FAKETIME_DONT_FAKE_MONOTONIC": 1,
-            "FAKETIME_FORCE_MONOTONIC_FIX": 0,  # with it, a JVM spins in each timed wait
+            "LD_PRELOAD": str(library),
+            "FAKETIME_TIMESTAMP_FILE": str(self._file),
+            "FAKETIME_CACHE_DURATION" if lazy else "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # with it, a JVM spins in each timed wait
         }
 
     def set_ahead(self, seconds):
