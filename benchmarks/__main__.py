@@ -12,11 +12,11 @@ import click
 import uvloop
 
 from benchmarks.gateway import measures, peers, worker
-from benchmarks.gateway.load import Gateway, rate
+from benchmarks.gateway.load import AGENT, Gateway, rate
 from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.report import Targets, chart, table
 
-PARTS = ("speed", "tail", "cpu", "sizes", "streams", "overshoot", "worker", "closed")
+PARTS = ("speed", "release", "tail", "cpu", "sizes", "streams", "overshoot", "worker", "closed")
 ECHO = "aiokafka echo"
 
 
@@ -69,6 +69,23 @@ class Bench:
             if other in figures:
                 measure = f"{ours}: {'median' if figures is times else 'calls a second'} to {other}'s"
                 self.targets.add(measure, figures[ours] / figures[other], test, limit)
+
+    async def release(self) -> None:
+        pairs, seconds = list(zip(self.ours, self.processes.released(), strict=True)), 3 * self.scale
+        gateways = [each for pair in pairs for each in pair]
+        for each in gateways * 3:  # the broker's compiler needs this
+            await rate(each, seconds)
+        columns = {
+            "an agent's calls a second": {each.name: partial(rate, each, seconds, *AGENT) for each in gateways},
+            "small calls a second": {each.name: partial(rate, each, seconds) for each in gateways},
+            "a small call's median, ms": {each.name: measures.latency(each, seconds) for each in gateways},
+        }
+        figures = [await measures.in_turns(turns) for turns in columns.values()]
+        rows = []
+        for ours, released in pairs:
+            rows += [(each.name, *(f"{column[each.name]:,.2f}" for column in figures)) for each in (ours, released)]
+            rows.append(("ratio", *(f"{column[ours.name] / column[released.name]:.2f}" for column in figures)))
+        table("Beside the release", ["", *columns], rows)
 
     async def tail(self) -> None:
         gateways, rows = [self.bare, *self.ours], []

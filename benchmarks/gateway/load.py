@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import cycle
 from time import perf_counter
 
 from benchmarks.gateway.servers import MODEL
@@ -17,7 +18,28 @@ def chat(text: str, **fields: object) -> bytes:
     return json.dumps(request, separators=(",", ":")).encode()
 
 
+def agents_call(steps: int) -> bytes:
+    """A coding agent's conversation after so many tool calls, no two alike. With 79 it has 160 messages and 200 KB."""
+    messages: list[dict[str, object]] = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Fix it."},
+    ]
+    for step in range(steps):
+        use = {
+            "id": f"call_{step}",
+            "type": "function",
+            "function": {"name": "read", "arguments": f'{{"file": {step}}}'},
+        }
+        result = f'def f{step}(x):\n    return "é" + x  # a line of code\n' * 41
+        messages += (
+            {"role": "assistant", "tool_calls": [use]},
+            {"role": "tool", "tool_call_id": use["id"], "content": result},
+        )
+    return chat("", messages=messages, stream=True)
+
+
 SMALL = chat("Say hello. " * 20)
+AGENT = [agents_call(70 + turn) for turn in range(CALLS_A_RUN)]
 
 
 @dataclass
@@ -85,15 +107,15 @@ class Connection(asyncio.Protocol):
         return perf_counter() - began
 
 
-async def closed_loop(gateway: Gateway, connections: int, seconds: float, body: bytes = SMALL) -> list[float]:
-    """Each connection sends its next call when the last is answered. Returns each call's time."""
+async def closed_loop(gateway: Gateway, connections: int, seconds: float, *bodies: bytes) -> list[float]:
+    """Each connection sends the next of the bodies when its last call is answered. Returns each call's time."""
     times: list[float] = []
     opened = [await Connection.open(gateway) for _ in range(connections)]
-    end = perf_counter() + seconds
+    end, turns = perf_counter() + seconds, cycle(bodies or [SMALL])
 
     async def call(connection: Connection) -> None:
         while perf_counter() < end:
-            times.append(await connection.time(body))
+            times.append(await connection.time(next(turns)))
         connection.transport.close()
 
     async with asyncio.timeout(seconds + 120):
@@ -101,9 +123,9 @@ async def closed_loop(gateway: Gateway, connections: int, seconds: float, body: 
     return times
 
 
-async def rate(gateway: Gateway, seconds: float) -> float:
+async def rate(gateway: Gateway, seconds: float, *bodies: bytes) -> float:
     began = perf_counter()
-    return len(await closed_loop(gateway, 32, seconds)) / (perf_counter() - began)
+    return len(await closed_loop(gateway, 32, seconds, *bodies)) / (perf_counter() - began)
 
 
 async def open_loop(gateway: Gateway, calls_a_second: float, seconds: float) -> list[float]:

@@ -15,7 +15,8 @@ from infra.local.kafka import STEADY_JVM, LocalKafka
 from tests.support.cluster import Cluster
 from tests.support.deployment import Deployment, http
 from tests.support.embedded import Embedded
-from tests.support.processes import Process, eventually, free_port
+from tests.support.processes import RUNBREAKER, Process, eventually, free_port
+from tests.support.release import COMMIT, install_release
 
 
 class Processes:
@@ -56,16 +57,23 @@ class Processes:
     def forwarder(self) -> Gateway:
         return Gateway("bare forwarder", self.server("forwarder", self.provider))
 
-    def embedded(self, name: str = "runbreaker, embedded") -> Gateway:
-        deployment = self.stack.enter_context(Embedded(self._home(), self._settings))
+    def embedded(self, name: str = "runbreaker, embedded", program: str = RUNBREAKER) -> Gateway:
+        deployment = self.stack.enter_context(Embedded(self._home(), self._settings, program=program))
         return self._gateway(name, deployment, deployment.process)
 
     def on_kafka(self) -> Gateway:
-        deployment = self.stack.enter_context(Cluster(self._home(), self.kafka, self._settings, edges=1, ledgers=1))
+        deployment = self._cluster(RUNBREAKER)
         roles = {"edge": deployment.edge_processes[0], "ledger": deployment.ledgers[0]}
         roles["console, with chDB"] = deployment.console_process
         self.cluster_pids |= {name: process.pid for name, process in roles.items()}
         return self._gateway("runbreaker, on Kafka", deployment, deployment.edge_processes[0])
+
+    def released(self) -> tuple[Gateway, Gateway]:
+        """The released commit from git history, embedded and on Kafka."""
+        program = str(install_release(self.folder / "release").program)
+        embedded = self.embedded(f"{COMMIT}, embedded", program)
+        cluster = self._cluster(program)
+        return embedded, self._gateway(f"{COMMIT}, on Kafka", cluster, cluster.edge_processes[0])
 
     def provider_calls(self) -> int:
         return int(http.get(self.provider).text)
@@ -84,6 +92,10 @@ class Processes:
             verified = deployment.command("verify")
             assert verified.returncode == 0, verified.stdout + verified.stderr
         return sum(gateway.served for gateway, _ in self._ours)
+
+    def _cluster(self, program: str) -> Cluster:
+        cluster = Cluster(self._home(), self.kafka, self._settings, edges=1, ledgers=1, program=program)
+        return self.stack.enter_context(cluster)
 
     def _home(self) -> Path:
         home = self.folder / f"runbreaker-{len(self._ours)}"

@@ -16,6 +16,7 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 MODEL = "gpt-4o"
 COST = 12_500_000  # of every reply, in nano-dollars: $2.50 and $10 a million tokens
 EVENTS = 2000
+BRIEF_EVENTS = 50
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": MODEL}
 _USAGE = {"prompt_tokens": 1000, "completion_tokens": 1000, "total_tokens": 2000}
 _CHOICE = {"index": 0, "message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
@@ -29,7 +30,10 @@ def _event(**fields: object) -> bytes:
 
 
 async def provider() -> Handler:
-    """Answers at once, unless the request's end says `slow` (1 s) or `held` (a stream, until GET /release)."""
+    """Answers at once, unless the request's end says `slow` (1 s) or `held` (a stream, until GET /release).
+
+    A stream has EVENTS, or BRIEF_EVENTS if the request's end says `brief`.
+    """
     word = _event(choices=[{"index": 0, "delta": {"content": " word"}, "finish_reason": None}])
     end = _event(choices=[], usage=_USAGE) + b"data: [DONE]\n\n"
     released, calls = asyncio.Event(), 0
@@ -50,7 +54,7 @@ async def provider() -> Handler:
             return web.Response(body=_REPLY, content_type="application/json")
         response = web.StreamResponse(headers=_SSE)
         await response.prepare(request)
-        for _ in range(1 if b"held" in ends else EVENTS):
+        for _ in range(1 if b"held" in ends else BRIEF_EVENTS if b"brief" in ends else EVENTS):
             await response.write(word)
         if b"held" in ends:
             await released.wait()

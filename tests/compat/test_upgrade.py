@@ -30,6 +30,7 @@ class Upgrade(OnKafka):
 
     @fault()
     def upgrade(self, rng):
+        self.deployment.program = RUNBREAKER
         workers, edges = self.deployment.ledgers, self.edges
         assert "An adoption is due" in self.command(RUNBREAKER, "migrate")
         assert "a ledger worker at 127.0.0.1 is running" in self.refused_adoption()

@@ -53,8 +53,7 @@ class Cluster(Deployment):
     """
 
     def __init__(self, folder, broker, settings, *, edges=2, ledgers=2, program=RUNBREAKER):
-        super().__init__()
-        self._program = program
+        super().__init__(program)
         self.broker, self.prefix = broker, fresh_prefix()
         self.variables = {
             "RUNBREAKER_KAFKA": broker,
@@ -94,7 +93,7 @@ class Cluster(Deployment):
         # A console on chDB makes its own tables, so the engine need not be started twice.
         on_chdb = self._shared["RUNBREAKER_CLICKHOUSE"].startswith("chdb:")
         variables = self._shared | ({"RUNBREAKER_CLICKHOUSE": None} if on_chdb else {})
-        migrated = run("migrate", variables=variables, executable=self._program)
+        migrated = run("migrate", variables=variables, executable=self.program)
         assert migrated.returncode == 0, migrated.stderr
         try:
             self.revive()

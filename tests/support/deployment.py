@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import httpx
 
-from tests.support.processes import eventually, run
+from tests.support.processes import RUNBREAKER, eventually, run
 
 PRICE_OF_M = {"input_per_mtok": "3", "output_per_mtok": "15", "cache_read_per_mtok": "0.30"}
 
@@ -15,7 +15,8 @@ http = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_connect
 class Deployment:
     """Subclasses set `edges` and `console` (URLs), and `variables`: the settings that operators' commands need."""
 
-    def __init__(self):
+    def __init__(self, program=RUNBREAKER):
+        self.program = program
         self.owner_token = f"owner-{secrets.token_hex(16)}"
 
     def api(self, method, path, token=None, **options):
@@ -25,7 +26,8 @@ class Deployment:
 
     def command(self, *arguments, **variables):
         """Run `runbreaker ARGUMENTS` against this deployment."""
-        return run(*arguments, variables=self.variables | {"RUNBREAKER_CONSOLE_URL": self.console} | variables)
+        variables = self.variables | {"RUNBREAKER_CONSOLE_URL": self.console} | variables
+        return run(*arguments, variables=variables, executable=self.program)
 
     def new_org(self, name="tests"):
         made = checked(self.api("POST", "/orgs", json={"name": name}))

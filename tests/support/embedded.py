@@ -1,14 +1,14 @@
 """`runbreaker up` as a deployment."""
 
 from tests.support.deployment import Deployment
-from tests.support.processes import Process, free_port
+from tests.support.processes import RUNBREAKER, Process, free_port
 
 
 class Embedded(Deployment):
     """`settings` are further RUNBREAKER_* variables, such as the stand-in provider's. `process` can be restarted."""
 
-    def __init__(self, folder, settings):
-        super().__init__()
+    def __init__(self, folder, settings, *, program=RUNBREAKER):
+        super().__init__(program)
         edge, console = free_port(), free_port()
         self.data = folder / "data"
         self.edges, self.console = [f"http://127.0.0.1:{edge}"], f"http://127.0.0.1:{console}"
@@ -20,7 +20,7 @@ class Embedded(Deployment):
             "RUNBREAKER_WEBHOOK_ALLOW_PRIVATE": "true",
             "RUNBREAKER_DRAIN_SECONDS": 20,
         }
-        self.process = Process(["up"], self.variables | own | settings, folder / "up.log", [edge, console])
+        self.process = Process(["up"], self.variables | own | settings, folder / "up.log", [edge, console], program)
 
     def __enter__(self):
         try:
