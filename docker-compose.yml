@@ -129,6 +129,7 @@ services:
     command: [edge]
     environment:
       <<: *shared-settings
+      RUNBREAKER_LEDGER_WAIT_SECONDS: 15 # Long enough for the ledger to be restarted.
       RUNBREAKER_OPENAI_API_KEY: ${RUNBREAKER_OPENAI_API_KEY:-}
       RUNBREAKER_OPENAI_BASE_URL: ${RUNBREAKER_OPENAI_BASE_URL:-}
       RUNBREAKER_ANTHROPIC_API_KEY: ${RUNBREAKER_ANTHROPIC_API_KEY:-}

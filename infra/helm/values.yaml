@@ -97,6 +97,8 @@ edge:
   # A pod's grace period follows from drain_seconds.
   settings:
     drain_seconds: 600
+    # Long enough for a worker's failover or a broker's election.
+    ledger_wait_seconds: 15
   # Such as: openai_api_key: {secret: runbreaker, key: openai-api-key}
   secretSettings: {}
   service: {type: ClusterIP, port: 8400, annotations: {}}

@@ -56,7 +56,8 @@ def main(data: Path, brokers: int, ledgers: int, kafka_port: int, edge_port: int
                 for number, port in enumerate(free_ports(ledgers), 1)
             ]
             roles.append(Role("console", console_port, shared | own | {"data": data / "console"}))
-            roles.append(Role("edge", edge_port, shared | {"data": data / "edge"}))
+            wait = os.environ.get("RUNBREAKER_LEDGER_WAIT_SECONDS", "15")  # long enough for a worker's failover
+            roles.append(Role("edge", edge_port, shared | {"data": data / "edge", "ledger_wait_seconds": wait}))
             if is_new:
                 # Now, because the console may create the organization and the start still fail.
                 click.echo(_token_line(token))

@@ -108,6 +108,7 @@ def outages_are_plain_refusals(evidence):
     """An outage may cost a caller a 503 or its connection. It never looks like a bad key, a bad request or a bug."""
     for attempt in evidence.attempts:
         excused = {401: attempt.key_id in evidence.revoked, 502: attempt.life in evidence.frozen}
+        excused[409] = attempt.refusal == "hold_settled"  # the outage outlasted a hold whose answer was lost
         if attempt.status not in (0, 200, 402, 503) and not excused.get(attempt.status):
             yield f"answered {attempt.status}: {attempt}"
 
