@@ -190,6 +190,7 @@ def test_settings_keep_their_values():
     [
         ("edge.replica=3", "replica"),
         ("edge.settings.openai_api_key=sk-1", "openai_api_key"),
+        ("console.settings.oidc_client_secret=s", "oidc_client_secret"),
         ("edge.settings.edge_port=9000", "edge_port"),
         ("edge.secretSettings.openai_api_key.secret=keys", "key"),
         ("edge.ingress.enabled=true", "edge.ingress.host"),

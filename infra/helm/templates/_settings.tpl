@@ -20,6 +20,7 @@
   {{- $_ := set $all "edge_url" (include "runbreaker.url" (dict "root" .root "role" "edge")) -}}
   {{- if or $values.console.ingress.enabled $values.console.route.enabled -}}
     {{- $_ := set $all "console_proxies" 1 -}}
+    {{- $_ := set $all "console_url" (include "runbreaker.url" .) -}}
   {{- end -}}
 {{- end -}}
 {{- range list $values.settings (get $values .role).settings -}}
