@@ -60,12 +60,17 @@ def each_bill_charged_once(evidence):
 
 
 def each_estimate_has_a_cause(evidence):
-    """Only a hang-up, or an edge that was killed or frozen, leaves one. A drain or an outage does not."""
+    """Only a hang-up, or an edge that was killed or frozen, leaves one. A drain or an outage does not.
+
+    The exception is a tool hold whose answers were all lost until it lapsed. Its caller is then refused, and never
+    learns the id to settle it by.
+    """
     spending, harmed = _spending(evidence), evidence.killed | evidence.frozen
     for attempt in evidence.attempts:
         if attempt.kind != "hang-up" and attempt.life not in harmed:
             for receipts in spending[attempt.tag].values():
-                if receipts[-1].estimated:
+                unheard = receipts[-1].code == "hold_expired" and attempt.tag not in evidence.bill
+                if receipts[-1].estimated and not unheard:
                     yield f"estimated without cause: {attempt} {receipts}"
 
 
