@@ -36,7 +36,7 @@ from runbreaker.schemas.commands import (
 )
 from runbreaker.schemas.directory import KeyEntry, MemberEntry
 from runbreaker.schemas.fields import call_id_of, partition_of
-from runbreaker.schemas.levels import require_level
+from runbreaker.schemas.levels import LEVEL, require_level
 
 LEDGER_TIMEOUT: Final = 2.0  # for all but answers: a read of the directory, a last write, a stop
 CHANGE_TIMEOUT: Final = 10.0  # long enough to outlast a worker's failover
@@ -64,6 +64,7 @@ class Link:
         self._reply_to = secrets.randbits(16)
         self._sender = Sender(0, time.monotonic, self._limits)  # until the log says how many partitions it has
         self._ready = False
+        self._at_newest_level: set[str] = set()  # organizations; a level never falls
         self._early_beat: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
@@ -107,7 +108,7 @@ class Link:
     @property
     def backlog(self) -> int:
         """Commands that the log has not yet taken."""
-        return sum(len(channel.outbox) for channel in self._sender.channels)
+        return sum(channel.outbox.size for channel in self._sender.channels)
 
     @property
     def waiting(self) -> int:
@@ -215,7 +216,10 @@ class Link:
 
     def _check(self, command: Addressed) -> None:
         check(command)
-        require_level(command, self.level(command.org_id))
+        if command.org_id not in self._at_newest_level:
+            require_level(command, level := self.level(command.org_id))
+            if level == LEVEL:
+                self._at_newest_level.add(command.org_id)
 
     def _beat_early(self) -> None:
         self._sender.beat(early=True)

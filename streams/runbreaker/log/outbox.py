@@ -16,19 +16,17 @@ Outgoing = list[tuple[Command, Callable[[], None] | None]]
 class Outbox:
     """Has no I/O. `on_put(urgent)` tells whoever writes to the log that there is something to `take`."""
 
-    __slots__ = ("_queue", "_taken", "on_put")
+    __slots__ = ("_queue", "on_put", "size")
 
     def __init__(self) -> None:
         self.on_put: Callable[[bool], None] = lambda urgent: None
         self._queue: deque[tuple[Command, Callable[[], None] | None]] = deque()
-        self._taken = 0
-
-    def __len__(self) -> int:
-        return len(self._queue) + self._taken
+        self.size = 0  # the commands that the log has yet to take, those under way included
 
     def put(self, command: Command, on_logged: Callable[[], None] | None = None, urgent: bool = True) -> None:
         """A command that is not urgent may wait a moment, to share a record with the next."""
         self._queue.append((command, on_logged))
+        self.size += 1
         self.on_put(urgent)
 
     def take(self) -> Outgoing:
@@ -39,16 +37,14 @@ class Outbox:
             queue.clear()
         else:
             outgoing = [queue.popleft() for _ in range(MAX_RECORD_COMMANDS)]
-        self._taken += len(outgoing)
         return outgoing
 
     def logged(self, outgoing: Outgoing) -> None:
-        self._taken -= len(outgoing)
+        self.size -= len(outgoing)
         for _, on_logged in outgoing:
             if on_logged is not None:
                 on_logged()
 
     def put_back(self, outgoing: Outgoing) -> None:
         """The log may or may not have them. The ledger ignores repeats, so they go again."""
-        self._taken -= len(outgoing)
         self._queue.extendleft(reversed(outgoing))

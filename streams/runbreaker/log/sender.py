@@ -12,7 +12,7 @@ are unanswered at a time. The rest stay unsent, where organizations, their keys 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any, Final, Literal, NamedTuple, Protocol
 
@@ -144,6 +144,7 @@ class Sender:
 
     def __init__(self, partitions: int, clock: Callable[[], float], limits: Limits) -> None:
         self.channels = [Channel() for _ in range(partitions)]
+        self._channel = cache(lambda org_id: self.channels[partition_of(org_id, partitions)])
         self._clock = clock
         self._limits = limits
         self._pending: dict[int, Pending] = {}
@@ -172,7 +173,7 @@ class Sender:
             return self.ask(command, result)
         channel, now = self._accepting(command.org_id), self._clock()
         pending = Pending(channel, command, result, now + self._limits.ledger_wait, "unsent")
-        if channel.unanswered < self._limits.max_unanswered and not channel.unsent:
+        if channel.unanswered < self._limits.max_unanswered and not (self._unsent and channel.unsent):
             self._send(pending, now)
         else:
             self._unsent[pending] = None
@@ -240,7 +241,7 @@ class Sender:
                 if answer.outcome == "refused" or type(pending.command) is not Admit:
                     channel.close(answer.counter)
             pending.result.set_result(answer)
-        if channel.unsent:
+        if self._unsent:
             self._send_next(channel)
 
     def expire(self) -> None:
@@ -265,12 +266,9 @@ class Sender:
                 heartbeat = Heartbeat(self._beats, self._issued, list(channel.open), channel.take_progress())
                 channel.outbox.put(heartbeat, partial(setattr, channel, "beating", False))
 
-    def _channel(self, org_id: str) -> Channel:
-        return self.channels[partition_of(org_id, len(self.channels))]
-
     def _accepting(self, org_id: str) -> Channel:
-        channel = self._channel(org_id)
-        if len(channel.outbox) >= MAX_BACKLOG:
+        channel: Channel = self._channel(org_id)
+        if channel.outbox.size >= MAX_BACKLOG:
             raise LogUnavailableError(f"{MAX_BACKLOG:,} commands are already waiting for the log")
         return channel
 

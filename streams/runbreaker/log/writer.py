@@ -46,7 +46,7 @@ class Writer:
         if self._lingering is not None:
             self._lingering.cancel()
             self._lingering = None
-        if self._sending or self._closed or not self._outbox:
+        if self._sending or self._closed or not self._outbox.size:
             return
         self._sending = self._outbox.take()
         commands = [command for command, _ in self._sending]
@@ -68,5 +68,5 @@ class Writer:
             return
         self._failing = False
         self._outbox.logged(outgoing)
-        if self._outbox:
+        if self._outbox.size:
             self._schedule(True)
