@@ -91,6 +91,16 @@ async def test_strict_reads_on_where_its_estimate_would_be_many_times_the_bill(g
     assert (second.cost, second.estimated) == (first.cost, False)
 
 
+async def test_strict_stops_reading_on_once_that_costs_more_than_it_can_save(gateway):
+    body = call_c(stream=True, messages=[{"role": "user", "content": "tok " * 10_000}], max_tokens=200_000)
+    how = {"budget": "10", "mode": "strict", "input_tokens": 10_000, "cached_tokens": 9900}
+    await gateway.call(CHAT, body, **how)
+    await leave(gateway, CHAT, body, b"tok", output_tokens=200_000, tokens_per_chunk=100, chunk_delay=0.01, **how)
+    receipt = (await gateway.receipts(count=2))[1]
+    assert receipt.estimated
+    assert gateway.seen[1].cost <= receipt.cost < receipt.hold / 3
+
+
 @pytest.mark.parametrize("how", [STALL, {"chunk_delay": 0.002}], ids=["stalled", "soon over"])
 async def test_a_strict_run_outlives_a_hang_up_on_a_model_that_reasons(gateway, monkeypatch, how):
     stalls = how is STALL

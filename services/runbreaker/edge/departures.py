@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from time import monotonic
-from typing import Final
+from typing import Final, NamedTuple
 
 import aiohttp
 
@@ -14,13 +14,21 @@ from runbreaker.edge.caller import Caller
 from runbreaker.edge.settlement import Settlement
 from runbreaker.edge.traffic import Exchange
 from runbreaker.providers.call import Call
-from runbreaker.providers.meter import Meter
+from runbreaker.providers.estimates import AIM
 
 BRIEF_SECONDS: Final = 5.0
 LONG_SECONDS: Final = 120.0
 _MOST_UNMEASURED: Final = 10_000
 
 _Name = tuple[str, str]
+
+
+class _Patience(NamedTuple):
+    """Reading ends after so long, after so long a silence, or once the call is seen to cost more than this."""
+
+    seconds: float
+    silence: float
+    cost: int | None = None
 
 
 class Departures:
@@ -49,20 +57,21 @@ class Departures:
         unknown = call.input_unknown and not (meter and meter.knows_input)
         if unknown:
             # Once is a Ctrl-C. An agent that leaves every stream must not stay on guesses.
-            seconds = silence = LONG_SECONDS if name in self._unmeasured else BRIEF_SECONDS
-        elif meter and meter.overcharged:
-            seconds, silence = LONG_SECONDS, BRIEF_SECONDS
-        elif meter and (meter.answered or call.must_show_reasoning):
-            seconds = silence = BRIEF_SECONDS
-        else:
-            return
-        if unknown:
+            seconds = LONG_SECONDS if name in self._unmeasured else BRIEF_SECONDS
+            patience = _Patience(seconds, seconds)
             self._unmeasured[name] = None
             if len(self._unmeasured) > _MOST_UNMEASURED:
                 del self._unmeasured[next(iter(self._unmeasured))]
+        elif meter and meter.overcharged:
+            # An answer that runs on would cost more than its usage can save.
+            patience = _Patience(LONG_SECONDS, BRIEF_SECONDS, meter.spent() + meter.bill().cost // AIM)
+        elif meter and (meter.answered or call.must_show_reasoning):
+            patience = _Patience(BRIEF_SECONDS, BRIEF_SECONDS)
+        else:
+            return
         exchange.outlives_caller = True
         with self._pending(name) if call.quote.unbounded else nullcontext():
-            await _read(exchange, settlement, opening, monotonic() + seconds, silence)
+            await _read(exchange, settlement, opening, patience)
             meter = settlement.meter
             if unknown and meter and meter.knows_input:
                 self._unmeasured.pop(name, None)
@@ -82,29 +91,25 @@ class Departures:
 
 
 async def _read(
-    exchange: Exchange, settlement: Settlement, opening: Awaitable[bytes] | None, until: float, silence: float
+    exchange: Exchange, settlement: Settlement, opening: Awaitable[bytes] | None, patience: _Patience
 ) -> None:
-    first, cut_off = b"", True
+    whole, until = False, monotonic() + patience.seconds
     with suppress(asyncio.CancelledError, aiohttp.ClientError):
-        exchange.allow(silence)
-        if opening is not None:
-            first = await opening
-        if settlement.meter is not None:
-            await _feed(exchange, settlement.meter, first, until, silence)
-        cut_off = False
+        exchange.allow(patience.silence)
+        first = await opening if opening is not None else b""
+        meter, reply = settlement.meter, exchange.reply
+        while meter and reply and (patience.cost is None or meter.spent() <= patience.cost):
+            if meter.done or not (chunk := first or await read_reply(reply)):
+                whole = True
+                break
+            first = b""
+            if exchange.watcher:
+                exchange.watcher(chunk)
+            meter.feed(chunk)
+            exchange.allow(min(patience.silence, until - monotonic()))
     if settlement.meter is not None:
-        settlement.meter.cut_off = cut_off
+        settlement.meter.cut_off = not whole
         settlement.meter.end()
-
-
-async def _feed(exchange: Exchange, meter: Meter, first: bytes, until: float, silence: float) -> None:
-    assert exchange.reply is not None
-    while not meter.done and (chunk := first or await read_reply(exchange.reply)):
-        first = b""
-        if exchange.watcher:
-            exchange.watcher(chunk)
-        meter.feed(chunk)
-        exchange.allow(min(silence, until - monotonic()))
 
 
 def _name(caller: Caller) -> _Name:
