@@ -3,7 +3,7 @@
 import asyncio
 import json
 import uuid
-from itertools import cycle
+from itertools import chain, cycle, repeat
 
 import pytest
 
@@ -52,6 +52,36 @@ async def test_a_repeated_step_or_cycle_is_stopped_in_either_form(gateway, api):
     receipts = await gateway.receipts(count=44)
     assert [receipt.tools for receipt in receipts if receipt.run_id == "tools2"][:3] == [[], ["bash"], ["read"]]
     assert not any("pytest" in str(receipt) or "1 failed" in str(receipt) for receipt in receipts)
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_loop_is_found_where_requests_add_several_steps_or_drop_old_ones(gateway, api):
+    async def stopped(run, advance):
+        transcript = Transcript(api)
+
+        async def call():
+            reply = await send(gateway, transcript, run=run)
+            advance(transcript)
+            return reply
+
+        return await stopped_at(call)
+
+    def slide(transcript):
+        transcript.write(next(actions), "same")
+        del transcript.messages[1:-12]
+
+    actions = chain("abcdef", repeat("again"))
+    assert await stopped("sliding", slide) == 12
+    assert await stopped("several", lambda transcript: transcript.act(STEPS[0]).act(STEPS[1])) == 6
+    assert await stopped("news", lambda each: each.act(("read", {}, uuid.uuid4().hex)).act(STEPS[0])) is None
+
+
+async def test_a_new_run_may_take_up_a_conversation_that_looped(gateway):
+    transcript = Transcript("chat")
+    for _ in range(6):
+        await send(gateway, transcript.act(STEPS[0]), run="first")
+    assert {(await send(gateway, transcript)).status for _ in range(7)} == {200}
+    assert (await send(gateway, transcript.act(STEPS[1]))).status == 200
 
 
 @pytest.mark.parametrize("kept_by", ["previous_response_id", "conversation", "thread"])

@@ -93,6 +93,21 @@ def test_cache_marks_blocks_and_a_begun_reply_change_nothing():
     assert step_of(plain) == step_of(marked)
 
 
+def test_calls_without_ids_are_told_apart():
+    transcripts = [Transcript("responses").act((tool, {}, "ok")) for tool in ("read", "edit")]
+    for transcript in transcripts:
+        for item in transcript.messages:
+            item.pop("call_id", None)
+    assert [step_of(transcript).tools for transcript in transcripts] == [["read"], ["edit"]]
+
+
+@pytest.mark.parametrize(("api", "role"), [("chat", "system"), ("responses", "developer")])
+def test_a_system_message_is_no_part_of_the_reply(api, role):
+    plain, told = (Transcript(api).write("ls", "a.py") for _ in range(2))
+    told.messages.append({"role": role, "content": "Step 7 of 50."})
+    assert meaning(plain) == meaning(told)
+
+
 def test_screenshots_are_told_apart_and_an_unknown_kind_of_result_is_always_new():
     def meanings(*blocks):
         transcript = Transcript("messages")

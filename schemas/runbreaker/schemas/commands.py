@@ -36,6 +36,7 @@ from runbreaker.schemas.fields import (
     Tokens,
     Window,
 )
+from runbreaker.schemas.loop_rule import LONGEST_PERIOD
 
 MAX_INSPECTED_RUNS = 500
 MAX_LISTED = 1000
@@ -77,7 +78,7 @@ class Step(Struct, frozen=True):
 
     action and result leave ids out, so a repeat has the same ones. turn names this very step, previous the one that it
     follows, and depth is the conversation's length. Where the provider keeps the conversation, action is 0 and is
-    taken from the reply that previous names.
+    taken from the reply that previous names. period is that of a loop that the request's own messages end in.
     """
 
     action: Fingerprint = 0
@@ -86,6 +87,7 @@ class Step(Struct, frozen=True):
     previous: Fingerprint = 0
     depth: Counter = 0
     tools: Annotated[list[Annotated[str, Meta(max_length=MAX_TOOL_NAME)]], Meta(max_length=MAX_TOOLS)] = []
+    period: Annotated[int, Meta(ge=0, le=LONGEST_PERIOD)] = 0
 
 
 class Quote(Struct, frozen=True):

@@ -1,11 +1,13 @@
 """Finds a conversation's last step, which is what the agent did and what came of it, and gives its fingerprints.
 
-Only the last two steps are read. The ledger gets keyed hashes and the tools' names, never arguments or results.
+Only the last two steps are read, unless the last is a repeat. The ledger gets keyed hashes and the tools' names, never
+arguments or results.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from itertools import islice
 from typing import Final
 
 import msgspec
@@ -13,17 +15,20 @@ import msgspec
 from runbreaker.providers.body import UNREADABLE
 from runbreaker.providers.conversation import Conversation, Message
 from runbreaker.schemas.commands import MAX_TOOL_NAME, MAX_TOOLS, Step
+from runbreaker.schemas.loop_rule import MOST_STEPS, period_of
 
-MOST_MESSAGES: Final = 512  # in two steps
+MOST_MESSAGES: Final = 512  # in all the steps that are read
 _MOST_SORTED: Final = 2048  # bytes of arguments
 _ENDS: Final = 160
 _MOST_SEARCHED: Final = 4096  # bytes of a result
 _LEAST_ID: Final = 8
+_MOST_REMEMBERED: Final = 50_000  # steps
 # What Codex and Gemini CLI write around a command's output, and what differs each time that it is run.
 _HEAD_NOISE: Final = re.compile(rb"(?:Chunk ID: \w+\n|(Exit code: -?\d+\n)|Wall time: [\d.]+ seconds\n){1,3}")
 _TAIL_NOISE: Final = re.compile(rb'Process Group PGID: \d+|"duration_seconds": ?[\d.]+')
 _REMINDER, _REMINDER_END = b"<system-reminder>", b"</system-reminder>"
 _encode_sorted: Final = msgspec.json.Encoder(order="sorted").encode
+_first_places: Final[dict[int, int]] = {}
 
 
 class Fingerprints:
@@ -45,21 +50,8 @@ class Fingerprints:
 
 def last_step(conversation: Conversation, prints: Fingerprints, agent_id: str) -> Step | None:
     """None for a conversation in which the agent has yet to act."""
-    messages, read = conversation.messages, conversation.read
-    # Newest first: what came back, what the agent did, and the same for the step before.
-    sides = [Message(False)]
-    depth = len(messages)
-    for index in range(depth - 1, max(depth - MOST_MESSAGES, 0) - 1, -1):
-        message = read(messages[index])
-        if message.by_agent and index == depth - 1:
-            depth = index  # a reply that the caller has begun for the model
-        elif message.by_agent == sides[-1].by_agent:
-            _put_before(sides[-1], message)
-        elif len(sides) < 4:
-            sides.append(message)
-        else:
-            break
-
+    depth, more = _sides(conversation)
+    sides = list(islice(more, 4))
     agent, outcome = agent_id.encode(), sides[0]
     if len(sides) <= 2 and (name := kept_name(conversation)):  # some clients send the last call again
         previous, result = prints.of(name), _result(outcome, outcome.answered, name, prints)
@@ -72,10 +64,13 @@ def last_step(conversation: Conversation, prints: Fingerprints, agent_id: str) -
     action = action_of(deed, prints)
     turn = _turn(deed, action, agent, prints)
     previous = _turn(sides[3], action_of(sides[3], prints), agent, prints) if len(sides) == 4 else 0
-    # The Vercel AI SDK sends reasoning and text by reference, which hides nothing if each result has its call.
-    outcome.unread |= deed.unread and not 0 < len(outcome.results) <= len(deed.calls)
-    result = _result(outcome, [call.id for call in deed.calls], b"%d/%d" % (turn, depth), prints)
-    return Step(action, result, turn, previous, depth, tools_of(deed))
+    result = _step_result(outcome, deed, b"%d/%d" % (turn, depth), prints)
+    period = 0
+    if _is_repeat(action ^ result, turn + depth) or sides[:2] == sides[2:]:
+        period = _period_in([*sides, *islice(more, 2 * MOST_STEPS - len(sides))], prints)
+    if period:  # in a sliding history without ids, nothing else tells this request from a retry of the last
+        turn = prints.of(b"%d" % turn)
+    return Step(action, result, turn, previous, depth, tools_of(deed), period)
 
 
 def kept_name(conversation: Conversation) -> bytes:
@@ -101,6 +96,43 @@ def tools_of(deed: Message) -> list[str]:
     return [name for name in names if name and name.isprintable()]
 
 
+def _sides(conversation: Conversation) -> tuple[int, Iterator[Message]]:
+    """The conversation's depth, and its sides from the newest: what came back, what the agent did, and so on."""
+    messages, read = conversation.messages, conversation.read
+    newest_first = map(read, islice(reversed(messages), MOST_MESSAGES))
+    depth, last = len(messages), Message(False)
+    for last in newest_first:
+        if not last.by_agent:
+            break
+        depth, last = depth - 1, Message(False)  # a reply that the caller has begun for the model
+
+    def merged(side: Message) -> Iterator[Message]:
+        for message in newest_first:
+            if message.by_agent == side.by_agent:
+                _put_before(side, message)
+            else:
+                yield side
+                side = message
+        yield side
+
+    return depth, merged(last)
+
+
+def _is_repeat(step: int, place: int) -> bool:
+    """Whether this process has met the step at another place. Only then is it worth reading further back."""
+    if len(_first_places) >= _MOST_REMEMBERED:
+        _first_places.clear()
+    return _first_places.setdefault(step, place) != place
+
+
+def _period_in(sides: list[Message], prints: Fingerprints) -> int:
+    steps = [
+        prints.of(b"%d/%d" % (action_of(deed, prints), _step_result(outcome, deed, b"%d" % place, prints)))
+        for place, (outcome, deed) in enumerate(zip(sides[::2], sides[1::2], strict=False))
+    ]
+    return period_of(steps[::-1])
+
+
 def _put_before(side: Message, message: Message) -> None:
     side.text[:0] = message.text
     side.calls[:0] = message.calls
@@ -111,6 +143,12 @@ def _put_before(side: Message, message: Message) -> None:
 
 def _turn(deed: Message, action: int, agent: bytes, prints: Fingerprints) -> int:
     return prints.of(agent, b"%d" % action, *[call.id for call in deed.calls])
+
+
+def _step_result(outcome: Message, deed: Message, place: bytes, prints: Fingerprints) -> int:
+    # The Vercel AI SDK sends reasoning and text by reference, which hides nothing if each result has its call.
+    outcome.unread |= deed.unread and not 0 < len(outcome.results) <= len(deed.calls)
+    return _result(outcome, [call.id for call in deed.calls], place, prints)
 
 
 def _result(outcome: Message, ids: list[bytes], place: bytes, prints: Fingerprints) -> int:

@@ -22,6 +22,7 @@ class _ChatCall(Struct, gc=False):
     custom: _Function | None = None
 
 
+_CALLS: Final = ("function_call", "custom_tool_call")
 _decode_calls: Final = msgspec.json.Decoder(list[_ChatCall]).decode
 _decode_function: Final = msgspec.json.Decoder(_Function).decode
 
@@ -40,6 +41,8 @@ def read_part(part: Part) -> Message:
     if part.role is None and kind != "message":
         return _read_item(part, kind)
     message = Message(part.role == "assistant")
+    if part.role in ("system", "developer"):  # the program's instructions, which are no reply to the agent
+        return message
     if part.role in ("tool", "function"):
         message.results.append(_content(part.content, message))
     elif not isinstance(part.content, list):
@@ -63,7 +66,7 @@ def _read_item(item: Part, kind: str) -> Message:
         message.results.append(_content(item.output, message))
         message.answered.append(text_of(item.call_id))
         message.unread |= item.output is None
-    elif item.call_id:  # a tool that the provider runs has none
+    elif item.call_id or kind in _CALLS:  # a tool that the provider runs has no call_id
         name = text_of(item.name) or kind.removesuffix("_call").encode()
         arguments = item.arguments or item.input or item.action or item.actions or item.operation
         message.calls.append(ToolCall(text_of(item.call_id), name, text_of(arguments)))

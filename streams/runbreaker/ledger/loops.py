@@ -11,12 +11,9 @@ from runbreaker.ledger.rows import Call, Conversation, Run
 from runbreaker.ledger.state import Path, State
 from runbreaker.schemas.commands import Step
 from runbreaker.schemas.fields import OnLoop
+from runbreaker.schemas.loop_rule import MOST_STEPS, REPEATS, length_of, period_of
 from runbreaker.schemas.receipts import Looping
 
-REPEATS: Final = 5  # of one step, among the last WINDOW
-WINDOW: Final = 8
-PERIODS: Final = (2, 3, 4)
-ROUNDS: Final = 3  # of a cycle, which must also fill WINDOW
 MAX_CONVERSATIONS: Final = 64
 STRICTNESS: Final = ("", *get_args(OnLoop))
 
@@ -28,11 +25,15 @@ def observe(state: State, path: Path, call: Call, step: Step) -> None:
     if on_loop == "off":
         return
     conversation = _follow(run, call, step)
-    if conversation is None or (loop := find_loop(conversation.steps)) is None:
+    if conversation is None:
+        return
+    # Steps cannot be linked if a request adds several. But a new run may take up a conversation that looped in another.
+    period = period_of(conversation.steps) or (step.period if run.calls >= REPEATS else 0)
+    if not period:
         return
     if not run.looping_at:
         run.looping_at = state.head.now
-        detail = Looping(*loop, armed=on_loop == "stop")
+        detail = Looping(period, length_of(period), armed=on_loop == "stop")
         facts = {"tools": call.tools, "step": call.step, "agent_id": call.agent_id}
         runs.record(state, path.org, run, "looping", event="run.looping", detail=detail, **facts)
     if on_loop == "stop":
@@ -46,17 +47,6 @@ def note_reply(run: Run, call: Call, reply: Step) -> None:
         conversation = Conversation()
         _put_first(run, conversation)
     conversation.reply = reply
-
-
-def find_loop(steps: list[int]) -> tuple[int, int] | None:
-    """The period of the loop that these steps end in, and how many steps make it."""
-    if steps[-WINDOW:].count(steps[-1]) >= REPEATS:
-        return 1, REPEATS
-    for period in PERIODS:
-        length = max(period * ROUNDS, WINDOW)
-        if len(steps) >= length and steps[period - length :] == steps[-length:-period]:
-            return period, length
-    return None
 
 
 def _follow(run: Run, call: Call, step: Step) -> Conversation | None:
@@ -82,7 +72,7 @@ def _follow(run: Run, call: Call, step: Step) -> Conversation | None:
     # With its action unknown, a result that is merely common, such as "ok", must not count as a repeat.
     fingerprint = ((action or call.ticket) * 0x9E3779B97F4A7C15 + step.result) % 2**48
     conversation.turn, conversation.previous, conversation.depth = place
-    conversation.steps = [*conversation.steps[1 - ROUNDS * max(PERIODS) :], fingerprint]
+    conversation.steps = [*conversation.steps[1 - MOST_STEPS :], fingerprint]
     conversation.call_id, conversation.reply, call.step = call.id, None, f"{fingerprint:012x}"
     _put_first(run, conversation)
     return conversation
