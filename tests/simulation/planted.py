@@ -39,6 +39,7 @@ from runbreaker.ledger import (
 )
 from runbreaker.ledger.changes import keys
 from runbreaker.log import sender
+from runbreaker.schemas import loop_rule
 from tests.simulation.auditor import Violation
 from tests.simulation.simulator import Simulation
 
@@ -187,7 +188,7 @@ BUGS = {
         "each.steps += each.steps[-1:]\n            return each if each.steps else None\n",
         "loop without cause",
     ),
-    "cycles go unnoticed": Bug(loops.find_loop, "in PERIODS", "in ()", "loop not found"),
+    "cycles go unnoticed": Bug(loop_rule.period_of, "range(2, LONGEST_PERIOD + 1)", "()", "loop not found"),
     "a header makes on_loop milder": Bug(loops.observe, "on_loop = max(", "on_loop = min(", "loop not found"),
     "max_calls lets one more through": Bug(
         limits.decide, "run.calls >= run.max_calls", "run.calls > run.max_calls", "call past max_calls"
