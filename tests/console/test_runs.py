@@ -2,12 +2,16 @@
 
 import csv
 import io
+import json
 from datetime import datetime, timedelta
+from urllib.parse import urlencode
 
 import pytest
 
 from runbreaker.schemas.zones import zone
+from tests.support.caller import Caller
 from tests.support.console import escaped
+from tests.support.focus import failed_rules
 from tests.support.processes import eventually
 
 AWKWARD_IDS = [
@@ -134,3 +138,75 @@ def test_csv_holds_no_formula(spent):
     assert column("model", "group") == ["m", "'=1+1"]
     assert column("model", "cost_usd") == ["0.500000", "0.250000"]
     assert column("tag:team", "group") == ["", '\' @SUM(1,"2")']
+
+
+def test_a_runs_key_and_parent_lend_it_their_tags(acme):
+    key = acme.do("POST", "/keys", {"name": "tagged", "tags": {"team": "Search"}})
+    Caller(acme, key["id"]).call("keyed")
+    acme.call("parent", tags={"customer": "acme", "env": "a b"})
+    acme.call("child", parent="parent")
+    acme.stored()
+
+    def found(**query):
+        return sorted(ids(acme.rows(f"/runs?{urlencode(query)}")))
+
+    assert found(tag="team=Search") == found(search="sear") == found(search="TEAM = search") == ["keyed"]
+    for typed in "customer=acme", " customer = acme ", "customer=acme,env=a b", "env=a b customer=acme":
+        assert found(tag=typed) == found(search=typed) == ["child", "parent"], typed
+    assert found(tag="customer=acme,team=Search") == found(search="team") == found(search="env=acme") == []
+    assert [(row["group"], row["calls"]) for row in acme.rows("/spend?group_by=tag:customer")][0] == ("acme", 2)
+
+
+@pytest.fixture
+def billed(acme):
+    caller = Caller(acme, acme.do("POST", "/keys", {"name": "=agents", "tags": {"team": 'a "b", é'}})["id"])
+    caller.call("r", "0.25", model="gpt-5", provider="openai")
+    caller.call("r", "0.25", model="gpt-5-2025-08-07", provider="openai", bill={"estimated": True})
+    Caller(acme).call("", "0.125", model="claude-haiku-4-5-20251001", provider="anthropic")
+    Caller(acme).charge("", "1", "gpt-5")
+    acme.stored()
+    return acme
+
+
+def test_spend_takes_two_groupings_and_a_models_dated_names_are_the_model(billed):
+    def groups(query):
+        return [(row["group"], row["subgroup"], row["cost_usd"]) for row in billed.rows(f"/spend?group_by={query}")]
+
+    assert groups("provider,model") == [
+        (None, None, "1.000000"),
+        ("openai", "gpt-5", "0.500000"),
+        ("anthropic", "claude-haiku-4-5", "0.125000"),
+    ]
+    assert groups("model&provider=anthropic&timezone=UTC") == [("claude-haiku-4-5", None, "0.125000")]
+    assert groups("model&provider=none") == groups("tag:a,b&provider=none") == [(None, None, "1.000000")]
+    for query in "day,day", "day,key,model", "day,", "tag:", "run":
+        assert billed.request("GET", f"/spend?group_by={query}").refusal == (400, "invalid_value", "group_by")
+    assert billed.request("GET", "/spend?timezone=Mars").refusal == (400, "invalid_value", "timezone")
+
+
+def test_an_end_before_the_start_is_refused_even_by_one_day(acme):
+    for path in "/spend?", "/runs?", "/estimates?", "/what-if?budget_usd=1&":
+        assert acme.request("GET", f"{path}from=2026-03-02&to=2026-03-01").refusal == (400, "invalid_value", "to")
+
+
+def test_a_csv_is_named_for_its_period_and_grouping_and_so_are_its_rows(billed):
+    reply = billed.request("GET", "/spend?from=2020-01-01&to=2099-01-31&group_by=tag:team,key&format=csv")
+    assert reply.headers.get_filename() == "spend_2020-01-01_to_2099-01-31_by_tag-team_key.csv"
+    assert [(row["name"], row["subgroup_name"]) for row in csv.DictReader(io.StringIO(reply.text))] == [
+        ("Not tagged", "agents"),
+        ('a "b", é', "'=agents"),
+    ]
+
+
+def test_focus_rows_add_up_and_pass_the_finops_validator(billed, tmp_path):
+    billed.do("PATCH", "/policy", {"timezone": "Asia/Kathmandu"})
+    text = billed.request("GET", "/spend?format=focus").text
+    rows = list(csv.DictReader(io.StringIO(text)))
+    assert [(row["ProviderName"], row["ServiceName"], row["BilledCost"], row["x_EstimatedCost"]) for row in rows] == [
+        ("Unknown", "Tool gpt-5", "1.000000", "0.000000"),
+        ("openai", "gpt-5", "0.500000", "0.250000"),
+        ("anthropic", "claude-haiku-4-5", "0.125000", "0.000000"),
+    ]
+    assert (json.loads(rows[1]["Tags"]), rows[1]["ChargePeriodStart"][10:]) == ({"team": 'a "b", é'}, "T18:15:00Z")
+    assert failed_rules(text, tmp_path) == []
+    assert "BillingCurrency" in " ".join(failed_rules(text.replace(",USD,", ",dollars,"), tmp_path))

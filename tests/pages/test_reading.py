@@ -2,11 +2,13 @@
 
 import csv
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, overflow, sign_in
+from tests.support.provider import call_c
 
 SECTIONS = ["Runs", "Spend", "Keys and caps", "Run policy", "Webhooks", "Members", "Changes"]
 SCRIPT = "<script>alert(1)</script>"
@@ -168,6 +170,7 @@ def test_no_page_is_wider_than_its_window_even_with_the_longest_names(new_team, 
     page, key = browse(member["token"]), team.key["id"]
     paths = [
         *("/runs", f"/run?id={run_id}", f"/run?id={'P' * 128}", f"/run/stop?id={run_id}", "/approvals?id=open"),
+        *("/holds", "/estimates", "/what-if", "/approvals", "/run/raise?id=open", "/spend?group_by=key&then_by=model"),
         *("/spend", "/spend?group_by=key", f"/spend?group_by=tag:{'T' * 64}", "/keys", f"/caps?key={key}"),
         *(
             f"/keys/revoke?id={key}",
@@ -252,3 +255,43 @@ def test_the_curl_command_on_an_empty_page_makes_the_first_run(team, browse):
     assert command.startswith(f"curl {team.edge_url}/")
     subprocess.run(["env", f"RUNBREAKER_KEY={team.key['secret']}", "sh", "-c", command], check=True, timeout=60)
     expect(listed(page)).to_have_text(["first-run"])
+
+
+def test_a_paused_runs_link_leads_to_that_run_going_on(team, browse):
+    def call():
+        return team.edge("/v1/chat/completions", call_c(), "night/7", "0.01", {"x-runbreaker-run-at-line": "pause"})
+
+    assert call() == 200
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(call)
+        try:
+            page = browse()
+            page.goto("/run?id=night%2F7")
+            sign_in(page, team.token)
+            expect(page.locator("h1")).to_have_text("night/7 Paused")
+            expect(page.locator(".verdict")).to_contain_text("This run is paused at $0.0105 of its $0.01 budget.")
+            page.get_by_role("link", name="Raise budget").click()
+            page.get_by_label("New budget").fill("0.01")
+            page.get_by_role("button", name="Raise budget").click()
+            expect(page.get_by_role("alert")).to_contain_text("Nothing was raised.")
+            assert not waiting.done()
+            page.get_by_label("New budget").fill("0.50")
+            page.get_by_role("button", name="Raise budget").click()
+            expect(page.get_by_role("status")).to_have_text("The run's budget is now $0.50. It goes on.")
+            assert waiting.result(60) == 200
+            expect(page.locator(".verdict")).to_have_text("This run is open, and has spent $0.021 of its $0.50 budget.")
+        finally:
+            team.do("POST", "/runs/night%2F7/stop")  # or a failure would leave the call waiting
+
+
+def test_a_download_has_the_dates_that_were_just_typed(team, browse):
+    team.call("r")
+    team.settle()
+    page = browse(team.token, java_script_enabled=False)
+    page.goto("/spend")
+    page.get_by_label("From").fill("2020-01-01")
+    page.get_by_label("To", exact=True).fill("2020-01-31")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    assert download.value.suggested_filename == "spend_2020-01-01_to_2020-01-31_by_model.csv"
+    assert len(download.value.path().read_text().splitlines()) == 1
