@@ -72,7 +72,10 @@ def _every_page(owner):
         "approve": "/approvals?id=backfill-2026-q4",
         "cap": "/caps?window=month",
         "webhook": f"/webhook?id={owner.rows('/webhooks')[0]['id']}",
-        "correct": "/run/correct?id=landing-pages/b&call=9f2c41d07be3a855-412",
+        "correct": f"/run/correct?call={owner.rows('/estimates')[0]['call_id']}",
+        "raise": "/run/raise?id=backfill-2026-q4",
+        "spend-twice": "/spend?group_by=provider,key",
+        **{name: f"/{name}" for name in ("holds", "estimates", "approvals", "what-if")},
         "not-found": "/run?id=unknown",
         **{
             name: f"/{name}" for name in ("spend", "keys", "policy", "prices", "webhooks", "members", "orgs", "changes")

@@ -3,7 +3,7 @@
 import random
 import time
 
-from runbreaker.schemas.commands import Admit, Bill, Charge, Finish, Hold, Quote, RunTerms, Settle
+from runbreaker.schemas.commands import Admit, Bill, Charge, Finish, Hold, Quote, RunTerms, Settle, Step
 from runbreaker.schemas.money import parse_usd
 from tests.support.console import Client
 
@@ -42,9 +42,21 @@ class Story:
         self.ago = 26 * MINUTE
         self._runaway()
         self.ago = 9 * MINUTE
-        self._agent("research", "backfill-2026-q4", "60", "claude-sonnet-4-5", 16, finish=False, scale=8)
+        self._agent(
+            "research",
+            "backfill-2026-q4",
+            "60",
+            "claude-sonnet-4-5",
+            16,
+            finish=False,
+            scale=8,
+            agents=("", "loader", "checker"),
+        )
         self.ago = 2 * MINUTE
         self._agent("support-bot", "ticket-48257", "0.25", "gpt-5", 6, finish=False, tags={"customer": "globex"})
+        hold = Hold(**self._whose("research"), run=RunTerms("backfill-2026-q4"), amount=parse_usd("2"), label="export")
+        self.live.run(self.live.link.request(hold))
+        self.admin.do("POST", "/approvals", {"run_id": "migration-2027", "budget_usd": "120"})
         self.ago = 0
 
     def _set_up(self):
@@ -63,10 +75,10 @@ class Story:
         self.admin.do("PATCH", "/policy", {"default_budget_usd": "5"})
         self.admin.do("PUT", "/prices/llama-3.3-70b", {"input_per_mtok": "0.6", "output_per_mtok": "0.8"})
 
-    def _agent(self, key, run_id, budget, model, turns, *, finish=True, scale=1, tags=None, parent=""):
+    def _agent(self, key, run_id, budget, model, turns, *, finish=True, scale=1, tags=None, parent="", agents=("",)):
         terms = RunTerms(run_id, parse_usd(budget), ttl=2 * HOUR, parent_id=parent)
         for turn in range(turns):
-            self._call(key, terms, model, scale * (4000 + 1500 * turn), tags)
+            self._call(key, terms, model, scale * (4000 + 1500 * turn), tags, agent_id=agents[turn % len(agents)])
         if finish:
             self.live.run(self.live.link.ask(Finish(**self._whose(key), run_id=run_id)))
 
@@ -83,22 +95,27 @@ class Story:
         terms, refusals = RunTerms("nightly-refactor-7", parse_usd("5")), 0
         for turn in range(200):
             model = "gpt-5-mini" if turn % 7 == 3 else "claude-sonnet-4-5"
-            refusals += not self._call("ci", terms, model, 3000 + 40 * turn**2, {"repo": "billing"})
+            action, tool = (2 + turn % 2, "Edit" if turn % 2 else "Bash") if turn > 28 else (9 + turn, "Read")
+            step = Step(action, action, turn + 1, turn, 2 * turn, [tool])
+            refusals += not self._call("ci", terms, model, 3000 + 40 * turn**2, {"repo": "billing"}, step=step)
             if refusals == 2:
                 return
             if turn % 9 == 4:
                 charge = Charge(**self._whose("ci"), run=terms, amount=parse_usd("0.06"), label="sandbox")
                 self.live.run(self.live.link.request(charge))
 
-    def _call(self, key, terms, model, input_tokens, tags):
+    def _call(self, key, terms, model, input_tokens, tags, **more):
         input_tokens += self.random.randint(0, 900)
         output_tokens = self.random.randint(200, 1800)
         cost = input_tokens * RATES[model][0] + output_tokens * RATES[model][1]
-        admit = Admit(**self._whose(key), run=terms, tags=tags or {}, model=model, quote=Quote(cost))
+        provider = "anthropic" if model.startswith("claude") else "openai"
+        admit = Admit(
+            **self._whose(key), run=terms, tags=tags or {}, model=model, quote=Quote(cost), provider=provider, **more
+        )
         admitted = self.live.run(self.live.link.request(admit)).outcome == "admitted"
         self.ago -= self.random.randint(4, 20)
         if admitted:
-            bill = Bill(cost, False, model, input_tokens, output_tokens)
+            bill = Bill(cost, False, model, input_tokens, output_tokens, provider_request_id=f"req_{cost:x}")
             self.live.run(self.live.link.end_and_wait(Settle(**self._whose(key), counter=admit.counter, bill=bill)))
         return admitted
 

@@ -24,7 +24,8 @@ def failed_rules(text, folder):
     passed, failed = map(int, re.search(r"Pass: (\d+) \| Fail: (\d+)", report).groups())
     rules = re.findall(r"(\S+): FAIL", report)
     assert passed > 100 and len(rules) == failed, report
-    return rules
+    # It asks both that InvoiceId be null and that it not be, and passes their parent rule if either holds.
+    return [rule for rule in rules if rule != "InvoiceId-C-005-C"]
 
 
 def _python():

@@ -113,7 +113,8 @@ def _particulars(receipt: Receipt) -> str:
     lowered = CLAMPS.get(receipt.code)
     match receipt.kind:
         case "refused" | "would_refuse":
-            return refusal(receipt)
+            times = receipts.Refused.of(receipt).count
+            return refusal(receipt) + (f" ({count(times, 'request')}, refused at the edge)" if times else "")
         case "opened" if lowered:
             return f"Lowered from {exact(receipts.Opened.of(receipt).declared_usd or 0)} to {lowered}"
         case "budget_changed":
