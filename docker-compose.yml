@@ -27,6 +27,7 @@ x-shared-settings: &shared-settings
 x-history-settings: &history-settings
   RUNBREAKER_CLICKHOUSE: http://runbreaker@clickhouse:8123
   RUNBREAKER_CLICKHOUSE_PASSWORD: &clickhouse-password ${CLICKHOUSE_PASSWORD:?run infra/make-env.sh to write .env}
+  RUNBREAKER_RETENTION_DAYS: ${RUNBREAKER_RETENTION_DAYS:-}
 
 x-health: &health
   interval: 5s

@@ -43,7 +43,9 @@ def test_runs_are_listed_shown_and_stopped(acme):
     assert listed.split()[:4] == ["a/b", "tripped", "0.020000", "0.010000"]
     assert json.loads(run(acme, "runs", "list", "--limit", 1, "--json")) == acme.rows("/runs?limit=1")
     assert TAMED in run(acme, "runs", "show", "..").splitlines()[-1]
-    assert run(acme, "runs", "stop", "..") == "Run .. is stopped, at $0.250000 of $1.000000.\n"
+    assert run(acme, "runs", "raise", "..", "1.5") == "Run .. has a budget of $1.500000, and has spent $0.250000.\n"
+    assert "closed run never opens again" in run(acme, "runs", "raise", "a/b", "--budget", "2", fails=True)
+    assert run(acme, "runs", "stop", "..") == "Run .. is stopped, at $0.250000 of $1.500000.\n"
     assert "was already tripped" in run(acme, "runs", "stop", "a/b")
 
 

@@ -154,7 +154,7 @@ def test_a_runs_key_and_parent_lend_it_their_tags(acme):
     for typed in "customer=acme", " customer = acme ", "customer=acme,env=a b", "env=a b customer=acme":
         assert found(tag=typed) == found(search=typed) == ["child", "parent"], typed
     assert found(tag="customer=acme,team=Search") == found(search="team") == found(search="env=acme") == []
-    assert [(row["group"], row["calls"]) for row in acme.rows("/spend?group_by=tag:customer")][0] == ("acme", 2)
+    assert {row["group"]: row["calls"] for row in acme.rows("/spend?group_by=tag:customer")} == {"acme": 2, None: 1}
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "history.md").read_text()
 RECIPES = dict(re.findall(r"^(.+):\n\n```sql\n((?:.+\n)+)```", PAGE, re.MULTILINE))
 EXPECTED = {
     "Spend by day and model, over 30 days": [[ANY, "m", 4, "0.047500000"]],
-    "What each customer cost this month, by a tag": [["acme", "0.025000000"]],
+    "What each customer cost this month, by a tag": [["acme", "0.029000000"]],  # a sub-run inherits its tags
     "The dearest top-level runs": [
         ["nightly-7", "tripped", "0.029000000", "0.020000000"],
         ["quiet", "open", "0.022500000", "25.000000000"],

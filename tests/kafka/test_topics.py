@@ -68,6 +68,16 @@ async def test_a_repeat_restores_what_is_required_and_keeps_what_the_operator_ch
     await becomes(settings, commands, {"retention.ms": str(9 * DAY), "compression.type": "gzip"})
 
 
+async def test_one_setting_bounds_events_and_trips_but_not_commands(settings):
+    topics = Topics(settings.topic_prefix)
+    await migrate(settings, TopicSettings(partitions=1, retention_days=90))
+    await becomes(settings, topics.events, {"retention.ms": str(90 * DAY)})
+    await becomes(settings, topics.trips, {"retention.ms": str(30 * DAY)})
+    await migrate(settings, TopicSettings(retention_days=2))
+    for topic, days in (topics.events, 2), (topics.trips, 2), (topics.commands, 7):
+        await becomes(settings, topic, {"retention.ms": str(days * DAY)})
+
+
 async def test_the_number_of_partitions_is_fixed_even_if_every_topic_is_grown_alike(settings):
     layout = await migrate(settings, TopicSettings(partitions=1))
     with pytest.raises(SetupError, match="has 1 partitions, and cannot change to 2"):

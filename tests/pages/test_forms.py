@@ -152,9 +152,7 @@ def test_a_run_is_approved_corrected_and_stopped(team, page):
     team.call("big", "100", usage=False)
     team.settle()
     page.goto("/run?id=big")
-    expect(page.locator("#run")).to_contain_text(
-        "It declared $100.00, which was lowered to the self-declare threshold."
-    )
+    expect(page.locator("#run")).to_contain_text("Its budget was lowered from $100.00 to the self-declare threshold.")
     follow(page, "Approve more")
     submit(page, "Approve", {"Budget in dollars": "60"})
     follow(page, "Correct")
@@ -162,7 +160,7 @@ def test_a_run_is_approved_corrected_and_stopped(team, page):
     follow(page, "Stop run")
     assert team.get("/runs/big")["state"] == "open"
     submit(page, "Stop run")
-    expect(page.locator(".verdict")).to_contain_text("at $0.25 of its $60.00 budget.")
+    expect(page.locator(".verdict")).to_contain_text("$0.25 of its $60.00 budget.")
     assert team.call("big") == 402
 
     page.goto("/policy")

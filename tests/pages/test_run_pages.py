@@ -4,6 +4,7 @@ import html
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
+from unittest import mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from runbreaker.history.receipts import stored_through
 from runbreaker.schemas.events import Receipt
 from tests.pages.visitor import Visitor
 from tests.support.caller import Caller, step, terms
+from tests.support.processes import eventually
 
 ESTIMATED = {"estimated": True, "code": "caller_hung_up"}
 
@@ -104,8 +106,9 @@ def test_an_approval_says_what_the_budget_now_is_or_why_nothing_changed(acme, ca
     assert "still $1.00. An approval gives a run no more than it asked for. Raise" in approve("uncut", "50")
     assert "a closed run never reopens" in approve("tripped", "50")
     assert "later $70.00 Owner" in approve("later", "70")
-    assert owner.post(link(owner, "/approvals", "Withdraw")).status == 303
+    assert owner.post(withdraw := link(owner, "/approvals", "Withdraw")).status == 303
     assert "The approval is withdrawn." in (words := read("/approvals")) and "later" not in words
+    assert "it may be withdrawn or used" in owner.post(withdraw).text
 
 
 def test_holds_and_estimates_are_reached_and_repaired_from_their_pages(acme, caller, owner, read):
@@ -222,3 +225,19 @@ def test_a_developers_pages_show_nothing_of_other_keys(live, acme, caller):
     assert "Stop run" in (words := visitor.words("/run?id=my-run")) and "Raise" not in words
     assert visitor.get("/run?id=secret-too").status == visitor.post("/run/stop?id=secret-too").status == 404
     assert visitor.post("/run/stop?id=my-run").status == 303
+
+
+def test_a_console_with_retention_lets_a_run_go_and_its_page_says_so(live, acme, caller, owner, read, restart):
+    acme.trip("r")
+    caller.call("going")
+    acme.stored()
+    with mock.patch("runbreaker.history.retention.steady_time", lambda: time.time() + 3600):
+        restart(retention_days=0.0001)
+        eventually(lambda: not acme.rows("/runs"))
+        restart()
+    assert "This run tripped. It has spent $0.02 of its $0.01 budget." in (words := read("/run?id=r"))
+    assert "older than the retention" in words and "Nothing has been spent" not in words
+    assert (acme.call("r").code, acme.get("/spend")["total_usd"]) == ("budget_exceeded", "0.030000")
+    caller.call("going")
+    assert "are no longer kept. What follows is from the later ones." in read("/run?id=going")
+    assert acme.get("/what-if?budget_usd=1")["runs"] == 0

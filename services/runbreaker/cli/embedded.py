@@ -37,7 +37,7 @@ async def running(
 ) -> AsyncIterator[Running]:
     load_zones()
     async with AsyncExitStack() as stack:
-        host = Host(data, full_sync=full_sync)
+        host = Host(data, full_sync=full_sync, retention=console.retention_ms)
         try:
             await host.start()
         except NewerSchemaError as error:

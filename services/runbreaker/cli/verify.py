@@ -97,5 +97,12 @@ def _print(outcomes: list["Outcome"]) -> None:
         ([each.org_id, each.receipts, each.runs, each.fault.message if each.fault else "ok"] for each in outcomes),
         right=["RECEIPTS", "RUNS"],
     )
+    for each in outcomes:
+        if each.sealed:
+            note(
+                harmless(
+                    f"Retention has let go of receipts 1 to {each.sealed} of {each.org_id}. The check began there."
+                )
+            )
     if any(each.fault for each in outcomes):
         note("The counts are of what was sound before each fault. `runbreaker rebuild` repairs it from the log.")

@@ -19,6 +19,7 @@ from runbreaker.console.settings import ConsoleSettings
 from runbreaker.console.webhooks.sending import Dispatcher
 from runbreaker.history.database import Database, HistoryUnavailableError
 from runbreaker.history.migrations import migrate, require_migrated
+from runbreaker.history.retention import keep_trimmed
 from runbreaker.history.settings import HistorySettings
 from runbreaker.history.sharing import Sharing
 from runbreaker.history.sink import Sink
@@ -61,6 +62,9 @@ class Console:
             await self._sink.start()
             stack.push_async_callback(self._sink.stop)
             stack.push_async_callback(Dispatcher(self.context, self._feed, self._events).stop)
+            if retention := self.context.settings.retention_ms:
+                trimming = keep_trimmed(self.context.database, self.context.link, self._feed.owns, retention)
+                stack.callback(asyncio.create_task(trimming).cancel)
             self.port = await stack.enter_async_context(listening(self._application(), host, self.context.settings))
             self._started = stack.pop_all()
 

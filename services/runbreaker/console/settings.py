@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
+from runbreaker.log.retention import RetentionSettings
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
 
 DISCOVERY: Final = "/.well-known/openid-configuration"
@@ -32,9 +33,7 @@ Token = Annotated[SecretStr, AfterValidator(_header_safe)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 
-class ConsoleSettings(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class ConsoleSettings(RetentionSettings):
     console_port: int = Field(default=8401, ge=0, le=65535, description="Port of the console's pages and API.")
     owner_token: Token | None = Field(
         default=None, description="Token of the first Owner of the organization `default`. Ignored once that exists."

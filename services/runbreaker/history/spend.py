@@ -27,25 +27,34 @@ _GROUPINGS: Final = {
     "tags": "toJSONString(mapSort(tags))",
     "day": "toString(roundDown(at, {midnights:Array(Int64)}))",
 }
-_AT: Final = (
-    "WITH (SELECT (groupArray(name), groupArray(first_at)) FROM runbreaker.undated_corrections) AS undated,"
-    " multiIf(spent_at != 0, spent_at, kind != 'corrected', recorded_at,"
-    " transform(concat(org_id, '/', call_id), undated.1, undated.2, recorded_at)) AS at"
-)
-# A correction is recorded after the time at which it counts. The terms on recorded_at let the indexes serve.
-_IN_PERIOD: Final = (
-    f"WHERE org_id = {{org_id:String}} AND {MONEY} AND {OF_KEYS} AND at >= {{start:Int64}} AND at < {{end:Int64}}"
-    f" AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')"
-    f" AND ({RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') OR kind = 'corrected')"
-)
 STILL_ESTIMATED: Final = (
     "estimated AND call_id NOT IN (SELECT call_id FROM runbreaker.receipt_log"
     " WHERE org_id = {org_id:String} AND kind = 'corrected' AND NOT estimated)"
 )
-_TOTALS: Final = (
-    "[sum(cost), toInt64(countIf(kind != 'corrected')), sum(input_tokens), sum(output_tokens),"
-    f" sum(cache_read_tokens), sum(cache_write_tokens), sumIf(cost, {STILL_ESTIMATED})]"
+_DIMENSIONS: Final = "key_id, provider, model, label"
+_FIGURES: Final = (
+    *("cost", "calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "estimated_cost"),
 )
+_SUMS: Final = ", ".join(f"sum({figure})" for figure in _FIGURES)
+# A correction is recorded after the time at which it counts. The terms on recorded_at let the indexes serve.
+_RECEIPTED: Final = f"""
+WITH (SELECT (groupArray(name), groupArray(first_at)) FROM runbreaker.undated_corrections) AS undated,
+    toInt64(kind != 'corrected') AS calls, if({STILL_ESTIMATED}, cost, 0) AS estimated_cost
+SELECT multiIf(spent_at != 0, spent_at, kind != 'corrected', recorded_at,
+        transform(concat(org_id, '/', call_id), undated.1, undated.2, recorded_at)) AS at,
+    {_DIMENSIONS}, tags, {", ".join(_FIGURES)}
+FROM runbreaker.receipt_log FINAL
+WHERE org_id = {{org_id:String}} AND {MONEY} AND {OF_KEYS} AND at >= {{start:Int64}} AND at < {{end:Int64}}
+    AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')
+    AND ({RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') OR kind = 'corrected')
+"""
+# The daily totals up to the organization's seal, and the receipts after it.
+_SPENT: Final = f"""(
+SELECT day_start AS at, {_DIMENSIONS}, tags, {", ".join(_FIGURES)} FROM runbreaker.sealed_spend FINAL
+WHERE org_id = {{org_id:String}} AND {OF_KEYS} AND at >= {{start:Int64}} AND at < {{end:Int64}}
+    AND (after_seq, seq) IN (SELECT after_seq, seq FROM runbreaker.seals FINAL WHERE org_id = {{org_id:String}})
+UNION ALL {_RECEIPTED} AND seq > (SELECT max(seq) FROM runbreaker.seals WHERE org_id = {{org_id:String}}))
+"""
 
 
 class TooManyGroupsError(ValueError):
@@ -84,14 +93,14 @@ async def spend(
     Days are YYYY-MM-DD in timezone, oldest first. Other groups come dearest first.
     """
     parameters = scope.parameters() | {"org_id": org_id, "provider": provider or ""}
-    days = await _days(database, parameters, timezone) if "day" in groupings else {}
+    days = await _days(database, _SPENT, parameters, timezone) if "day" in groupings else {}
     columns = [
         f"tags[{{tag{n}:String}}]" if each.startswith("tag:") else _GROUPINGS[each] for n, each in enumerate(groupings)
     ]
     rows = await database.tuples(
         tuple[list[str], list[int]],
-        f"{_AT} SELECT [{', '.join(columns)}], {_TOTALS} FROM runbreaker.receipt_log FINAL {_IN_PERIOD}"
-        f"{'' if provider is None else ' AND provider = {provider:String}'}"
+        f"SELECT [{', '.join(columns)}], [{_SUMS}] FROM {_SPENT}"
+        f"{'' if provider is None else ' WHERE provider = {provider:String}'}"
         f" GROUP BY {', '.join(dict.fromkeys(columns))} LIMIT {MAX_GROUPS + 1}",
         parameters | {"midnights": list(days)} | {f"tag{n}": each[len("tag:") :] for n, each in enumerate(groupings)},
     )
@@ -104,11 +113,22 @@ async def spend(
     return _in_order(named, groupings)
 
 
-async def _days(database: Database, parameters: dict[str, Any], timezone: str) -> dict[int, str]:
-    """Each day by its first moment. They are cut here, so that they follow the same zone rules as the ledger's caps."""
-    [(first, last)] = await database.tuples(
-        tuple[Time, Time], f"{_AT} SELECT min(at), max(at) FROM runbreaker.receipt_log {_IN_PERIOD}", parameters
+async def store_totals(database: Database, org_id: str, after: int, through: int, timezone: str) -> None:
+    """Write the daily totals of these receipts, for the seal that will follow."""
+    source = f"({_RECEIPTED} AND seq > {{after:UInt64}} AND seq <= {{through:UInt64}})"
+    parameters = EVERYTHING.parameters() | {"org_id": org_id, "after": after, "through": through}
+    await database.command(
+        f"INSERT INTO runbreaker.sealed_spend (org_id, after_seq, seq, day_start, {_DIMENSIONS}, tags,"
+        f" {', '.join(_FIGURES)}) SELECT {{org_id:String}}, {{after:UInt64}}, {{through:UInt64}},"
+        f" roundDown(at, {{midnights:Array(Int64)}}) AS day_start, {_DIMENSIONS}, mapSort(tags) AS sorted, {_SUMS}"
+        f" FROM {source} GROUP BY day_start, {_DIMENSIONS}, sorted",
+        parameters | {"midnights": list(await _days(database, source, parameters, timezone))},
     )
+
+
+async def _days(database: Database, source: str, parameters: dict[str, Any], timezone: str) -> dict[int, str]:
+    """Each day by its first moment. They are cut here, so that they follow the same zone rules as the ledger's caps."""
+    [(first, last)] = await database.tuples(tuple[Time, Time], f"SELECT min(at), max(at) FROM {source}", parameters)
     now = round(datetime.now(UTC).timestamp() * 1000)
     start, end = (datetime.fromtimestamp((at or now) // 1000, zone(timezone)).date() for at in (first, last))
     # One day more, for a receipt that is stored between the two queries.
@@ -142,8 +162,8 @@ async def tag_values(
     cost, value = position_of(cursor, tuple[_Int64, str]) if cursor else (2**63 - 1, "")
     rows = await database.tuples(
         tuple[str, int, int],
-        f"{_AT} SELECT tags[{{name:String}}] AS value, sum(cost) AS total, countIf(kind != 'corrected')"
-        f" FROM runbreaker.receipt_log FINAL {_IN_PERIOD} AND value != '' GROUP BY value"
+        f"SELECT tags[{{name:String}}] AS value, sum(cost) AS total, sum(calls) FROM {_SPENT}"
+        " WHERE value != '' GROUP BY value"
         " HAVING total < {cost:Int64} OR total = {cost:Int64} AND value > {after:String}"
         " ORDER BY total DESC, value LIMIT {limit:UInt32}",
         scope.parameters() | {"org_id": org_id, "name": name, "cost": cost, "after": value, "limit": limit + 1},

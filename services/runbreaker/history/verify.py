@@ -15,6 +15,7 @@ from msgspec import Struct
 from runbreaker.history.database import Database
 from runbreaker.history.receipts import stored_through
 from runbreaker.history.runs import get_runs, list_runs
+from runbreaker.history.seals import Seal, latest_seal
 from runbreaker.history.walk import FaultError, Walk
 from runbreaker.log.link import CHANGE_TIMEOUT, Link
 from runbreaker.schemas.answers import Report
@@ -29,6 +30,8 @@ _UNATTRIBUTED: Final = re.compile(r"partition:\d+")  # records that were no comm
 # These can change with no receipt, and so with no new row.
 _UNRECEIPTED: Final = ("seq", "held", "declared", "clamp_reason", "calls", "refusals")
 _COMPARED: Final = tuple(field for field in RunRow.__struct_fields__ if field not in _UNRECEIPTED)
+# All that the ledger keeps of a closed run that retention lets go.
+_KEPT: Final = ("state", "code", "key_id", "budget", "spent", "opened_at", "closed_at")
 
 Progress = Callable[[str, int, int], None]
 """Hears an organization, how many of its receipts have been checked, and how many there are."""
@@ -44,13 +47,17 @@ class Fault(Struct):
 
 
 class Outcome(Struct):
-    """What was found sound in one organization, and the first fault after that, if any."""
+    """What was found sound in one organization, and the first fault after that, if any.
+
+    receipts is the chain's length. Retention has let go of the first `sealed`, so those were not checked.
+    """
 
     org_id: str
     receipts: int
     runs: int
     hash: str
     fault: Fault | None
+    sealed: int = 0
 
 
 async def organizations(database: Database, link: Link) -> list[str]:
@@ -65,26 +72,32 @@ async def organizations(database: Database, link: Link) -> list[str]:
 
 async def verify(database: Database, link: Link, org_id: str, *, wait: float, progress: Progress) -> Outcome:
     """wait is the seconds for which a history that is behind the ledger may stand still."""
-    check = _Check(database, link, org_id, wait, progress)
-    fault = None
-    try:
-        await check.run()
-    except FaultError as error:
-        fault = Fault(error.kind, error.seq, error.run_id, str(error))
-    finally:
-        check.walk.tally.close()
-    return Outcome(org_id, check.walk.seq, check.runs, check.walk.hash, fault)
+    while True:
+        seal, fault = await latest_seal(database, org_id), None
+        check = _Check(database, link, org_id, seal, wait, progress)
+        try:
+            await check.run()
+        except FaultError as error:
+            fault = Fault(error.kind, error.seq, error.run_id, str(error))
+        finally:
+            check.walk.tally.close()
+        # If the seal has moved, what seemed to be missing may have been let go meanwhile.
+        if fault is None or await latest_seal(database, org_id) == seal:
+            return Outcome(org_id, check.walk.seq, check.runs, check.walk.hash, fault, seal.seq)
 
 
 class _Check:
-    def __init__(self, database: Database, link: Link, org_id: str, wait: float, progress: Progress) -> None:
+    def __init__(
+        self, database: Database, link: Link, org_id: str, seal: Seal, wait: float, progress: Progress
+    ) -> None:
         self._database = database
         self._link = link
         self._org_id = org_id
+        self._seal = seal
         self._settling = min(wait, _SETTLING_SECONDS)
         self._total = 0
         self.runs = 0
-        self.walk = Walk(database, org_id, wait, lambda: progress(org_id, self.walk.seq, self._total))
+        self.walk = Walk(database, org_id, seal, wait, lambda: progress(org_id, self.walk.seq, self._total))
 
     async def run(self) -> None:
         if _UNATTRIBUTED.fullmatch(self._org_id):
@@ -125,6 +138,8 @@ class _Check:
         ledger = {run.id: run for run in report.runs}
         for run in stored:
             theirs, summed = ledger.get(run.id), self.walk.tally.take(run.id)
+            if theirs is not None and summed is None and theirs.opened_at <= self._seal.recorded_at:
+                continue  # its first receipts are gone, so only its row can be compared
             if theirs is None or summed is None:
                 raise FaultError("run", f"run {run.id} has a row in runs that no receipt opened", None, run.id)
             for what, ours, figure in zip(
@@ -133,7 +148,7 @@ class _Check:
                 if ours != figure:
                     sums = f"${format_usd(ours)} by its receipts, but ${format_usd(figure)} in the ledger"
                     raise FaultError("run", f"the {what} of run {run.id} is {sums}", None, run.id)
-        await self._compare_rows([run for run in stored if _differences(run, ledger[run.id])], ledger)
+        await self._compare_rows([run for run in stored if self._differences(run, ledger[run.id])], ledger)
         self.runs += len(stored)
 
     async def _compare_rows(self, differing: list[RunRow], ledger: dict[str, RunRow]) -> None:
@@ -146,13 +161,18 @@ class _Check:
                 raise FaultError("run", f"run {run_id} was changed in runs", None, run_id)
             newest = (await self._inspect()).seq
             differing = [
-                row for row in rows if _differences(row, ledger[row.id]) and not self.walk.seq < row.seq <= newest
+                row for row in rows if self._differences(row, ledger[row.id]) and not self.walk.seq < row.seq <= newest
             ]
             if differing and asyncio.get_running_loop().time() > deadline:
                 run = differing[0]
-                fields = ", ".join(_differences(run, ledger[run.id]))
+                fields = ", ".join(self._differences(run, ledger[run.id]))
                 raise FaultError("run", f"run {run.id} differs from the ledger in runs: {fields}", None, run.id)
             await asyncio.sleep(0.2 if differing else 0)
+
+    def _differences(self, stored: RunRow, ledger: RunRow) -> list[str]:
+        may_have_shrunk = ledger.state != "open" and ledger.closed_at <= self._seal.recorded_at
+        fields = _KEPT if may_have_shrunk else _COMPARED
+        return [field for field in fields if getattr(stored, field) != getattr(ledger, field)]
 
     async def _reach(self, report: Report) -> None:
         self._total = report.seq
@@ -172,10 +192,6 @@ class _Check:
         command = Inspect(org_id=self._org_id, run_ids=[each for each in run_ids if _fits(each, RunId)])
         answer = await self._link.ask(command, CHANGE_TIMEOUT)
         return answer if isinstance(answer, Report) else Report(0, 0, "")
-
-
-def _differences(stored: RunRow, ledger: RunRow) -> list[str]:
-    return [field for field in _COMPARED if getattr(stored, field) != getattr(ledger, field)]
 
 
 def _fits(text: str, kind: object) -> bool:

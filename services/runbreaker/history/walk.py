@@ -9,6 +9,7 @@ import msgspec
 
 from runbreaker.history.database import Database
 from runbreaker.history.receipts import stored_through
+from runbreaker.history.seals import Seal
 from runbreaker.history.tally import Tally
 from runbreaker.schemas.events import Receipt, chain_hash
 
@@ -28,14 +29,14 @@ class FaultError(Exception):
 
 
 class Walk:
-    """Every receipt up to seq is sound, and is in the tally.
+    """Every receipt after the seal and up to seq is sound, and is in the tally.
 
     wait is the seconds for which a history that is behind may stand still. advanced() is called after each chunk.
     """
 
-    def __init__(self, database: Database, org_id: str, wait: float, advanced: Callable[[], None]) -> None:
-        self.seq = 0
-        self.hash = ""
+    def __init__(self, database: Database, org_id: str, seal: Seal, wait: float, advanced: Callable[[], None]) -> None:
+        self.seq = seal.seq
+        self.hash = seal.hash
         self.tally = Tally()
         self._database = database
         self._org_id = org_id

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from runbreaker.history.database import Database
 from runbreaker.history.receipts import MONEY, RECORDED
 from runbreaker.history.runs import NEWEST_FIRST, RunFilter, conditions
+from runbreaker.history.seals import latest_seal
 
 MAX_REPLAYED: Final = 50_000
 
@@ -20,7 +21,7 @@ _REPLAY: Final = f"""
     calls AS (
         SELECT run_id, min(seq) AS place, sum(cost) AS amount FROM runbreaker.receipt_log FINAL
         WHERE org_id = {{org_id:String}} AND {MONEY} AND run_id IN (SELECT id FROM family)
-            AND {RECORDED} >= fromUnixTimestamp64Milli({{since:Int64}}, 'UTC')
+            AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')
         GROUP BY run_id, call_id),
     histories AS (
         SELECT root_id IN (SELECT id FROM chosen WHERE state = 'finished') AS finished,
@@ -50,8 +51,10 @@ class Outcome(Struct):
 
 
 async def past_runs(database: Database, org_id: str, where: RunFilter) -> list[PastRun]:
-    """The newest MAX_REPLAYED top-level runs that match, newest first."""
-    matching, parameters = conditions(structs.replace(where, top_level=True))
+    """The newest MAX_REPLAYED top-level runs that match and still have all their receipts, newest first."""
+    sealed_at = (await latest_seal(database, org_id)).recorded_at
+    scope = structs.replace(where.scope, start=max(where.scope.start or 0, sealed_at + 1))
+    matching, parameters = conditions(structs.replace(where, top_level=True, scope=scope))
     return await database.tuples(
         PastRun,
         f"SELECT spent, state, toBool(looping_at), opened_at {_chosen(matching)}",
@@ -66,12 +69,12 @@ async def replay(
     if not runs:
         return [Outcome(budget) for budget in budgets]
     # Runs that opened meanwhile are left out, so that both answers are about the same ones.
-    scope = structs.replace(where.scope, end=runs[0].opened_at + 1)
+    scope = structs.replace(where.scope, start=runs[-1].opened_at, end=runs[0].opened_at + 1)
     matching, parameters = conditions(structs.replace(where, top_level=True, scope=scope))
     rows = await database.rows(
         Outcome,
         f"WITH chosen AS (SELECT id, state {_chosen(matching)}), {_REPLAY}",
-        parameters | {"org_id": org_id, "limit": MAX_REPLAYED, "since": runs[-1].opened_at, "budgets": list(budgets)},
+        parameters | {"org_id": org_id, "limit": MAX_REPLAYED, "budgets": list(budgets)},
     )
     outcomes = {row.budget: row for row in rows}
     return [outcomes.get(budget, Outcome(budget)) for budget in budgets]

@@ -33,6 +33,7 @@ from runbreaker.schemas.commands import (
     Request,
     Settle,
     SettleHold,
+    Shrink,
 )
 from runbreaker.schemas.directory import KeyEntry, MemberEntry
 from runbreaker.schemas.fields import call_id_of, partition_of
@@ -193,7 +194,9 @@ class Link:
 
     @overload
     async def ask(
-        self, command: SettleHold | Finish | Inspect | Own | CountRefusals | Change, timeout: float | None = ...
+        self,
+        command: SettleHold | Finish | Inspect | Own | CountRefusals | Shrink | Change,
+        timeout: float | None = ...,
     ) -> Done | Report: ...
 
     async def ask(self, command: Addressed, timeout: float | None = None) -> Answer:

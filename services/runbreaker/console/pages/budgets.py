@@ -48,7 +48,10 @@ async def approvals_page(visit: Visit) -> web.Response:
 
 
 async def withdraw_page(visit: Visit) -> web.Response:
-    approval = await visit.session.find("pending approval", visit.org.approvals, visit.query("id"))
+    if visit.query("id") not in visit.org.approvals:
+        await visit.session.context.refresh_directory()
+    if (approval := visit.org.approvals.get(visit.query("id"))) is None:  # as after a second click, or Back
+        raise ConsoleError(404, "not_found", "No approval is waiting for that run: it may be withdrawn or used.")
     return await visit.confirm(
         lambda: budgets.withdraw_approval(visit.session, approval.run_id),
         question=f"Withdraw the approval of {exact(approval.budget)} for {approval.run_id}?",

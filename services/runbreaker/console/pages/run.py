@@ -1,6 +1,7 @@
 """A run's page, and stopping the run."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Final
@@ -17,15 +18,18 @@ from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.history import run_spend
 from runbreaker.history.calls import Charge, charges
 from runbreaker.history.database import HistoryUnavailableError
-from runbreaker.history.receipts import latest_of_kinds, run_receipts
+from runbreaker.history.receipts import latest_of_kinds, run_receipts, stored_through
 from runbreaker.history.runs import RunFilter, list_runs
 from runbreaker.history.scope import Scope
+from runbreaker.history.seals import latest_seal
 from runbreaker.schemas.events import Receipt, RunRow
 
 PAGE_SIZE: Final = 50
 
 _SUB_RUNS: Final = 20
 _GROUPS: Final = 6
+_JUST_NOW_MS: Final = 3000
+_CATCH_UP_SECONDS: Final = 2.0
 _REQUESTS: Final = ("served", "charged", "held", "refused")
 _SHOWN: Final = {
     "": ("All", ()),
@@ -37,6 +41,8 @@ _SHOWN: Final = {
 async def run_page(visit: Visit) -> web.Response:
     run = await runs.run_row(visit.session, visit.query("id"))
     try:
+        if visit.notice or visit.now - run.closed_at < _JUST_NOW_MS:
+            await _catch_up(visit, run)
         parts = await asyncio.gather(_outcome(visit, run), _money(visit, run), _receipts(visit, run))
         past: dict[str, object] = {"away": False} | parts[0] | parts[1] | parts[2]
     except HistoryUnavailableError:  # the ledger's figures are still worth showing, and the run can still be stopped
@@ -69,9 +75,18 @@ async def stop_page(visit: Visit) -> web.Response:
     )
 
 
+async def _catch_up(visit: Visit, run: RunRow) -> None:
+    """The history is about a second behind the ledger, and what has just happened is what the reader came to see."""
+    deadline = time.monotonic() + _CATCH_UP_SECONDS
+    while await stored_through(visit.database, run.org_id) < run.seq and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+
+
 async def _outcome(visit: Visit, run: RunRow) -> dict[str, object]:
-    [stands], latest = await asyncio.gather(
-        standings(visit, [run]), latest_of_kinds(visit.database, run, [*_REQUESTS, "looping", run.state])
+    [stands], seal, latest = await asyncio.gather(
+        standings(visit, [run]),
+        latest_seal(visit.database, run.org_id),
+        latest_of_kinds(visit.database, run, [*_REQUESTS, "looping", run.state]),
     )
     closing, looping = latest.get(run.state), latest.get("looping")
     last = max((latest[kind] for kind in _REQUESTS if kind in latest), key=lambda each: each.seq, default=None)
@@ -81,6 +96,7 @@ async def _outcome(visit: Visit, run: RunRow) -> dict[str, object]:
         "verdict": stands.verdict(closing, visit.actor_name(closing.actor) if closing else "", refused),
         "since_closing": since_closing(run, closing),
         "refused": refused,
+        "sealed_at": seal.recorded_at if run.opened_at <= seal.recorded_at else 0,
         "loop": sentences.loop(looping) if looping else "",
     }
 

@@ -133,3 +133,61 @@ SELECT
     fromUnixTimestamp64Milli(nullIf(stored.looping_at, 0), 'UTC') AS looping_at,
     code
 FROM runbreaker.run_states AS stored FINAL;
+
+-- Retention has let go of an organization's receipts after `after_seq` up to `seq`, whose hash and time these are.
+CREATE TABLE IF NOT EXISTS runbreaker.seals
+(
+    org_id LowCardinality(String),
+    after_seq UInt64,
+    seq UInt64,
+    hash String,
+    recorded_at Int64
+)
+ENGINE = ReplacingMergeTree(seq)
+ORDER BY (org_id, after_seq)
+SETTINGS old_parts_lifetime = 60;
+
+-- What those receipts added up to. Rows are written before their seal, and count only once it is there.
+CREATE TABLE IF NOT EXISTS runbreaker.sealed_spend
+(
+    org_id LowCardinality(String),
+    day_start Int64,
+    key_id LowCardinality(String),
+    provider LowCardinality(String),
+    model LowCardinality(String),
+    label String,
+    tags Map(String, String),
+    after_seq UInt64,
+    seq UInt64,
+    cost Int64,
+    calls Int64,
+    input_tokens Int64,
+    output_tokens Int64,
+    cache_read_tokens Int64,
+    cache_write_tokens Int64,
+    estimated_cost Int64,
+    tags_hash FixedString(16) MATERIALIZED sipHash128(tags)
+)
+ENGINE = ReplacingMergeTree
+ORDER BY (org_id, day_start, key_id, provider, model, label, tags_hash, after_seq, seq)
+SETTINGS old_parts_lifetime = 60;
+
+CREATE OR REPLACE VIEW runbreaker.daily_totals SQL SECURITY INVOKER AS
+WITH toDecimal128('0.000000001', 9) AS nano
+SELECT
+    org_id,
+    fromUnixTimestamp64Milli(stored.day_start, 'UTC') AS day_start,
+    key_id,
+    provider,
+    model,
+    label,
+    tags,
+    cost * nano AS cost_usd,
+    estimated_cost * nano AS estimated_usd,
+    calls,
+    input_tokens,
+    output_tokens,
+    cache_read_tokens,
+    cache_write_tokens
+FROM runbreaker.sealed_spend AS stored FINAL
+WHERE (org_id, after_seq, seq) IN (SELECT org_id, after_seq, seq FROM runbreaker.seals FINAL);

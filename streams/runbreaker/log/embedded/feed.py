@@ -19,6 +19,14 @@ _POLL_RECEIPTS: Final = 20_000
 _decode: Final = msgpack.Decoder(Events).decode
 
 
+def committed(position: Path) -> int:
+    """Events are harmless to repeat, so a position that a power cut left empty means the start."""
+    try:
+        return int(position.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return 0
+
+
 class EmbeddedFeed:
     """`position` is the file that remembers what was committed. Without one, it reads from the start each time.
 
@@ -37,9 +45,7 @@ class EmbeddedFeed:
         self._db = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
         self._end_at_start = self._end()
         if self._position_file is not None:
-            # Events are harmless to repeat, so a position that a power cut left empty means the start.
-            with suppress(FileNotFoundError, ValueError):
-                self._polled = self._committed = int(self._position_file.read_bytes())
+            self._polled = self._committed = committed(self._position_file)
         if self._polled > self._end_at_start:  # the ledger was restored from a backup older than the history
             self._polled = 0
 

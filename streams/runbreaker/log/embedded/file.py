@@ -1,4 +1,4 @@
-"""The SQLite file: the commands since the last checkpoint, the ledger's rows as of it, and every event up to it.
+"""The SQLite file: the commands since the last checkpoint, the ledger's rows as of it, and the events up to it.
 
 Commands and events are msgpack here, by field name. Nothing else reads this file, and Avro costs ten times as much.
 Its `user_version` is the highest level that it may hold, so a release that knows only lower ones refuses it.
@@ -8,10 +8,11 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Final, get_args
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from runbreaker.ledger.machine import Checkpoint
 from runbreaker.schemas.commands import Command, Commands
@@ -30,8 +31,19 @@ _SCHEMA: Final = f"""
     COMMIT;
 """
 _LONG_WAL_PAGES: Final = 16_384
+_TRIM_BYTES: Final = 4 << 20  # at a time, so that no call waits long
 _KINDS: Final = {kind.__name__: kind for kind in get_args(Command)}
 _encode: Final = msgpack.Encoder().encode
+
+
+class _Dated(Struct):
+    recorded_at: int
+
+
+class _Dates(Struct):
+    """As much of a record of events as tells its age."""
+
+    receipts: list[_Dated]
 
 
 class LedgerFile:
@@ -95,6 +107,22 @@ class LedgerFile:
             db.executemany("DELETE FROM rows WHERE name = ? AND key = ?", deleted)
             db.executemany("INSERT INTO events (record) VALUES (?)", ((_encode(each),) for each in events))
             db.execute("DELETE FROM commands WHERE offset < ?", (checkpoint.next,))
+
+    def trim(self, before: int, through: int) -> bool:
+        """Delete some of the oldest events, from before a time and up to a position. False if there are none.
+
+        The last record always stays, since positions go on from it. SQLite uses the freed pages again.
+        """
+        query = "SELECT * FROM events WHERE position <= ? AND position < (SELECT max(position) FROM events) ORDER BY 1"
+        last = size = 0
+        with closing(self._db.execute(query, (through,))) as rows:
+            for position, record in rows:
+                if size > _TRIM_BYTES or msgpack.decode(record, type=_Dates).receipts[-1].recorded_at >= before:
+                    break
+                last, size = position, size + len(record)
+        if last:
+            self._db.execute("DELETE FROM events WHERE position <= ?", (last,))
+        return bool(last)
 
     def fold_wal(self) -> bool:
         """Sync the write-ahead log into the file, from any thread. True if the log has grown long all the same.

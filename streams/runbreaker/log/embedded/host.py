@@ -12,6 +12,7 @@ from typing import Final
 from runbreaker.ledger.machine import Checkpoint, Ledger, Output
 from runbreaker.log.clock import steady_time
 from runbreaker.log.directory import Directory
+from runbreaker.log.embedded.feed import committed
 from runbreaker.log.embedded.file import LedgerFile
 from runbreaker.log.embedded.service import LedgerService
 from runbreaker.log.interface import Log, LogUnavailableError, OnAnswers
@@ -32,17 +33,25 @@ logger = logging.getLogger(__name__)
 class Host:
     """`failure` gets the exception if the ledger raises. It then answers nothing more, and the process should exit.
 
-    Without `adopt`, the log stays at its level, and the release that wrote it can still open it.
+    Without `adopt`, the log stays at its level, and the release that wrote it can still open it. With
+    `retention`, events that are so many milliseconds old are deleted, once the history has stored them.
     """
 
     def __init__(
-        self, data: Path, *, adopt: bool = True, full_sync: bool = False, clock: Callable[[], float] = steady_time
+        self,
+        data: Path,
+        *,
+        adopt: bool = True,
+        full_sync: bool = False,
+        retention: int | None = None,
+        clock: Callable[[], float] = steady_time,
     ) -> None:
         self.directory = Directory()
         self.failing_since = 0.0
         self._data = data
         self._adopt = adopt
         self._full_sync = full_sync
+        self._retention = retention
         self._clock = clock
         self._listeners: dict[str, OnAnswers] = {}
         self._receipts: list[Receipt] = []
@@ -162,7 +171,7 @@ class Host:
     async def _keep_wal_short(self) -> None:
         folded = -1
         while await self._pause(_FOLD_SECONDS):
-            if folded == self._stored and not self.failing_since:
+            if not self._trim() and folded == self._stored and not self.failing_since:
                 continue
             folded = self._stored
             try:
@@ -170,6 +179,16 @@ class Host:
                     self._file.fold_wal()
             except sqlite3.Error as error:
                 self._note_failure(error)
+
+    def _trim(self) -> bool:
+        if self._retention is None:
+            return False
+        try:
+            stored = committed(self._data / "history" / "position")
+            return self._file.trim(int(self._clock() * 1000) - self._retention, stored)
+        except (sqlite3.Error, OSError) as error:
+            logger.error("Old events in %s cannot be deleted: %s", self._data, error)
+            return False
 
     async def _pause(self, seconds: float) -> bool:
         """False once the host is stopping."""

@@ -5,6 +5,8 @@ from typing import Final, Literal, Self
 
 from pydantic import AnyHttpUrl, BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
 
+from runbreaker.log.retention import RetentionSettings
+
 DEFAULT_PARTITIONS: Final = 4
 _SERVER: Final = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):(\d{1,5})")
 
@@ -79,7 +81,7 @@ class KafkaSettings(BaseModel, frozen=True):
         return self
 
 
-class TopicSettings(BaseModel, frozen=True):
+class TopicSettings(RetentionSettings):
     partitions: int | None = Field(
         None,
         ge=1,
@@ -99,6 +101,6 @@ class TopicSettings(BaseModel, frozen=True):
         None,
         ge=1,
         le=36_500,
-        description="Days that events are kept, and so how far back `rebuild` reaches. Default: for ever.",
+        description="Days that events are kept, and so how far back `rebuild` reaches. Default: --retention-days.",
     )
     trips_retention_days: int = Field(30, ge=1, le=36_500, description="Days that trips are kept for subscribers.")

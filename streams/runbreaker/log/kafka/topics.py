@@ -108,8 +108,12 @@ def _chosen(topics: Topics, topic: str, wanted: TopicSettings, *, with_defaults:
         topics.events: "events_retention_days",
         topics.trips: "trips_retention_days",
     }.get(topic)
-    if field is not None and (with_defaults or field in wanted.model_fields_set):
-        days = getattr(wanted, field)
+    if field is None:
+        return config
+    days, given = getattr(wanted, field), field in wanted.model_fields_set
+    if wanted.retention_ms and topic != topics.commands and not given:  # commands are the ledger's, and not history
+        config["retention.ms"] = str(wanted.retention_ms if days is None else min(wanted.retention_ms, days * _DAY))
+    elif with_defaults or given:
         config["retention.ms"] = "-1" if days is None else str(days * _DAY)
     return config
 

@@ -1,0 +1,100 @@
+"""The data directory of `runbreaker up` under steady load, with and without retention: python -m benchmarks.retention
+
+Exits 1 if, with retention, the last third of the run needs over 1.15 times the disk that the middle third did, or if
+Spend or `verify` is wrong afterwards.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from decimal import Decimal
+from pathlib import Path
+
+import click
+
+from runbreaker.cli.display import print_table
+from tests.support.deployment import http
+from tests.support.embedded import Embedded
+from tests.support.processes import RUNBREAKER, environment, eventually
+
+MOST = 1.15
+CHARGES_A_RUN = 50
+AMOUNT = Decimal("0.001")
+
+
+def megabytes(folder: Path, pattern: str) -> float:
+    """Hard links count once: a deletion links the files that it leaves as they were."""
+    sizes = {}
+    for path in folder.glob(pattern):
+        with suppress(FileNotFoundError):
+            stat = path.lstat()
+            sizes[stat.st_ino] = stat.st_size
+    return sum(sizes.values()) / 1e6
+
+
+class Loaded:
+    def __init__(self, system: Embedded) -> None:
+        self.system, self.charges = system, 0
+        self.owner = {"Authorization": f"Bearer {system.owner_token}"}
+        self.key = http.post(f"{system.console}/api/v1/keys", json={"name": "load"}, headers=self.owner).json()[
+            "secret"
+        ]
+        self.sizes: list[tuple[float, float]] = []
+
+    def charge(self) -> None:
+        run_id, edge = f"run-{self.charges // CHARGES_A_RUN}", f"{self.system.edges[0]}/runbreaker/v1"
+        headers = {"Authorization": f"Bearer {self.key}", "x-recovea-run-id": run_id}
+        http.post(f"{edge}/charges", json={"amount_usd": str(AMOUNT)}, headers=headers).raise_for_status()
+        self.charges += 1
+        if not self.charges % CHARGES_A_RUN:
+            http.post(f"{edge}/runs/{run_id}/finish", headers=headers).raise_for_status()
+
+    def measure(self) -> None:
+        """The write-ahead log is left out: it has a bound of its own."""
+        self.sizes.append((megabytes(self.system.data, "ledger.sqlite3"), megabytes(self.system.data, "history/**/*")))
+
+    def is_sound(self) -> bool:
+        def spent() -> Decimal:
+            return Decimal(http.get(f"{self.system.console}/api/v1/spend", headers=self.owner).json()["total_usd"])
+
+        eventually(lambda: spent() == self.charges * AMOUNT)
+        return (
+            subprocess.run([RUNBREAKER, "verify"], env=environment(self.system.variables), check=False).returncode == 0
+        )
+
+
+@click.command(help=__doc__)
+@click.option("--seconds", default=600, show_default=True, help="How long the load lasts.")
+@click.option("--retention", default=40, show_default=True, help="The retention, in seconds.")
+@click.option("--rate", default=100, show_default=True, help="Charges a second.")
+def main(seconds: int, retention: int, rate: int) -> None:
+    with ExitStack() as stack:
+        loads = {}
+        for name, settings in ("kept", {}), ("retention", {"RUNBREAKER_RETENTION_DAYS": retention / 86_400}):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-retention-")))
+            loads[name] = Loaded(stack.enter_context(Embedded(folder, settings)))
+        began = time.monotonic()
+        for second in range(1, seconds + 1):
+            for load in loads.values():
+                for _ in range(rate):
+                    load.charge()
+                if not second % 5:
+                    load.measure()
+            time.sleep(max(began + second - time.monotonic(), 0))
+        sound = all(load.is_sound() for load in loads.values())
+    rows, ratio = [], 0.0
+    for name, load in loads.items():
+        third = len(load.sizes) // 3
+        for place, part in enumerate(("ledger.sqlite3", "history")):
+            middle, last = (max(size[place] for size in load.sizes[n * third : (n + 1) * third]) for n in (1, 2))
+            rows.append([name, part, f"{middle:.1f}", f"{last:.1f}", f"{last / middle:.2f}"])
+            ratio = max(ratio, last / middle if name == "retention" else 0)
+    heads = ["", "peak MB", "middle third", "last third", "ratio"]
+    print_table(heads, rows, right=heads[2:])
+    sys.exit(ratio > MOST or not sound)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,177 @@
+"""Old receipts go, their totals stay, and the chain is still verified from the seal."""
+
+import asyncio
+import secrets
+import sqlite3
+import time
+from contextlib import closing
+from functools import partial
+
+import pytest
+import pytest_asyncio
+
+from runbreaker.history import retention, verify
+from runbreaker.history.clients import HistoryUnavailableError
+from runbreaker.history.rebuild import rebuild
+from runbreaker.history.receipts import run_receipts
+from runbreaker.history.runs import list_runs
+from runbreaker.history.seals import latest_seal
+from runbreaker.history.spend import spend, tag_values
+from runbreaker.log.embedded.feed import EmbeddedFeed
+from runbreaker.log.embedded.file import FILE_NAME
+from runbreaker.log.embedded.host import Host
+from runbreaker.log.link import Link
+from runbreaker.schemas.commands import Check, Correct, Inspect, RunTerms
+from tests.history.ledger import CALL, Books, ledger_with_history
+from tests.history.story import until
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+TABLES = ("receipt_log", "run_states", "run_tree", "receipt_marks")
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def ledger(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    async with ledger_with_history(data) as (link, database):
+        yield link, database, data
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def books(ledger):
+    """`old` tripped before the cutoff, and `going` spends on both sides of it, in a sub-run too."""
+    books = await Books(*ledger[:2], f"org_{secrets.token_hex(6)}").found()
+    for _ in range(3):
+        await books.call("old", budget=2 * CALL, tags={"team": "a", "env": "ci"}, input_tokens=10)
+    books.estimate = await books.call("going", estimated=True)
+    await books.call("early", parent="going")
+    books.cutoff = await moment()
+    await books.call("going", tags={"team": "a"})
+    await books.call("late", parent="going")
+    await books.call("new")
+    await books.stored()
+    return books
+
+
+async def moment():
+    """A time between the receipts so far and the next."""
+    await asyncio.sleep(0.02)
+    now = round(time.time() * 1000)
+    await asyncio.sleep(0.02)
+    return now
+
+
+def trim(books, cutoff=None):
+    return retention.trim(books.database, books.link, [books.org_id], cutoff or books.cutoff)
+
+
+async def reports(books):
+    groupings = [["day", "model"], ["key"], ["tag:team"], ["day", "provider", "model", "label", "key", "tags"]]
+    rows = [await spend(books.database, books.org_id, each) for each in groupings]
+    return rows, await tag_values(books.database, books.org_id, "team")
+
+
+async def counts(books):
+    query = "SELECT count() FROM runbreaker.{} FINAL WHERE org_id = '" + books.org_id + "'"
+    return [await books.database.value(int, query.format(table)) for table in TABLES]
+
+
+def verified(books):
+    return verify.verify(books.database, books.link, books.org_id, wait=5, progress=lambda *_: None)
+
+
+async def test_totals_stay_a_tripped_run_stays_tripped_and_verify_starts_at_the_seal(ledger, books):
+    other = await Books(*ledger[:2], f"{books.org_id}x").found()
+    await other.stored()
+    before, others = await reports(books), await counts(other)
+    await trim(books)
+
+    assert await reports(books) == before
+    assert {run.id for run in (await list_runs(books.database, books.org_id)).data} == {"going", "late", "new"}
+    assert (await run_receipts(books.database, books.org_id, "old")).data == []
+    assert await counts(books) == [5, 3, 4, 1]
+    assert await counts(other) == others
+
+    [old] = (await books.link.ask(Inspect(org_id=books.org_id, run_ids=["old"]), 30)).runs
+    assert (old.state, old.spent, old.tags) == ("tripped", 2 * CALL, {})
+    refusal = await books.link.request(Check(org_id=books.org_id, key_id="key_1", run=RunTerms("old", 100 * CALL)))
+    assert refusal.code == "budget_exceeded"
+    outcome = await verified(books)
+    assert (outcome.fault, outcome.runs) == (None, 3) and 0 < outcome.sealed < outcome.receipts
+
+
+async def test_tampering_is_still_found_after_the_seal(books):
+    await trim(books)
+    first, ours = (await latest_seal(books.database, books.org_id)).seq + 1, f"org_id = '{books.org_id}'"
+    change = "ALTER TABLE runbreaker.{} WHERE " + ours + " AND {} SETTINGS mutations_sync = 1"
+    await books.database.command(change.format("run_states UPDATE spent = 0", "id = 'going'"))
+    assert (await verified(books)).fault.run_id == "going"
+    await books.database.command(change.format("receipt_log DELETE", f"seq = {first}"))
+    fault = (await verified(books)).fault
+    assert (fault.kind, fault.seq) == ("removed", first)
+
+
+@pytest.mark.parametrize("failing", ["insert", "command"], ids=["before the seal", "before the deletion"])
+async def test_being_cut_short_counts_nothing_twice(books, monkeypatch, failing):
+    before, real = await reports(books), getattr(books.database, failing)
+
+    async def fail(what, *rest):
+        if what == "seals" or what.startswith("ALTER"):
+            raise HistoryUnavailableError("ClickHouse is out of reach")
+        await real(what, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(HistoryUnavailableError):
+        patch.setattr(books.database, failing, fail)
+        await trim(books)
+    assert (await reports(books), (await verified(books)).fault) == (before, None)
+    await trim(books, await moment())
+    assert (await reports(books), (await verified(books)).fault) == (before, None)
+    assert await counts(books) == [0, 0, 0, 1]
+
+
+async def test_a_rebuild_and_a_late_correction_leave_the_totals_right(ledger, books):
+    await trim(books)
+    before, kept = await reports(books), await counts(books)
+    feeds = partial(EmbeddedFeed, ledger[2], None, until_now=True)
+    await rebuild(books.database, feeds, books.link.directory.orgs, lambda *_: None)
+    assert (await reports(books), (await verified(books)).fault) == (before, None)
+    await trim(books)
+    assert await counts(books) == kept
+
+    await books.link.change(Correct(org_id=books.org_id, actor="mem_1", call_id=books.estimate, cost=0))
+    await books.stored()
+    assert (await spend(books.database, books.org_id, ["key"]))[0].cost == 6 * CALL
+    assert (await verified(books)).fault is None
+
+
+async def test_the_embedded_log_deletes_only_old_events_that_the_history_has(tmp_path):
+    ago = [120]
+    host = Host(tmp_path, retention=60_000, clock=lambda: time.time() - ago[0])
+    await host.start()
+    link = Link(host.log())
+    await link.start()
+
+    def positions():
+        with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+            return [position for (position,) in db.execute("SELECT position FROM events")]
+
+    try:
+        books = await Books(link, None, "acme").found()
+
+        async def record_twice():
+            for _ in range(2):
+                await books.call("")
+                host.checkpoint()
+            return positions()
+
+        old = len(await record_twice())
+        ago[0] = 0
+        everything = await record_twice()
+        (tmp_path / "history").mkdir()
+        for through, first in (1, 2), (everything[-1], old + 1):
+            (tmp_path / "history" / "position").write_text(str(through))
+            await until(lambda first=first: positions()[0] >= first)
+            assert positions() == everything[first - 1 :]
+    finally:
+        await link.stop()
+        await host.stop()
