@@ -145,6 +145,13 @@ async def test_retries_best_of_n_and_parallel_agents_are_not_loops(gateway, form
         assert [await agent(number, named) for number in range(12, 18)] == [[200] * 3] * 6
 
 
+async def test_unnamed_agents_that_act_alike_in_text_do_not_add_up_to_a_loop(gateway):
+    first, second = (Transcript("chat", f"Review part {number}.") for number in (1, 2))
+    for transcript, actions in (first, "aaa"), (second, "xyaaa"):
+        for action in actions:
+            assert (await send(gateway, transcript.write(action, "same"))).status == 200
+
+
 async def test_one_looping_agent_is_found_among_busy_ones(gateway):
     stuck, others = looping(gateway, "chat", "tools", 1), [Transcript("chat") for _ in range(4)]
 

@@ -43,6 +43,7 @@ def test_a_step_links_to_the_one_before_and_a_repeat_means_the_same(api):
     assert first.depth < second.depth == len(transcript.messages)
     third = step_of(transcript.write("ls", "a.py"))
     assert (third.previous, third.tools) == (second.turn, [])
+    assert step_of(transcript.act(LS)).previous == third.turn
 
 
 @each_api

@@ -1,7 +1,10 @@
 """What counts as a loop. The ledger applies it to the steps that it has linked, and the edge to a request's own."""
 
-from typing import Final
+from typing import Final, get_args
 
+from runbreaker.schemas.fields import OnLoop
+
+STRICTNESS: Final = ("", *get_args(OnLoop))  # from the mildest
 REPEATS: Final = 5  # of one step, among the last WINDOW
 WINDOW: Final = 8
 LONGEST_PERIOD: Final = 4

@@ -3,21 +3,21 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from typing import Any, Final, get_args
+from typing import Any, Final
 from urllib.parse import quote
 
 from runbreaker.edge.run_headers import RUN_ID
 from runbreaker.providers.billing import printable
 from runbreaker.schemas.commands import RunTerms
 from runbreaker.schemas.directory import KeyRuns
-from runbreaker.schemas.fields import DEFAULT_RUN_TTL, OnLoop
+from runbreaker.schemas.fields import DEFAULT_RUN_TTL
+from runbreaker.schemas.loop_rule import STRICTNESS
 
 AGENT_HEADER: Final = "x-runbreaker-agent-id"
 _SESSION_HEADERS: Final = ("x-claude-code-session-id", "session-id", "session_id", "thread-id")
 _MAX_RUN_ID: Final = 128
 # From the mildest to the strictest.
 _MODES: Final = ("", "loose", "line", "strict")
-_ON_LOOP: Final = ("", *get_args(OnLoop))
 _traceparent: Final = re.compile(
     r"(?!ff)[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-.*)?"
 ).fullmatch
@@ -58,7 +58,7 @@ def key_run(key_id: str, runs: KeyRuns, headers: Mapping[str, str], asked: dict[
         mode=max(runs.mode, asked.get("mode", ""), key=_MODES.index),
         parent_id=asked.get("parent_id", ""),
         holds="limit" if asked.get("holds") == "limit" else runs.holds,
-        on_loop=max(runs.on_loop, asked.get("on_loop", ""), key=_ON_LOOP.index),
+        on_loop=max(runs.on_loop, asked.get("on_loop", ""), key=STRICTNESS.index),
         max_calls=_least(runs.max_calls or None, asked.get("max_calls")) or 0,
         at_line=asked.get("at_line", runs.at_line),
     )

@@ -7,7 +7,7 @@ arguments or results.
 import re
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Final
 
 import msgspec
@@ -20,8 +20,9 @@ from runbreaker.schemas.loop_rule import MOST_STEPS, period_of
 MOST_MESSAGES: Final = 512  # in all the steps that are read
 _MOST_SORTED: Final = 2048  # bytes of arguments
 _ENDS: Final = 160
-_MOST_SEARCHED: Final = 4096  # bytes of a result
+_MOST_SEARCHED: Final = 4096  # bytes of a result, or of each end of a task
 _LEAST_ID: Final = 8
+_OPENING: Final = 4  # messages
 _MOST_REMEMBERED: Final = 50_000  # steps
 # What Codex and Gemini CLI write around a command's output, and what differs each time that it is run.
 _HEAD_NOISE: Final = re.compile(rb"(?:Chunk ID: \w+\n|(Exit code: -?\d+\n)|Wall time: [\d.]+ seconds\n){1,3}")
@@ -62,8 +63,8 @@ def last_step(conversation: Conversation, prints: Fingerprints, agent_id: str) -
 
     deed = sides[1]
     action = action_of(deed, prints)
-    turn = _turn(deed, action, agent, prints)
-    previous = _turn(sides[3], action_of(sides[3], prints), agent, prints) if len(sides) == 4 else 0
+    turn = _turn(conversation, deed, action, agent, prints)
+    previous = _turn(conversation, sides[3], action_of(sides[3], prints), agent, prints) if len(sides) == 4 else 0
     result = _step_result(outcome, deed, b"%d/%d" % (turn, depth), prints)
     period = 0
     if _is_repeat(action ^ result, turn + depth) or sides[:2] == sides[2:]:
@@ -118,6 +119,13 @@ def _sides(conversation: Conversation) -> tuple[int, Iterator[Message]]:
     return depth, merged(last)
 
 
+def _task(conversation: Conversation) -> bytes:
+    """Enough of what precedes the agent's first turn to tell one agent from another."""
+    opening = takewhile(lambda message: not message.by_agent, map(conversation.read, conversation.messages[:_OPENING]))
+    text = b"".join([piece for message in opening for piece in message.text])
+    return b"%d:%b%b" % (len(text), text[:_MOST_SEARCHED], text[_MOST_SEARCHED:][-_MOST_SEARCHED:])
+
+
 def _is_repeat(step: int, place: int) -> bool:
     """Whether this process has met the step at another place. Only then is it worth reading further back."""
     if len(_first_places) >= _MOST_REMEMBERED:
@@ -141,8 +149,11 @@ def _put_before(side: Message, message: Message) -> None:
     side.unread |= message.unread
 
 
-def _turn(deed: Message, action: int, agent: bytes, prints: Fingerprints) -> int:
-    return prints.of(agent, b"%d" % action, *[call.id for call in deed.calls])
+def _turn(conversation: Conversation, deed: Message, action: int, agent: bytes, prints: Fingerprints) -> int:
+    """Without ids of their own, the steps of agents that act alike would be linked into one another's chains."""
+    ids = [call.id for call in deed.calls]
+    task = b"" if any(len(each) >= _LEAST_ID for each in ids) else _task(conversation)
+    return prints.of(agent, b"%d" % action, task, *ids)
 
 
 def _step_result(outcome: Message, deed: Message, place: bytes, prints: Fingerprints) -> int:

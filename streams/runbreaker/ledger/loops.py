@@ -4,18 +4,16 @@ Each request names its last step and the one before, so steps are linked into co
 A retry or one of n tries names a step that is known already, and agents side by side make conversations of their own.
 """
 
-from typing import Final, get_args
+from typing import Final
 
 from runbreaker.ledger import runs
 from runbreaker.ledger.rows import Call, Conversation, Run
 from runbreaker.ledger.state import Path, State
 from runbreaker.schemas.commands import Step
-from runbreaker.schemas.fields import OnLoop
-from runbreaker.schemas.loop_rule import MOST_STEPS, REPEATS, length_of, period_of
+from runbreaker.schemas.loop_rule import MOST_STEPS, REPEATS, STRICTNESS, length_of, period_of
 from runbreaker.schemas.receipts import Looping
 
 MAX_CONVERSATIONS: Final = 64
-STRICTNESS: Final = ("", *get_args(OnLoop))
 
 
 def observe(state: State, path: Path, call: Call, step: Step) -> None:

@@ -4,11 +4,11 @@ from typing import Final
 
 from runbreaker.ledger import approvals, budgets, runs, tokens
 from runbreaker.ledger.limits import Refuse
-from runbreaker.ledger.loops import STRICTNESS
 from runbreaker.ledger.names import named
 from runbreaker.ledger.rows import Key, Org, Run, in_order
 from runbreaker.ledger.state import State
 from runbreaker.schemas.commands import OpenRun, Request, RunTerms
+from runbreaker.schemas.loop_rule import STRICTNESS
 from runbreaker.schemas.receipts import Opened, Tightened
 
 MAX_LEVELS: Final = 8
