@@ -109,14 +109,23 @@ def test_adding_what_exists_warns_before_it_replaces(acme, owner):
     acme.do("PUT", "/prices/m", RATES | {"cache_read_per_mtok": "0.1"})
     acme.do("PUT", "/org/caps/day", {"limit_usd": "5"})
     for page, path, fields, words in [
-        ("/prices", "/prices/m", RATES | {"model": "m"}, "m has a price already"),
+        ("/prices", "/prices/m", RATES | {"model": "m"}, "The model m has a price already"),
         ("/caps", "/org/caps/day", {"window": "day", "limit_usd": "9"}, "There is a day cap of $5.00"),
     ]:
         before, warned = acme.get(path), owner.post(page, fields)
-        assert (warned.status, words.casefold() in warned.text.casefold(), acme.get(path)) == (409, True, before)
+        assert (warned.status, words in warned.text, acme.get(path)) == (409, True, before)
         again = fields | {"warned": re.search(r'name="warned" value="([^"]*)"', warned.text)[1]}
         assert [owner.post(page, again).status, owner.post(page, fields).status] == [303, 303]
         assert acme.get(path) != before
+
+
+@pytest.mark.parametrize(("day", "told"), [("2020-01-01", True), ("2200-01-01", False), ("", False)])
+def test_a_new_secret_of_an_expired_key_comes_with_a_warning(acme, owner, day, told):
+    made = owner.open("/keys")(name="dated", expires_at=day)
+    key_id = next(key["id"] for key in acme.rows("/keys") if key["name"] == "dated")
+    rotated = owner.open(f"/keys/rotate?id={key_id}")()
+    assert secret(made) != secret(rotated)
+    assert ["This key has expired" in reply.text for reply in (made, rotated)] == [told, told]
 
 
 def test_going_back_after_a_removal_leads_to_the_list(acme, owner, receiver):

@@ -22,7 +22,8 @@ async def price_page(visit: Visit) -> web.Response:
             present = visit.org.prices.get(name)
             if present and not editing and present != parse(prices.NewRates, body).price():
                 rates = f"{exact(present.input)} for input and {exact(present.output)} for output"
-                form.warn_once(name, f"{name} has a price already: {rates}. Save again to replace all its rates.")
+                message = f"The model {name} has a price already: {rates}. Save again to replace all its rates."
+                form.warn_once(name, message)
             await prices.set_price(visit.session, name, body)
             return visit.done("/policy", "The price is set.")
     return visit.render("price.html", model=model, values=values, editing=price is not None and not form.warned)
