@@ -57,6 +57,10 @@ def test_where_a_path_leads(fields, path, url):
         ({"kind": "azure"}, "needs a base_url"),
         ({"kind": "bedrock", "api_key": "k"}, "needs a region"),
         ({"kind": "anthropic", "region": "us"}, "has no region"),
+        ({"kind": "vertex", "project": "acme"}, "has no field 'project'; its fields are api_key, "),
+        ({"kind": "azure", "base_url": "https://a/openai/deployments/prod"}, "must end before the deployment"),
+        ({"kind": "vertex", "base_url": "https://a/v1/projects/p/locations/global"}, "must end before"),
+        ({"kind": "bedrock", "region": "r", "base_url": "https://a/model/m/converse"}, "must end before"),
     ],
 )
 def test_an_upstream_that_cannot_work_says_why(fields, cause):

@@ -1,5 +1,6 @@
 """What an operator can set on an edge."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, Self
@@ -12,6 +13,9 @@ from runbreaker.providers.routes import KINDS, PROVIDERS
 from runbreaker.providers.settings import PricedUpstream, PriceSettings
 
 MIB: Final = 1024 * 1024
+
+# A cloud's portal gives the address of one model, after which a caller's path would lead nowhere.
+_CALLERS_PART: Final = re.compile(r"/openai/deployments\b|/projects/[^/]+/locations/|/model/.+/(converse|invoke)")
 
 
 def _base_url(text: str) -> str:
@@ -59,11 +63,24 @@ class NamedUpstream(PricedUpstream):
     def provider(self) -> Provider:
         return KINDS[self.kind]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_fields(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (unknown := data.keys() - cls.model_fields.keys()):
+            raise ValueError(
+                f"has no field {min(unknown)[:40]!r}; its fields are {', '.join(sorted(cls.model_fields))}"
+            )
+        return data
+
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         provider, cloud = self.provider, self.provider.cloud
         if not self.base_url and not (cloud.address if cloud else not provider.widely_copied):
             raise ValueError(f"an upstream of the kind {self.kind} needs a base_url")
+        if cloud and _CALLERS_PART.search(urlsplit(self.base_url).path):
+            raise ValueError(
+                "base_url must end before the deployment, project or model, which each caller's path names"
+            )
         if self.region and not (cloud and cloud.address):
             raise ValueError(f"an upstream of the kind {self.kind} has no region")
         keyed = self.api_key or self.api_key_file
