@@ -211,8 +211,10 @@ def test_each_request_is_priced_by_its_own_model_and_endpoint(agent, batches):
 
 def test_what_cannot_be_priced_or_bounded_is_refused_with_its_cause(agent):
     client = OpenAI(agent)
+    chat = json.dumps({"url": "/v1/chat/completions", "body": {"model": "gpt-4o", "messages": MESSAGES}}).encode()
     causes = {
         "Line 2 of the input file": lambda: client.submit_file(client.upload(b"\n{oops\n")),
+        "Line 1 of the input file: `url` is": lambda: client.submit_file(client.upload(chat), "/v1/moderations"),
         "cannot meter": lambda: client.submit(1, "/v1/videos"),
         "has no price": lambda: client.submit(1, model="unheard-of"),
         "no output limit": lambda: OpenAI(agent, run="s", mode="strict").submit(1, max_tokens=None),

@@ -96,7 +96,7 @@ class Batches:
             async with self._upstreams.fetch(note.to_file(file_id), note.api_version) as reply:
                 async for number, line in lines_of(reply):
                     try:
-                        await self._add(total, caller, body_of(line))
+                        await self._add(total, caller, body_of(line, note.endpoint))
                     except InvalidBodyError as error:
                         raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
         except Exception as error:

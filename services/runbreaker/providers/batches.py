@@ -39,6 +39,7 @@ class Submission(Struct):
 
 class _Line(Struct, gc=False):
     body: Raw
+    url: str | None = None
 
 
 class Batch(Struct):
@@ -126,8 +127,12 @@ def read_submission(route: Route, body: bytes, api_version: str) -> tuple[Submis
     return submission, note
 
 
-def body_of(line: bytes) -> bytes:
-    return bytes(_decode_line(line).body)
+def body_of(line: bytes, endpoint: str) -> bytes:
+    """A service that went by each line's own URL would run a request that was priced as another kind."""
+    request = _decode_line(line)
+    if request.url is not None and request.url.removeprefix("/v1") != endpoint.removeprefix("/v1"):
+        raise InvalidBodyError(f"`url` is {request.url[:80]!r}, but the batch's `endpoint` is {endpoint!r}.")
+    return bytes(request.body)
 
 
 class BatchQuote:
