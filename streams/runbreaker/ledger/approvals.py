@@ -107,7 +107,11 @@ def _effect_on(state: State, org: Org, run: Run, approved: int) -> tuple[Literal
         return "none", "not_higher"
     limits = [(approved, ""), (run.declared, "declared"), budgets.ceiling(state, org, run) or (approved, "")]
     budget, reason = min(limits, key=lambda limit: limit[0])
-    return "raised" if budget > run.budget else "pending" if reason == "parent_run" else "none", reason
+    if budget > run.budget:
+        return "raised", reason
+    # Only a parent's budget can rise later and take the run with it.
+    budget, cut_by = budgets.clamp(org, state.keys[named(run.org_id, run.key_id)], None, run.declared, approved)
+    return ("pending", "parent_run") if budget > run.budget else ("none", cut_by or "declared")
 
 
 def _obstacle(state: State, org: Org, run: Run, budget: int) -> tuple[str, str] | None:
