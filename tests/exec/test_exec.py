@@ -166,6 +166,12 @@ def test_a_failure_of_its_own_is_125_and_starts_nothing(org, flags, variables, c
     assert cause in done.stderr and "Traceback" not in done.stderr
 
 
+def test_a_run_with_no_budget_left_is_124_and_starts_nothing(org):
+    done = run_exec("--budget 0", ["echo", "started"], remote(org))
+    assert (done.returncode, done.stdout) == (124, "")
+    assert "Run budget reached" in done.stderr
+
+
 def test_a_command_that_cannot_run_or_a_closed_run_is_125(org, tmp_path):
     assert "no such command" in run_exec("", ["no-such-agent"], remote(org)).stderr
     assert subprocess.run([RUNBREAKER, "exec"], env=bare(), capture_output=True, check=False).returncode == 125

@@ -14,7 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Final
 
-from runbreaker.client import Run, RunbreakerError, RunStatus
+from runbreaker.client import BudgetExceeded, Run, RunbreakerError, RunStatus
 from runbreaker.exec import ExecError, agents, environment, say
 from runbreaker.exec.arguments import parse, run_of
 from runbreaker.exec.clouds import Clouds
@@ -46,7 +46,11 @@ def _execute(given: argparse.Namespace, stack: ExitStack) -> int:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-exec-")))
     clouds = Clouds(os.environ)
     run, addresses = _run_on_an_edge(given, clouds, stack)
-    token = _open(run)
+    try:
+        token = _open(run)
+    except BudgetExceeded as error:  # as for a script's next step, once the run above has no money left
+        say(f"Run {run.id} has no budget left, so nothing was started. {error}", loud=True)
+        return REFUSED
 
     pointing = environment.pointing_at(run.url, token, run.id, addresses)
     flags = agents.flags_for(pointing, clouds, folder)
@@ -85,6 +89,8 @@ def _run_on_an_edge(given: argparse.Namespace, clouds: Clouds, stack: ExitStack)
 def _open(run: Run) -> str:
     try:
         token, opened = run.open(), run.status()
+    except BudgetExceeded:
+        raise
     except (RunbreakerError, ValueError) as error:
         raise ExecError(f"The run was not opened, so nothing was started. {error}") from None
     if opened.budget < Decimal(run.headers.get("x-recovea-run-budget", 0)):
