@@ -25,6 +25,8 @@ def test_the_version_is_the_one_that_the_uses_were_written_for():
         (web.Server.connection_made, "self._connections[handler] = transport"),
         (aiohttp.StreamReader.feed_data, "self._buffer.append(data)"),
         (aiohttp.StreamReader.readany, "return self._read_nowait(-1)"),
+        (aiohttp.StreamReader.readany, 'await self._wait("readany")'),
+        (aiohttp.http.StreamWriter.write_headers, "_serialize_headers(status_line, headers)"),
         (aiohttp.Payload.__init__, "self._value = value"),
         (aiohttp.Payload.size.fget, "return self._size"),
         (aiohttp.Payload.consumed.fget, "return self._consumed"),

@@ -1,9 +1,15 @@
 """Everything that reaches into aiohttp's private parts. tests/edge/test_aiohttp_internals.py fails if they move."""
 
 import asyncio
+from typing import TYPE_CHECKING, Final
 
 import aiohttp
-from aiohttp import web
+from aiohttp import http_writer, web
+
+if TYPE_CHECKING:
+    from runbreaker.edge.posting import Reply
+
+serialize_head: Final = http_writer._serialize_headers  # it refuses control characters
 
 
 def has_queued_request(connection: web.RequestHandler) -> bool:
@@ -21,19 +27,30 @@ def transports(server: web.Server) -> dict[web.RequestHandler, asyncio.Transport
     return server._connections
 
 
-async def read_reply(reply: aiohttp.ClientResponse) -> bytes:
+async def read_reply(reply: "Reply") -> bytes:
     """The next bytes of a reply, or none at its end."""
     content = reply.content
-    if content.exception() is not None and content._buffer:
-        # aiohttp would raise ahead of what arrived before the break, which was billed and is the caller's.
-        return content._read_nowait(-1)
-    try:
-        return await content.readany()
-    except RuntimeError as error:  # its word for a connection that closed while reading was paused
-        raise aiohttp.ClientPayloadError from error
+    if content is aiohttp.EMPTY_PAYLOAD:
+        return b""
+    pieces = content._buffer
+    # aiohttp would raise ahead of what arrived before a break, which was billed and is the caller's.
+    while not pieces:
+        if (broken := content.exception()) is not None:
+            raise broken
+        if content.is_eof():
+            return b""
+        try:
+            await content._wait("readany")
+        except RuntimeError as error:  # its word for a connection that closed while reading was paused
+            raise aiohttp.ClientPayloadError from error
+    if len(pieces) > 1:  # it would run its flow control and its parser again for each of a stream's events
+        joined = b"".join(pieces)
+        pieces.clear()
+        pieces.append(joined)
+    return content._read_nowait(-1)
 
 
-def report_garbling(reply: aiohttp.ClientResponse) -> None:
+def report_garbling(reply: "Reply") -> None:
     """When a reply's chunks do not parse, aiohttp closes the connection but never wakes the body's reader."""
     protocol = reply.connection and reply.connection.protocol
     if protocol is not None and protocol.exception() and not reply.content.is_eof():

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable
 from typing import Final
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
@@ -17,6 +17,7 @@ from runbreaker.edge.caller import Caller
 from runbreaker.edge.departures import Departures
 from runbreaker.edge.metrics import Metrics, Outcome
 from runbreaker.edge.notes import CallNotes
+from runbreaker.edge.posting import Reply
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
 from runbreaker.edge.settings import MIB
@@ -98,7 +99,7 @@ class Calls:
         caller: Caller,
         call: Call,
         settlement: Settlement,
-        reply: ClientResponse,
+        reply: Reply,
         headers: CIMultiDict[str],
         first: bytes,
     ) -> web.StreamResponse:
@@ -177,7 +178,7 @@ class Calls:
         raise unpriced
 
 
-async def _open(sending: Awaitable[ClientResponse], call: Call, settlement: Settlement) -> bytes:
+async def _open(sending: Awaitable[Reply], call: Call, settlement: Settlement) -> bytes:
     """Wait for the reply to begin, and give the settlement its meter. Returns what was read to choose that."""
     reply = await sending
     settlement.answered(reply.status, reply.headers)

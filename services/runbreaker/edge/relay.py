@@ -13,6 +13,7 @@ from multidict import CIMultiDict
 from runbreaker.edge.aiohttp_internals import read_reply
 from runbreaker.edge.caller import HOP_HEADERS, OWN_PREFIXES
 from runbreaker.edge.connection import break_off
+from runbreaker.edge.posting import Reply, UnreadableReplyError
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.signing import NotSignedError
 from runbreaker.edge.traffic import Exchange, Interruption
@@ -30,7 +31,7 @@ class ReplyTooLargeError(Exception):
     pass
 
 
-def reply_headers(reply: aiohttp.ClientResponse, own: dict[str, str]) -> CIMultiDict[str]:
+def reply_headers(reply: Reply, own: dict[str, str]) -> CIMultiDict[str]:
     headers = CIMultiDict(own)
     for name, value in reply.headers.items():
         lower = name.lower()
@@ -58,7 +59,7 @@ def fault_of(exchange: Exchange, error: BaseException) -> str | None:
             return f"could not be reached ({os.strerror(error.errno) if error.errno else 'no connection'})"
         case aiohttp.ClientHttpProxyError():
             return f"could not be reached: the proxy answered {error.status}"
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | UnreadableReplyError():
             return "sent a reply that could not be read as HTTP"
         case aiohttp.ClientError():
             return "dropped the connection before its reply was whole"
@@ -69,7 +70,7 @@ def fault_of(exchange: Exchange, error: BaseException) -> str | None:
     return None
 
 
-async def read_whole(exchange: Exchange, reply: aiohttp.ClientResponse, first: bytes = b"") -> bytes:
+async def read_whole(exchange: Exchange, reply: Reply, first: bytes = b"") -> bytes:
     """`first` is what has been read of it already."""
     parts: list[bytes] = []
     size = 0
@@ -103,7 +104,7 @@ async def send_whole(exchange: Exchange, status: int, headers: CIMultiDict[str],
 
 async def send_stream(
     exchange: Exchange,
-    reply: aiohttp.ClientResponse,
+    reply: Reply,
     headers: CIMultiDict[str],
     meter: Meter,
     settle: Callable[[], Awaitable[None]],

@@ -17,6 +17,7 @@ from runbreaker.edge.batches import read_bulk
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import break_off
 from runbreaker.edge.ownership import Ownership
+from runbreaker.edge.posting import Reply
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_whole
 from runbreaker.edge.traffic import Exchange
 from runbreaker.edge.upstreams import Upload, Upstreams
@@ -41,7 +42,7 @@ class _Page(Struct):
 class _ProviderError(Exception):
     """Carries a reply that goes to the caller as it is."""
 
-    def __init__(self, reply: aiohttp.ClientResponse, body: bytes) -> None:
+    def __init__(self, reply: Reply, body: bytes) -> None:
         self.reply = reply
         self.body = body
 
@@ -74,15 +75,13 @@ class StoredThings:
             ) from None
         return await send_whole(exchange, reply.status, reply_headers(reply, {}), msgspec.json.encode(document))
 
-    async def _send(
-        self, route: Route, exchange: Exchange, caller: Caller, upload: Upload | None = None
-    ) -> aiohttp.ClientResponse:
+    async def _send(self, route: Route, exchange: Exchange, caller: Caller, upload: Upload | None = None) -> Reply:
         reply = await self._upstreams.send(exchange, caller, self._upstreams.find(route), route, upload, stream=False)
         if reply.status >= 300 or reply.status == 204:
             raise _ProviderError(reply, await read_whole(exchange, reply))
         return reply
 
-    async def _one(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[aiohttp.ClientResponse, Thing]:
+    async def _one(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[Reply, Thing]:
         org_id, upload = caller.key.org_id, None
         if route.role == "upload":
             upload = Upload(exchange, await read_bulk(exchange), exchange.request.headers.get("content-type", ""))
@@ -100,7 +99,7 @@ class StoredThings:
             await self._show(route, exchange.request, caller, [thing])
         return reply, thing
 
-    async def _list(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[aiohttp.ClientResponse, Thing]:
+    async def _list(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[Reply, Thing]:
         """An SDK stops at an empty page, so the provider's pages are read until they fill one of the caller's."""
         query = dict(parse_qsl(caller.query))
         rest = [pair for pair in parse_qsl(caller.query) if pair[0].startswith("ids")]  # these repeat

@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Final
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 
 from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import report_garbling
@@ -16,6 +16,7 @@ from runbreaker.edge.shares import Shares
 
 if TYPE_CHECKING:
     from runbreaker.edge.caller import Caller
+    from runbreaker.edge.posting import Reply
 
 _ROOM_POLL_SECONDS: Final = 0.05
 _SHARES_SECONDS: Final = 0.1
@@ -53,7 +54,7 @@ class Exchange:
         self.traffic = traffic
         self.request = request
         self.caller: Caller | None = None
-        self.reply: ClientResponse | None = None
+        self.reply: Reply | None = None
         self.task = asyncio.current_task()
         self.deadline = inf
         self.buffered = 0

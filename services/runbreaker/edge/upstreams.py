@@ -19,6 +19,7 @@ from runbreaker.edge import refusals
 from runbreaker.edge.aiohttp_internals import SentOnce
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import MAX_HEAD_BYTES
+from runbreaker.edge.posting import READ_AHEAD_BYTES, Poster, Reply
 from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
 from runbreaker.edge.signing import Signer
 from runbreaker.edge.traffic import Exchange
@@ -28,7 +29,6 @@ from runbreaker.schemas.errors import SetupError
 
 SLICE_BYTES: Final = 512 * 1024
 
-_READ_AHEAD_BYTES: Final = 64 * 1024
 _FETCH_SECONDS: Final = 120.0  # of silence, in a request of the edge's own
 # A request that meets a closing connection cannot be sent again, since nothing shows that it was not billed. So the
 # edge lets go first. Common servers drop an idle connection after 2 or 5 seconds; the providers' own wait for minutes.
@@ -80,12 +80,19 @@ class Upload(SentOnce):
         self.left = False
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        body, self.body = memoryview(self.take()), b""
+        body = memoryview(self.take())
         while len(body) > SLICE_BYTES:
             await writer.write(body[:SLICE_BYTES])
             body = body[SLICE_BYTES:]
         self.left = True
         await writer.write(body)
+        self.sent()
+
+    def take(self) -> bytes:
+        self.body = b""
+        return super().take()
+
+    def sent(self) -> None:
         self._exchange.count(-min(self._counted, self._exchange.buffered))
 
 
@@ -110,6 +117,7 @@ class Upstreams:
     def start(self) -> None:
         self._session = self._new_session(_IDLE_SECONDS)
         self._provider_session = self._new_session(_IDLE_SECONDS if self._proxy else _PROVIDER_IDLE_SECONDS)
+        self._posters = {session: Poster(session) for session in (self._session, self._provider_session)}
         for signer in self._signers:
             signer.start()
 
@@ -119,7 +127,7 @@ class Upstreams:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._settings.connect_timeout),
             proxy=self._proxy,
-            read_bufsize=_READ_AHEAD_BYTES,
+            read_bufsize=READ_AHEAD_BYTES,
             max_field_size=MAX_HEAD_BYTES,
         )
 
@@ -150,7 +158,7 @@ class Upstreams:
 
     async def send(
         self, exchange: Exchange, caller: Caller, upstream: Upstream, route: Route, upload: Upload | None, stream: bool
-    ) -> aiohttp.ClientResponse:
+    ) -> Reply:
         """The provider's reply, up to the end of its headers. Redirects are not followed: they would take the key."""
         headers = caller.headers
         # Compression holds events back, and its state would be most of an open stream's memory.
@@ -160,9 +168,16 @@ class Upstreams:
         method, url = exchange.request.method, upstream.url_of(route, caller.query)
         headers.update(upstream.credentials or await self._signed(upstream, method, url, upload))
         exchange.allow(self._settings.provider_timeout)
-        exchange.reply = await self._session_for(upstream, route).request(
-            method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
-        )
+        session = self._session_for(upstream, route)
+        plain = method == "POST" and not self._proxy and "@" not in upstream.base_url
+        if plain and upload is not None and len(upload.body) <= SLICE_BYTES:
+            reply, head = await self._posters[session].connect(url, headers, len(upload.body))
+            upload.left = True
+            exchange.reply = await reply.exchange(head, upload.take(), upload.sent)
+        else:
+            exchange.reply = await session.request(
+                method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
+            )
         return exchange.reply
 
     @asynccontextmanager
