@@ -1,6 +1,7 @@
 """The bounded kinds of value that messages are made of. Decoding enforces each bound, so the ledger never has to."""
 
 import zlib
+from functools import lru_cache
 from typing import Annotated, Final, Literal
 
 from msgspec import Meta
@@ -63,6 +64,7 @@ TripType = Literal[
 ]
 
 
+@lru_cache(4096)
 def partition_of(org_id: str, partitions: int) -> int:
     """The partition that holds all of an organization's commands, events and rows. Stored data depends on it."""
     return zlib.crc32(org_id.encode()) % partitions

@@ -1,6 +1,7 @@
 """Money is an integer of nano-dollars. These functions are its only way in from text and out to text."""
 
 import re
+from functools import lru_cache
 from typing import Final
 
 DOLLAR: Final = 10**9
@@ -26,6 +27,7 @@ def parse_usd(text: str, *, decimals: int = 6, most: int = MAX_LIMIT) -> int:
     return nanos
 
 
+@lru_cache(256)  # a run's budget and its holds recur
 def format_usd(nanos: int) -> str:
     """Exact dollars with six decimals, or up to nine where they are needed."""
     whole, part = divmod(abs(nanos), DOLLAR)

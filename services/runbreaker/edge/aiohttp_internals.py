@@ -1,10 +1,12 @@
 """Everything that reaches into aiohttp's private parts. tests/edge/test_aiohttp_internals.py fails if they move."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Final
 
 import aiohttp
 from aiohttp import http_writer, web
+from aiohttp.abc import AbstractStreamWriter
 
 if TYPE_CHECKING:
     from runbreaker.edge.posting import Reply
@@ -62,14 +64,13 @@ class SentOnce(aiohttp.Payload):
 
     _autoclose = True
 
-    def __init__(self, body: bytes, content_type: str) -> None:
-        super().__init__(body, content_type=content_type)
-        self._size = len(body)
+    def __init__(self, write: Callable[[AbstractStreamWriter], Awaitable[None]], size: int, content_type: str) -> None:
+        super().__init__(write, content_type=content_type)
+        self._size = size
 
-    def take(self) -> bytes:
-        body: bytes = self._value
-        self._value, self._consumed = b"", True
-        return body
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._consumed = True
+        await self._value(writer)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("a request's body is never shown")

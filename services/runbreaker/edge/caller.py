@@ -146,7 +146,7 @@ async def identify(request: web.BaseRequest, link: Link, new_run_id: str = "") -
             elif name not in _ACCOUNT_PARAMETERS:
                 parameters.append(parameter)
 
-    secret, key, token = await _find_key(secrets, link)
+    secret, key, token = _working(secrets, link) or await _find_key(secrets, link)
     headers = CIMultiDict([header for header in others if secret not in header[1]])
     if query:
         query = "&".join(parameter for parameter in parameters if secret not in unquote_plus(parameter))
@@ -171,8 +171,6 @@ def _secret_in(value: str) -> str:
 
 async def _find_key(secrets: list[str], link: Link) -> tuple[str, KeyEntry, RunToken | None]:
     """Some tools fill one place with a placeholder and another with the key, so each place is tried."""
-    if found := _working(secrets, link):
-        return found
     given = [secret for secret in dict.fromkeys(secrets) if secret][:_MAX_KEYS]
     try:
         for secret in given:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, Final, get_args
 
 from runbreaker.edge import refusals
@@ -102,6 +103,12 @@ _HEADERS: Final[dict[str, tuple[str, Callable[[str], object], RefusalKind]]] = {
 
 def read_run_headers(headers: Iterable[tuple[str, str]], default_id: str = "") -> tuple[RunTerms, dict[str, str]]:
     """The run's terms and the call's tags, from headers whose names are in lower case."""
+    terms, tags = _read_once(tuple(headers), default_id)
+    return terms, tags.copy()
+
+
+@lru_cache(256)  # a run's calls repeat its headers
+def _read_once(headers: tuple[tuple[str, str], ...], default_id: str) -> tuple[RunTerms, dict[str, str]]:
     asked, tags = read_fields(headers)
     if default_id:
         asked.setdefault("id", default_id)

@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Final
 from urllib.parse import urlencode
 
@@ -29,6 +30,7 @@ from runbreaker.schemas.errors import SetupError
 
 SLICE_BYTES: Final = 512 * 1024
 
+_MOST_PATHS: Final = 128
 _FETCH_SECONDS: Final = 120.0  # of silence, in a request of the edge's own
 # A request that meets a closing connection cannot be sent again, since nothing shows that it was not billed. So the
 # edge lets go first. Common servers drop an idle connection after 2 or 5 seconds; the providers' own wait for minutes.
@@ -69,11 +71,13 @@ class Upstream:
         return f"{base_url}{route.path}?{query}" if query else base_url + route.path
 
 
-class Upload(SentOnce):
+class Upload:
     """A request's body, let go of once it is sent. Until `left`, the provider cannot have billed the call."""
 
+    __slots__ = ("_counted", "_exchange", "body", "content_type", "left")
+
     def __init__(self, exchange: Exchange, body: bytes, content_type: str = "application/json") -> None:
-        super().__init__(body, content_type)
+        self.content_type = content_type
         self._exchange = exchange
         self._counted = exchange.buffered
         self.body = body
@@ -89,8 +93,8 @@ class Upload(SentOnce):
         self.sent()
 
     def take(self) -> bytes:
-        self.body = b""
-        return super().take()
+        body, self.body = self.body, b""
+        return body
 
     def sent(self) -> None:
         self._exchange.count(-min(self._counted, self._exchange.buffered))
@@ -111,6 +115,7 @@ class Upstreams:
             for name, named in settings.upstreams.items()
         }
         self._kinds = {name: named.provider for name, named in settings.upstreams.items()}
+        self._route_by_path = lru_cache(_MOST_PATHS)(partial(find_route, kinds=self._kinds))
         self._signers = [upstream.signer for upstream in self._named.values() if upstream.signer]
         self._proxy = _proxy_url(settings.provider_proxy) if settings.provider_proxy else None
 
@@ -138,10 +143,11 @@ class Upstreams:
         await self._provider_session.close()
 
     def route(self, request: web.BaseRequest) -> Route | None:
-        headers = request.headers
-        route = find_route(
-            request.method, request.path, lambda sign: sign in headers or sign in request.query, self._kinds
-        )
+        headers, route = request.headers, self._route_by_path(request.method, request.path)
+        if route and not route.metered:
+            route = find_route(
+                request.method, request.path, lambda sign: sign in headers or sign in request.query, self._kinds
+            )
         if route and route.provider.tier_header and (tier := headers.get(route.provider.tier_header)):
             return replace(route, tier=tier.lower())
         return route
@@ -175,8 +181,9 @@ class Upstreams:
             upload.left = True
             exchange.reply = await reply.exchange(head, upload.take(), upload.sent)
         else:
+            data = upload and SentOnce(upload.write, len(upload.body), upload.content_type)
             exchange.reply = await session.request(
-                method, URL(url, encoded=True), headers=headers, data=upload, allow_redirects=False
+                method, URL(url, encoded=True), headers=headers, data=data, allow_redirects=False
             )
         return exchange.reply
 

@@ -129,8 +129,7 @@ class ChatReader(Reader):
 
     def _take(self, reply: _Reply) -> bool:
         """Whether the reply had usage, readable or not."""
-        places = [reply, *([reply.x_groq] if reply.x_groq else ()), *(reply.choices or ())]
-        given = next((place.usage for place in places if is_set(place.usage)), None)
+        given = _usage_in(reply)
         if given is None and (self._given or not is_set(reply.timings)):
             return False
         self._given = given is not None
@@ -148,6 +147,13 @@ class ChatReader(Reader):
             if self.ask.searches and not usage.fees:
                 usage.fees, usage.doubt = {"web_search": 1}, "searches_not_reported"
         return True
+
+
+def _usage_in(reply: _Reply) -> Raw | None:
+    for place in (reply, reply.x_groq, *(reply.choices or ())):
+        if place is not None and is_set(place.usage):
+            return place.usage
+    return None
 
 
 def _timed(timings: Raw) -> _Tokens:
