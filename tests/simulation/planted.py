@@ -199,7 +199,7 @@ BUGS = {
         budgets.follow, "parent.followers.append(run.id)", "pass", "approval or raise without effect"
     ),
     "an approval claims an effect that it did not have": Bug(
-        approvals._effect_on, "budget > run.budget", "True", "wrong effect of an approval"
+        approvals._effect_on, "if budget > run.budget:", "if True:", "wrong effect of an approval"
     ),
     "a paused run serves calls": Bug(limits.decide, "if pause and pause.run:", "if False:", "call on a paused run"),
     "a raise leaves a run paused": Bug(runs.review, "run.paused_at and", "False and", "paused with room"),
