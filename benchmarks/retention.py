@@ -4,6 +4,7 @@ Exits 1 if, with retention, the last third of the run needs over 1.15 times the 
 Spend or `verify` is wrong afterwards.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -24,13 +25,14 @@ CHARGES_A_RUN = 50
 AMOUNT = Decimal("0.001")
 
 
-def megabytes(folder: Path, pattern: str) -> float:
-    """Hard links count once: a deletion links the files that it leaves as they were."""
+def megabytes(folder: Path) -> float:
+    """Parts come and go meanwhile. Hard links count once: a deletion links the files that it leaves as they were."""
     sizes = {}
-    for path in folder.glob(pattern):
-        with suppress(FileNotFoundError):
-            stat = path.lstat()
-            sizes[stat.st_ino] = stat.st_size
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                stat = Path(parent, name).lstat()
+                sizes[stat.st_ino] = stat.st_size
     return sum(sizes.values()) / 1e6
 
 
@@ -53,7 +55,8 @@ class Loaded:
 
     def measure(self) -> None:
         """The write-ahead log is left out: it has a bound of its own."""
-        self.sizes.append((megabytes(self.system.data, "ledger.sqlite3"), megabytes(self.system.data, "history/**/*")))
+        data = self.system.data
+        self.sizes.append(((data / "ledger.sqlite3").stat().st_size / 1e6, megabytes(data / "history")))
 
     def is_sound(self) -> bool:
         def spent() -> Decimal:
@@ -75,14 +78,16 @@ def main(seconds: int, retention: int, rate: int) -> None:
         for name, settings in ("kept", {}), ("retention", {"RUNBREAKER_RETENTION_DAYS": retention / 86_400}):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-retention-")))
             loads[name] = Loaded(stack.enter_context(Embedded(folder, settings)))
-        began = time.monotonic()
-        for second in range(1, seconds + 1):
+        began, second = time.monotonic(), 0
+        while time.monotonic() - began < seconds:  # a slow machine makes fewer charges, and does not take longer
+            second += 1
             for load in loads.values():
                 for _ in range(rate):
                     load.charge()
                 if not second % 5:
                     load.measure()
             time.sleep(max(began + second - time.monotonic(), 0))
+        click.echo(f"{second * rate:,} charges each, of {seconds * rate:,} wanted", err=True)
         sound = all(load.is_sound() for load in loads.values())
     rows, ratio = [], 0.0
     for name, load in loads.items():
