@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.agent import MESSAGES, Agent
 from tests.support.batches import BatchProvider
+from tests.support.deployment import checked
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
 
@@ -198,6 +199,36 @@ def test_another_organization_neither_sees_nor_reaches_them(agent, batches, gate
     assert not set(listed) & {file.id for file in theirs.client.files.list()}
     if sdk is Anthropic:
         assert [batch.id for batch in ours.batches.list(before_id=made[2], limit=1)] == [made[1], made[0]]
+
+
+def developer_key(org):
+    token = checked(org.api("POST", "/members", json={"name": "dev", "role": "developer"}))["token"]
+    return checked(org.api("POST", "/keys", json={"name": "own"}, token=token))["secret"]
+
+
+@each_sdk
+def test_a_developer_reaches_only_what_their_own_keys_made(agent, batches, sdk):
+    shared = sdk(agent)
+    own, other = (sdk(agent, key=developer_key(agent.org), run=run) for run in ("own", "other"))
+    files, made = ([make(each) for each in (shared, own)] for make in (sdk.upload, lambda each: each.submit(1)))
+    assert [batch.id for batch in own.batches.list()] == made[1:]
+    batches.end(made[1])
+    agent.org.receipts("own", "served")  # settled before anyone looked
+    assert len(own.results(made[1])) == len(shared.results(made[1])) == 1
+    assert {file.id for file in own.client.files.list()} & set(files) == {files[1]}
+    assert {file.id for file in shared.client.files.list()} >= set(files)
+    assert [*other.client.files.list(), *other.batches.list()] == []
+    attempts = [(other.batches.retrieve, made), (other.batches.cancel, made), (other.client.files.delete, files)]
+    if sdk is OpenAI:
+        attempts += [
+            (other.submit_file, files),
+            (other.client.files.content, [batches.things[made[1]]["output_file_id"]]),
+        ]
+    for attempt, names in attempts:
+        for name in names:
+            with pytest.raises(sdk.error, match="developer has nothing stored"):
+                attempt(name)
+    own.client.files.delete(files[1])
 
 
 def test_each_request_is_priced_by_its_own_model_and_endpoint(agent, batches):

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from runbreaker.edge.admission import ask
 from runbreaker.edge.lines import lines_of
 from runbreaker.edge.metrics import Metrics
-from runbreaker.edge.ownership import Ownership
+from runbreaker.edge.ownership import Ownership, names_for
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.upstreams import Upstreams
 from runbreaker.log.link import Link
@@ -101,7 +101,8 @@ class BatchWatch:
             if not batch.ended:
                 return
             bill = await self._bill(entry, note, batch)
-            await self._ownership.record(entry.org_id, [entry.id, *batch.files])
+            key = self._link.directory.orgs[entry.org_id].keys[entry.key_id]
+            await self._ownership.record(entry.org_id, names_for(key, [entry.id, *batch.files]))
         except aiohttp.ClientResponseError as error:
             if error.status != 404 or time() - entry.created_at / 1000 < LOST_SECONDS:
                 raise

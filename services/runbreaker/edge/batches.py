@@ -16,7 +16,7 @@ from runbreaker.edge.caller import Caller
 from runbreaker.edge.calls import Calls
 from runbreaker.edge.lines import Turns, lines_of
 from runbreaker.edge.metrics import Metrics, Outcome
-from runbreaker.edge.ownership import Ownership
+from runbreaker.edge.ownership import Ownership, names_for
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_whole
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.traffic import Exchange
@@ -74,7 +74,7 @@ class Batches:
         submission, note = read_submission(route, body, exchange.request.query.get("api-version", ""))
         total = BatchQuote(note, self._book, caller.org.prices, caller.org.entry.policy)
         if submission.input_file_id:
-            await self._ownership.require(caller.key.org_id, submission.input_file_id)
+            await self._ownership.require(caller.key, submission.input_file_id)
             await self._add_file(exchange, caller, upstream, note, submission.input_file_id, total)
         else:
             turns = Turns()
@@ -150,7 +150,8 @@ class Batches:
         if batch_id:
             self._metrics.calls["served"] += 1
             defer = Defer(counter=verdict.counter, org_id=caller.key.org_id, response_id=batch_id, ttl=_DAY_SECONDS)
-            await self._link.end_and_wait(replace(defer, owns=[batch_id], batch=msgspec.json.encode(note).decode()))
+            owns = names_for(caller.key, [batch_id])
+            await self._link.end_and_wait(replace(defer, owns=owns, batch=msgspec.json.encode(note).decode()))
         return await send_whole(exchange, status, reply_headers(reply, own), body)
 
     def _settle(self, caller: Caller, note: Note, verdict: Verdict, status: int, left: bool) -> int:

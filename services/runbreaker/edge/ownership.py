@@ -1,6 +1,7 @@
 """Keeps what one organization stored at a provider from the others, though all share the operator's account there.
 
 A thing is named by the provider's id for it. One that nobody owns was made outside the edge, or before level 2.
+Files and batches can be listed, so a Developer's key reaches only those that also have a name under its member's id.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ from runbreaker.providers.body import UNREADABLE
 from runbreaker.providers.references import references
 from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.commands import MAX_LISTED, LookUp, Own
+from runbreaker.schemas.directory import KeyEntry
 
 MOST_REFERENCES: Final = 10_000
 _MOST_REMEMBERED: Final = 50_000
@@ -35,6 +37,11 @@ class _Made(Struct):
 
 def name_of(provider_id: str) -> str:
     return printable(provider_id)
+
+
+def names_for(key: KeyEntry, ids: Iterable[str]) -> list[str]:
+    """What to record of the files or batches that this key made."""
+    return list(dict.fromkeys(name for each in ids for name in (name_of(each), _as_reached(key, each))))
 
 
 def record_soon(link: Link, org_id: str, provider_id: str) -> None:
@@ -73,10 +80,16 @@ class Ownership:
             self._known.update((org_id, name) for name in stored.names)
         return {each for each in ids if name_of(each) in found}
 
-    async def require(self, org_id: str, provider_id: str) -> None:
+    async def reachable(self, key: KeyEntry, ids: Iterable[str]) -> set[str]:
+        """Those of these files or batches that this key may see."""
+        ids = set(ids)
+        own = await self.own(key.org_id, (_as_reached(key, each) for each in ids))
+        return {each for each in ids if _as_reached(key, each) in own}
+
+    async def require(self, key: KeyEntry, provider_id: str) -> None:
         """For a kind of thing that the edge has never let anyone reach without owning it."""
-        if not await self.own(org_id, [provider_id]):
-            raise _not_found(provider_id)
+        if not await self.reachable(key, [provider_id]):
+            raise _not_found(provider_id, "This key's developer" if key.member_id else "This organization")
 
     async def refuse_others(self, org_id: str, ids: set[str]) -> None:
         """Passes what is the organization's own, or nobody's."""
@@ -114,10 +127,14 @@ class Ownership:
                 await self.record(org_id, [within], forget=True)
 
 
+def _as_reached(key: KeyEntry, provider_id: str) -> str:
+    return name_of(f"{key.member_id}/{provider_id}" if key.member_id else provider_id)
+
+
 def _pages(ids: Iterable[str]) -> list[list[str]]:
     names = list(map(name_of, ids))
     return [names[start : start + MAX_LISTED] for start in range(0, len(names), MAX_LISTED)]
 
 
-def _not_found(provider_id: str) -> RefusedError:
-    return refusals.NOT_FOUND(problem=f"This organization has nothing stored under the id {quoted(provider_id)}.")
+def _not_found(provider_id: str, who: str = "This organization") -> RefusedError:
+    return refusals.NOT_FOUND(problem=f"{who} has nothing stored under the id {quoted(provider_id)}.")

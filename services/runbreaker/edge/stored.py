@@ -16,7 +16,7 @@ from runbreaker.edge.batch_watch import BatchWatch
 from runbreaker.edge.batches import read_bulk
 from runbreaker.edge.caller import Caller
 from runbreaker.edge.connection import break_off
-from runbreaker.edge.ownership import Ownership
+from runbreaker.edge.ownership import Ownership, names_for
 from runbreaker.edge.posting import Reply
 from runbreaker.edge.relay import fault_of, read_whole, reply_headers, send_whole
 from runbreaker.edge.traffic import Exchange
@@ -59,7 +59,7 @@ class StoredThings:
         if self._link.level(org_id) < 2:
             raise refusals.UPGRADE_NOT_ADOPTED()
         if route.stored_id:
-            await self._ownership.require(org_id, route.stored_id)
+            await self._ownership.require(caller.key, route.stored_id)
         try:
             if route.role == "download":
                 return await self._download(route, exchange, caller)
@@ -91,10 +91,10 @@ class StoredThings:
         reply = await self._send(route, exchange, caller, upload)
         thing = msgspec.json.decode(await read_whole(exchange, reply), type=Thing)
         if route.role == "upload":
-            await self._ownership.record(org_id, [_id_of(thing)])
+            await self._ownership.record(org_id, names_for(caller.key, [_id_of(thing)]))
         elif route.role == "delete":
             with suppress(refusals.RefusedError):  # it is gone, whatever the ledger knows
-                await self._ownership.record(org_id, [route.stored_id], forget=True)
+                await self._ownership.record(org_id, names_for(caller.key, [route.stored_id]), forget=True)
         else:
             await self._show(route, exchange.request, caller, [thing])
         return reply, thing
@@ -111,7 +111,7 @@ class StoredThings:
             document = msgspec.json.decode(await read_whole(exchange, reply), type=Thing)
             page = msgspec.convert(document, _Page)
             things = page.data[::-1] if backwards else page.data
-            own = await self._ownership.own(caller.key.org_id, map(_id_of, things))
+            own = await self._ownership.reachable(caller.key, map(_id_of, things))
             found += [thing for thing in things if thing["id"] in own]
             size = size or len(things)
             more = bool(things and (page.has_more or page.next_page))
@@ -144,8 +144,8 @@ class StoredThings:
             return
         ended = [batch for thing in things if (batch := msgspec.convert(thing, Batch)).ended]
         files = {file for batch in ended for file in batch.files}
-        org_id, pending = caller.key.org_id, caller.org.batches
-        await self._ownership.record(org_id, files - await self._ownership.own(org_id, files))
+        key, pending = caller.key, caller.org.batches
+        await self._ownership.record(key.org_id, names_for(key, files - await self._ownership.reachable(key, files)))
         if looks := [self._watch.look(pending[batch.id]) for batch in ended if batch.id in pending]:
             await asyncio.wait(looks, timeout=_SETTLE_SECONDS)
         for thing in things:
