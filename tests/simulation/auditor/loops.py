@@ -63,7 +63,9 @@ def judge_found(org, run, call, receipt):
     """The ledger says that the run loops, or trips it for that."""
     require(call and call.chain[:1] == [run] and _counts(org, call), "loop without cause", receipt)
     _take_in(call)
-    require(is_loop(run.steps.history(call.request.step.turn, LONGEST)), "loop without cause", call, receipt)
+    step = call.request.step
+    shown = step.period and run.calls >= 5  # by the request's own messages, in a run that may have made them
+    require(shown or is_loop(run.steps.history(step.turn, LONGEST)), "loop without cause", call, receipt)
     require(receipt.kind == "looping" or setting(org, run) == "stop", "stopped for a loop unasked", receipt)
 
 
