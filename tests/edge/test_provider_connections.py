@@ -2,6 +2,9 @@ import asyncio
 import json
 import socket
 
+import pytest
+
+from runbreaker.edge.upstreams import SLICE_BYTES
 from tests.support.gateway import read_request, until
 
 BODY = json.dumps({"model": "m", "choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 500}}).encode()
@@ -42,3 +45,34 @@ async def test_a_silent_connection_is_probed_within_a_nats_memory(gateway):
         assert upstream.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE
         assert upstream.getsockopt(socket.IPPROTO_TCP, idle) == 60
+
+
+@pytest.mark.parametrize("size", [100, 400_000])
+async def test_a_posted_call_has_the_head_that_a_sliced_one_has(gateway, wire, size):
+    heads = []
+
+    async def answer(head, reader, writer):
+        await read_request(head, reader)
+        heads.append(sorted(line for line in head.lower().splitlines() if not line.startswith(b"content-length")))
+        writer.write(b"HTTP/1.1 103 Early Hints\r\n\r\n" + REPLY.replace(b"OK\r\n", b"OK\r\nconnection: close\r\n"))
+
+    await gateway.start(openai_base_url=await wire(answer))
+    for length in size, SLICE_BYTES:
+        body = {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "x" * length}]}
+        assert (await gateway.call(body=body)).status == 200
+    assert heads[0] == heads[1]
+
+
+async def test_a_refusal_that_comes_before_the_body_is_read_reaches_the_caller(gateway, wire):
+    answered = asyncio.Event()
+
+    async def answer(head, reader, writer):
+        writer.transport.pause_reading()
+        writer.write(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\n{}")
+        await answered.wait()
+
+    await gateway.start(openai_base_url=await wire(answer))
+    body = {"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "x" * (SLICE_BYTES - 1000)}]}
+    assert (await gateway.call(body=body)).status == 413
+    answered.set()
+    await until(lambda: not gateway.edge._traffic.buffered)

@@ -1,6 +1,6 @@
 """Posts a body over a session's connections, without the session's request and response objects.
 
-Those cost about a quarter of a small call. Connecting, TLS, the pool and the reply's parser remain aiohttp's.
+Those cost about a sixth of a small call. Connecting, TLS, the pool and the reply's parser remain aiohttp's.
 """
 
 import asyncio

@@ -177,10 +177,8 @@ def survey(ask: Ask, field: str, prompt: str | list[Part] | None) -> None:
             add_media(ask, "audio", 0, f"{field}[].audio")
         if part.cache_control is not None:
             mark_cache(ask, part.cache_control)
-        if isinstance(inner, list):
-            parts += inner
-        elif isinstance(inner, Part):
-            parts.append(inner)
+        if inner is not None and not isinstance(inner, str):
+            parts += inner if isinstance(inner, list) else (inner,)
 
 
 def data_url_bytes(url: Raw) -> int:

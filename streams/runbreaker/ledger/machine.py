@@ -38,6 +38,7 @@ __all__ = ["Checkpoint", "Ledger", "Output"]
 MAX_TIMERS: Final = 1000  # for one record, so that a mass expiry delays no call for long
 TICK: Final = 1000
 
+_WITHOUT_LEASE: Final = frozenset({commands.Tick, commands.AdoptRules})
 _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
     commands.SettleHold: settlement.settle_hold,
     commands.Finish: operations.finish,
@@ -115,7 +116,7 @@ class Ledger:
         state.sender, state.output = record.sender, Output()
         if warning := clock.advance(state.head, time, record.clock):
             state.output.warnings.append(warning)
-        if any(not isinstance(command, commands.Tick | commands.AdoptRules) for command in record.commands):
+        if not _WITHOUT_LEASE.issuperset(map(type, record.commands)):
             leases.renew(state, record.reply_to)
         self._pass_time()
         for command in record.commands:
@@ -144,8 +145,9 @@ class Ledger:
         """Records may be applied while it is being stored. Call `checkpointed` before cutting the next."""
         state = self._state
         state.touch_head()
-        rows = [row for table in state.tables for row in table.cut(self.level)]
-        rows += [row for live in state.live for row in live.cut(self.level)]
+        level = self.level
+        rows = [row for table in state.tables for row in table.cut(level)]
+        rows += [row for live in state.live for row in live.cut(level)]
         directory, self._directory = self._directory, {}
         return Checkpoint(self.next, rows, list(directory.items()))
 
@@ -182,11 +184,11 @@ class Ledger:
             self._reject("upgrade_not_adopted", state.head.now)
             return
         match command:
+            case commands.Settle():
+                settlement.settle(state, command)
             case commands.Admit() | commands.Check() | commands.Hold() | commands.Charge() | commands.OpenRun():
                 if leases.claim(state, command.counter):
                     self._request(command)
-            case commands.Settle():
-                settlement.settle(state, command)
             case commands.Heartbeat():
                 leases.heartbeat(state, command)
                 state.answer(state.sender, Done(0))

@@ -1,8 +1,8 @@
 """One partition's state, and what the record being applied has produced so far. The rules are in the other modules."""
 
-from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runbreaker.ledger.calls import Calls
@@ -38,16 +38,15 @@ BOOKING_LASTS: Final = 30 * DAY
 APPROVAL_LASTS: Final = 30 * DAY
 
 
-@dataclass(slots=True)
-class Output:
+class Output(Struct):
     """What one record decided. `answers` are for its sender, and `others` for those whose waiting calls it moved."""
 
-    answers: list[Answer] = field(default_factory=list)
-    others: dict[tuple[str, int], list[Answer]] = field(default_factory=dict)
-    receipts: list[Receipt] = field(default_factory=list)
-    runs: list[RunRow] = field(default_factory=list)
-    directory: list[DirectoryChange] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # for the operator's log
+    answers: list[Answer] = []
+    others: dict[tuple[str, int], list[Answer]] = {}
+    receipts: list[Receipt] = []
+    runs: list[RunRow] = []
+    directory: list[DirectoryChange] = []
+    warnings: list[str] = []  # for the operator's log
 
 
 class Path(NamedTuple):

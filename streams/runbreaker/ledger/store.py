@@ -94,6 +94,8 @@ class Table(Generic[R]):
 
     def cut(self, level: int) -> list[StoredRow]:
         """Rows are encoded here and now, so that later changes cannot run ahead of the checkpoint's offset."""
+        if not self._used:
+            return []
         used, self._used = self._used, {}
         self._cut |= used
         name, prefix, encode = self._name, self._prefix, _encoder(level)
