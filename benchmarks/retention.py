@@ -16,13 +16,14 @@ from pathlib import Path
 import click
 
 from runbreaker.cli.display import print_table
-from tests.support.deployment import http
+from tests.support.deployment import PRICE_OF_M, http
 from tests.support.embedded import Embedded
 from tests.support.processes import RUNBREAKER, environment, eventually
+from tests.support.provider import StandIn, call_c
 
 MOST = 1.15
-CHARGES_A_RUN = 50
-AMOUNT = Decimal("0.001")
+CALLS_A_RUN = 50
+COST = Decimal("0.0105")  # the stand-in's usage at PRICE_OF_M
 
 
 def megabytes(folder: Path) -> float:
@@ -38,20 +39,21 @@ def megabytes(folder: Path) -> float:
 
 class Loaded:
     def __init__(self, system: Embedded) -> None:
-        self.system, self.charges = system, 0
+        self.system, self.calls = system, 0
         self.owner = {"Authorization": f"Bearer {system.owner_token}"}
+        http.put(f"{system.console}/api/v1/prices/m", json=PRICE_OF_M, headers=self.owner).raise_for_status()
         self.key = http.post(f"{system.console}/api/v1/keys", json={"name": "load"}, headers=self.owner).json()[
             "secret"
         ]
         self.sizes: list[tuple[float, float]] = []
 
-    def charge(self) -> None:
-        run_id, edge = f"run-{self.charges // CHARGES_A_RUN}", f"{self.system.edges[0]}/runbreaker/v1"
+    def call(self) -> None:
+        run_id, edge = f"run-{self.calls // CALLS_A_RUN}", self.system.edges[0]
         headers = {"Authorization": f"Bearer {self.key}", "x-recovea-run-id": run_id}
-        http.post(f"{edge}/charges", json={"amount_usd": str(AMOUNT)}, headers=headers).raise_for_status()
-        self.charges += 1
-        if not self.charges % CHARGES_A_RUN:
-            http.post(f"{edge}/runs/{run_id}/finish", headers=headers).raise_for_status()
+        http.post(f"{edge}/v1/chat/completions", json=call_c(), headers=headers).raise_for_status()
+        self.calls += 1
+        if not self.calls % CALLS_A_RUN:
+            http.post(f"{edge}/runbreaker/v1/runs/{run_id}/finish", headers=headers).raise_for_status()
 
     def measure(self) -> None:
         """The write-ahead log is left out: it has a bound of its own."""
@@ -62,7 +64,7 @@ class Loaded:
         def spent() -> Decimal:
             return Decimal(http.get(f"{self.system.console}/api/v1/spend", headers=self.owner).json()["total_usd"])
 
-        eventually(lambda: spent() == self.charges * AMOUNT)
+        eventually(lambda: spent() == self.calls * COST)
         return (
             subprocess.run([RUNBREAKER, "verify"], env=environment(self.system.variables), check=False).returncode == 0
         )
@@ -71,23 +73,24 @@ class Loaded:
 @click.command(help=__doc__)
 @click.option("--seconds", default=600, show_default=True, help="How long the load lasts.")
 @click.option("--retention", default=40, show_default=True, help="The retention, in seconds.")
-@click.option("--rate", default=100, show_default=True, help="Charges a second.")
+@click.option("--rate", default=100, show_default=True, help="Calls a second.")
 def main(seconds: int, retention: int, rate: int) -> None:
     with ExitStack() as stack:
-        loads = {}
+        provider, loads = StandIn().start(), {}
+        stack.callback(provider.stop)
         for name, settings in ("kept", {}), ("retention", {"RUNBREAKER_RETENTION_DAYS": retention / 86_400}):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-retention-")))
-            loads[name] = Loaded(stack.enter_context(Embedded(folder, settings)))
+            loads[name] = Loaded(stack.enter_context(Embedded(folder, provider.environment() | settings)))
         began, second = time.monotonic(), 0
-        while time.monotonic() - began < seconds:  # a slow machine makes fewer charges, and does not take longer
+        while time.monotonic() - began < seconds:  # a slow machine makes fewer calls, and does not take longer
             second += 1
             for load in loads.values():
                 for _ in range(rate):
-                    load.charge()
+                    load.call()
                 if not second % 5:
                     load.measure()
             time.sleep(max(began + second - time.monotonic(), 0))
-        click.echo(f"{second * rate:,} charges each, of {seconds * rate:,} wanted", err=True)
+        click.echo(f"{second * rate:,} calls each, of {seconds * rate:,} wanted", err=True)
         sound = all(load.is_sound() for load in loads.values())
     rows, ratio = [], 0.0
     for name, load in loads.items():
