@@ -20,7 +20,7 @@ async def test_retries_need_no_ledger_after_the_first_few_and_are_counted_when_t
     later = await retry(gateway, 30, body=b" " * 2_000_000)
     later += [await gateway.call("/runbreaker/v1/check", b""), await gateway.call(HOLDS, {"amount_usd": "1"})]
     assert {(reply.status, reply.body) for reply in later} == {(402, first.body)}
-    assert {*first.headers} - {*later[0].headers} == {"x-runbreaker-call-id", "x-runbreaker-call-hold"}
+    assert {*first.headers} == {*later[0].headers}
     gateway.log.cut = False
     assert (await gateway.call("/runbreaker/v1/charges", {"amount_usd": "1"})).status == 200
     assert (await gateway.call(run="other")).status == 200
@@ -67,4 +67,5 @@ async def test_a_refusal_that_can_lift_is_never_remembered(gateway, why):
         "large hold": {"path": HOLDS, "body": {"amount_usd": "30"}, "budget": "0.1"},
     }[why]
     replies = await retry(gateway, RECEIPTED + 2, **how)
-    assert all(reply.status == 402 and "x-runbreaker-call-id" in reply.headers for reply in replies)
+    assert {reply.status for reply in replies} == {402}
+    assert len({reply.headers["x-runbreaker-call-id"] for reply in replies}) == len(replies)

@@ -17,7 +17,7 @@ MOST_RUNS: Final = 10_000
 # Many loops on one run would otherwise take all of an edge's time, however cheap each answer is.
 REFUSALS_A_SECOND: Final = 2000
 _LONGEST_PAUSE: Final = 1.0
-_OF_ONE_REQUEST: Final = ("x-runbreaker-call-id", "x-runbreaker-call-hold", "x-recovea-run-clamp-reason")
+_OF_ONE_REQUEST: Final = "x-recovea-run-clamp-reason"
 
 
 class _Closed:
@@ -30,7 +30,7 @@ class _Closed:
     def learn(self, refused: RefusedError) -> None:
         self.receipted += 1
         self.kind, self.sentence = refused.refusal, refused.sentence
-        self.headers = {name: value for name, value in refused.headers.items() if name not in _OF_ONE_REQUEST}
+        self.headers = {name: value for name, value in refused.headers.items() if name != _OF_ONE_REQUEST}
 
 
 class ClosedRuns:
