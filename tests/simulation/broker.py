@@ -17,6 +17,7 @@ class Broker:
     def __init__(self, world, worker):
         self.senders = {}
         self.commands = 0
+        self.before_adoption = 0
         self.level = 1
         self.history = History()
         self.on_batch = None
@@ -117,7 +118,7 @@ class Broker:
         self.history.take_in(output)
         for name, entry in output.directory:
             if type(entry) is LevelEntry:
-                self.level = entry.level
+                self.level, self.before_adoption = entry.level, self.commands
                 for sender in self.senders.values():
                     sender.after(self._world.below(3 * SECOND), setattr, sender, "level", entry.level)
             elif type(entry) is BatchEntry:

@@ -2,7 +2,7 @@
 
 from runbreaker.log.sender import HEARTBEAT_SECONDS, URGENT_SECONDS, Sender
 from runbreaker.schemas.commands import Commands
-from runbreaker.schemas.levels import fits
+from runbreaker.schemas.levels import LEVEL, fits
 from tests.simulation.world import SECOND
 
 BEAT = int(HEARTBEAT_SECONDS * SECOND)
@@ -66,7 +66,7 @@ class Process:
 
     def request(self, command, then):
         """`then(verdict)` with the final verdict, or with None. Returns what a caller who leaves first does."""
-        if not fits(command, self.level):
+        if not self._may_write(command):
             return lambda: None
         result = Callback(then)
         pending = self._sender.request(command, result)
@@ -85,7 +85,7 @@ class Process:
         self._sender.end(command)
 
     def ask(self, command, then=None):
-        if fits(command, self.level):
+        if self._may_write(command):
             self._sender.ask(command, Callback(then))
 
     def progress(self, org_id, progress):
@@ -95,6 +95,9 @@ class Process:
 
     def hear(self, answers):
         self._sender.hear(0, answers)
+
+    def _may_write(self, command):
+        return self.level == LEVEL or fits(command, self.level)
 
     def _beat(self):
         """An idle process sleeps, so that the simulation can end."""

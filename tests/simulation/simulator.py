@@ -12,6 +12,8 @@ from tests.simulation.tenant import Tenant
 from tests.simulation.worker import Worker
 from tests.simulation.world import SECOND, World
 
+EARLY = 6000  # commands; a longer seed spends the rest at the newest level
+
 
 class Simulation:
     """It begins at level 1. Unless `level` is 1, it adopts the newest at its start or with calls in flight."""
@@ -33,7 +35,7 @@ class Simulation:
         members = Members(world, self._console, self._tenants, broker)
         broker.on_batch = agents.poll
         self._start_work(agents, members)
-        world.run(until=lambda: broker.commands >= commands * weather.adopts_after)
+        world.run(until=lambda: broker.commands >= min(commands, EARLY) * weather.adopts_after)
         if self._level > 1:
             broker.adopt()
         if weather.rests:
