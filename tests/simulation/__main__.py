@@ -1,4 +1,4 @@
-"""`python -m tests.simulation --commands 10000000`: seed after seed, until that many are audited at the newest level."""
+"""`python -m tests.simulation --commands 10000000`: seed after seed, until that many ran at the newest level."""
 
 import argparse
 import gc
