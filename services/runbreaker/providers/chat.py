@@ -1,6 +1,7 @@
 """OpenAI's chat completions, which named upstreams speak too."""
 
 import re
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -8,8 +9,20 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from runbreaker.providers import prompt
 from runbreaker.providers.api import Api, Ask
-from runbreaker.providers.body import BodyDecoder, Choices, LimitOrNone, ModelName, fields_of, limit_of, with_added
+from runbreaker.providers.body import (
+    UNREADABLE,
+    BodyDecoder,
+    Choices,
+    InvalidBodyError,
+    LimitOrNone,
+    ModelName,
+    fields_of,
+    limit_of,
+    with_added,
+)
 from runbreaker.providers.chat_reply import ChatReader
+from runbreaker.providers.chat_text import Undecoded, is_long_text, more_than_text, read_undecoded
+from runbreaker.providers.conversation import Conversation
 from runbreaker.providers.openai import ERROR_EVENT
 from runbreaker.providers.steps_parts import conversation_of
 
@@ -51,12 +64,23 @@ class _Request(_Head, gc=False):
     reasoning: prompt.Reasoning | None = None
 
 
+class _LongRequest(_Request, gc=False):
+    messages: list[Undecoded] | None = None  # type: ignore[assignment]
+
+
 _decode_request: Final = BodyDecoder(_Head, _Request)
+_decode_long_request: Final = BodyDecoder(_Head, _LongRequest)
 
 
 def _read(body: bytes, _: str) -> Ask:
-    request = _decode_request(body)
-    ask = Ask(request.model, len(body), cache="cache_write", tier=request.service_tier or "")
+    if is_long_text(body):
+        with suppress(InvalidBodyError, *UNREADABLE):  # what is odd in it is for the full decoding to judge
+            return _ask_of(_decode_long_request(body), len(body))
+    return _ask_of(_decode_request(body), len(body))
+
+
+def _ask_of(request: _Head, size: int) -> Ask:
+    ask = Ask(request.model, size, cache="cache_write", tier=request.service_tier or "")
     ask.limit = limit_of(request.max_completion_tokens, request.max_tokens)
     if ask.limit is None:
         ask.negative_limit = next((name for name in _LIMITS if (getattr(request, name) or 0) < 0), "")
@@ -65,8 +89,7 @@ def _read(body: bytes, _: str) -> Ask:
     if request.stream:
         ask_for_usage(ask, request.stream_options)
     if isinstance(request, _Request):
-        prompt.survey(ask, "messages", request.messages)
-        ask.conversation = conversation_of(request.messages)
+        _read_messages(ask, request)
         prompt.note_reasoning(ask, request.reasoning)
         if request.tools or request.functions:
             ask.media_most += prompt.TOOLS_MOST
@@ -87,6 +110,15 @@ def _read(body: bytes, _: str) -> Ask:
         if (value := getattr(request, field)) and prompt.is_set(value):
             prompt.leave_unbounded(ask, field)
     return ask
+
+
+def _read_messages(ask: Ask, request: _Request) -> None:
+    if isinstance(request, _LongRequest) and request.messages:
+        prompt.survey(ask, "messages", more_than_text(request.messages))
+        ask.conversation = Conversation(request.messages, read_undecoded)
+    else:
+        prompt.survey(ask, "messages", request.messages)
+        ask.conversation = conversation_of(request.messages)
 
 
 def ask_for_usage(ask: Ask, options: StreamOptions | UnsetType | None) -> None:
