@@ -1,12 +1,10 @@
 """The figures as Markdown tables, and as a chart."""
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 import click
 
-_TESTS = {"at most": operator.le, "below": operator.lt, "at least": operator.ge}
 _STYLE = """text { font: 13px system-ui, sans-serif; fill: #1f2328 } .title { font-weight: 600 }
 rect { fill: #afb8c1 } .ours { fill: #0b6bcb } .page { fill: #fff }"""
 
@@ -14,18 +12,6 @@ rect { fill: #afb8c1 } .ours { fill: #0b6bcb } .page { fill: #fff }"""
 def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [heads, ["---"] * len(heads), *rows]
     click.echo(f"\n{title}\n\n" + "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines))
-
-
-class Targets:
-    def __init__(self) -> None:
-        self._rows: list[tuple[str, ...]] = []
-
-    def add(self, measure: str, value: float, test: str, limit: float, unit: str = "x") -> None:
-        met = "yes" if _TESTS[test](value, limit) else "**no**"
-        self._rows.append((measure, f"{value:.2f}{unit}", f"{test} {limit:g}{unit}", met))
-
-    def show(self) -> None:
-        table("Targets", ["measure", "measured", "target", "met"], self._rows)
 
 
 def chart(panels: Mapping[str, tuple[Mapping[str, float], str]]) -> str:
