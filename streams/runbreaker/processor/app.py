@@ -49,7 +49,12 @@ class Processor:
     ) -> None:
         options, topics, group = client_options(kafka), Topics(kafka.topic_prefix), f"{kafka.topic_prefix}.ledger"
         self.app = app = App(group, folder, options | _group_options(settings), self._fail)
-        storage = {"block_cache_size": settings.table_cache_mb << 20, "write_buffer_size": 2 << 20}
+        storage = {
+            "block_cache_size": settings.table_cache_mb << 20,
+            "write_buffer_size": 2 << 20,
+            "target_file_size_base": 8 << 20,  # a compaction keeps its file's index and filter in memory
+            "bloom_filter_size": 10,  # most look-ups are for a run that is new
+        }
         tables = {
             name: cast(
                 Collection,
@@ -59,7 +64,7 @@ class Processor:
                     value_type=bytes,
                     partitions=layout.partitions,
                     changelog_topic=app.topic(changelog),
-                    options={**storage, "bloom_filter_size": 10},  # most look-ups are for a run that is new
+                    options=storage,
                 ),
             )
             for name, changelog in topics.changelogs.items()

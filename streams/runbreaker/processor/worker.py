@@ -1,9 +1,11 @@
 """A ledger worker as a process: its directory, its probes, its signals, and how it ends."""
 
 import asyncio
+import ctypes
 import fcntl
 import gc
 import logging
+import platform
 import signal
 from pathlib import Path
 from typing import IO, Final
@@ -24,6 +26,7 @@ from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.zones import load_zones
 
 _STOP_SECONDS: Final = 5
+_M_MMAP_THRESHOLD: Final = -3
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +34,7 @@ logger = logging.getLogger(__name__)
 def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -> None:
     """Serve until SIGTERM or SIGINT. Raises SetupError if it cannot start; a later fault exits with status 1."""
     gc.set_threshold(20_000)  # the default has a replay or a restore spend much of its time collecting
+    _return_large_blocks()
     claim_open_files()
     load_zones()
     folder = data.resolve() / "ledger"
@@ -39,6 +43,12 @@ def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -
         loop = uvloop.new_event_loop()
         asyncio.set_event_loop(loop)
         loop.run_until_complete(_serve(kafka, settings, host, folder))
+
+
+def _return_large_blocks() -> None:
+    """Or glibc would keep, for each of RocksDB's threads, as much memory as its largest compaction has needed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
 def _lock(folder: Path) -> IO[str]:
