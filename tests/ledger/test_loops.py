@@ -75,3 +75,11 @@ def test_a_later_call_can_only_tighten(newest):
     for terms in {"max_calls": 9}, {"max_calls": 5, "on_loop": "stop"}, {"max_calls": 7, "on_loop": "warn"}:
         newest.call(run(**terms))
     assert (newest.row().max_calls, newest.row().on_loop, len(newest.of_kind("tightened"))) == (5, "stop", 1)
+
+
+def test_tries_that_overlap_do_not_break_a_conversation_kept_at_the_provider(newest):
+    for number in range(1, 8):
+        step = c.Step(0, 7, number, 99 + number, 1)
+        for verdict in [newest.admit(run(budget=20), step=step) for _ in range(2)]:
+            newest.settle(verdict, 0.01, reply=c.Step(1, turn=100 + number, tools=["bash"]))
+    assert newest.events() == ["run.looping"]
