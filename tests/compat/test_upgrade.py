@@ -23,6 +23,8 @@ class Upgrade(OnKafka):
     def __init__(self, folder, broker, release):
         super().__init__(folder, seed=1)
         self.broker, self.released = broker, str(release.program)
+        self.released_lines = set()  # a released worker may log a traceback of aiokafka's as it stops
+        self._began = {}
 
     def set_up(self, stack, variables):
         patient = {"RUNBREAKER_SESSION_TIMEOUT_SECONDS": 20}  # nothing is killed here
@@ -56,6 +58,10 @@ class Upgrade(OnKafka):
         for process in processes:
             with self.supervisor.aside(process):
                 self.terminate(process)
+                if process.command[0] == self.released:
+                    lines = range(self._began.get(process.log, 0), process.output.count("\n"))
+                    self.released_lines |= {(process.log, number) for number in lines}
+                self._began[process.log] = process.output.count("\n")
                 process.command[0] = program
             self.until(self.supervisor.all_ready, "that every process is ready")
         self.load.wait_until_served()
@@ -96,7 +102,13 @@ def upgraded(tmp_path_factory, broker, release):
 def test_no_process_exits_by_itself(upgraded):
     stage, _ = upgraded
     assert stage.supervisor.unplanned == 0
-    assert [process.log for process in stage.deployment.processes if "Traceback" in process.output] == []
+    tracebacks = {
+        (process.log, number)
+        for process in stage.deployment.processes
+        for number, line in enumerate(process.output.split("\n"))
+        if "Traceback" in line
+    }
+    assert tracebacks - stage.released_lines == set()
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)

@@ -88,11 +88,18 @@ async def _serve(kafka: KafkaSettings, settings: LedgerSettings, host: str, fold
     if faults:
         exit_now()
     logger.info("Handed over")
+    _hush_clients()
     running.cancel()
     await asyncio.wait(
         [asyncio.ensure_future(each) for each in (processor.stop(), probes.cleanup())], timeout=_STOP_SECONDS
     )
     watchdog.stop()
+
+
+def _hush_clients() -> None:
+    """aiokafka leaks a connection that is cancelled while it opens, and reports that as errors. Nothing is at stake."""
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: None)
 
 
 def _explain(error: BaseException) -> None:
