@@ -33,7 +33,7 @@ from runbreaker.schemas.fields import DEFAULT_ORG
 @click.option("--console-port", envvar="RUNBREAKER_CONSOLE_PORT", type=click.IntRange(1, 65535), default=8401)
 def main(data: Path, brokers: int, ledgers: int, kafka_port: int, edge_port: int, console_port: int) -> None:
     """Run runbreaker's three roles on a local Apache Kafka. Everything is kept in --data for the next start."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     data = data.resolve()
     try:
