@@ -2,6 +2,7 @@
 
 import pytest
 
+from runbreaker.ledger.state import CEILING
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.trips import trip_of
 from tests.ledger.scripted import DAY, ORG, run, usd, why
@@ -122,3 +123,9 @@ def test_what_is_stored_is_owned_until_it_is_forgotten_or_lapses(newest):
     assert newest.ask(c.LookUp, names=names).names == ["file", "response"]
     newest.jump(31 * DAY)
     assert newest.ask(c.LookUp, names=names).names == ["file"]
+
+
+def test_a_batch_whose_hold_would_pass_64_bits_is_refused_with_a_figure_that_fits(newest):
+    vast = c.Quote(1, 1, output_rate=10**18, output_limit=10**12)
+    refused = newest.admit(run(mode="strict"), quote=vast, batch=True)
+    assert (why(refused), refused.needed) == ("batch_too_large run run", CEILING)

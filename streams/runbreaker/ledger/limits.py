@@ -169,14 +169,15 @@ def _grant(path: Path, hold: int, output_limit: int | None, loose: bool) -> Gran
 
 def _decide_batch(state: State, path: Path, call: Call, hold: int, output_limit: int | None) -> Grant | Refuse:
     """A batch cannot be stopped call by call, so its whole hold must fit, whatever the mode."""
+    needed = min(hold, CEILING)
     for run in path.runs:
         if run.spent + run.held + hold > run.budget:
-            return Refuse("batch_too_large", run=run, needed=hold)
+            return Refuse("batch_too_large", run=run, needed=needed)
     for status in _armed_caps(state, path, call):
         if status.certain >= status.cap.limit:
             return Refuse("budget_exceeded", status=status)
         if status.spent + status.held + hold > status.cap.limit:
-            return Refuse("batch_too_large", status=status, needed=hold)
+            return Refuse("batch_too_large", status=status, needed=needed)
     return _grant(path, hold, output_limit, False)
 
 
