@@ -1,4 +1,4 @@
-"""`python -m tests.faults`: over 200 faults on real processes under load, and then every check."""
+"""`python -m tests.faults`: over 250 faults on real processes under load, and then every check."""
 
 import argparse
 import logging
@@ -87,6 +87,7 @@ def _describe(stage, evidence):
     yield f"left as estimates: {_tally(each.code for each in last.values() if each.estimated)}"
     yield f"calls under no armed limit that were lost with their edge: {len(lost_with_their_edges(evidence))}"
     over = {each.run_id for each in evidence.receipts if each.run_spent >= each.run_budget > 0} & evidence.healthy
+    over -= {each.run_id for each in evidence.receipts if each.kind == "paused"}  # these are meant to reach it
     yield f"healthy runs that estimates took over their line: {len(over)}"
     yield f"{len(set(evidence.published)):,} events published, in {len(evidence.published):,} deliveries"
     yield f"{stage.supervisor.unplanned} processes exited by themselves and were restarted"

@@ -156,7 +156,7 @@ CHECKS = (
 def no_caller_notices(evidence):
     """Not among the CHECKS, since it holds only where edges wait for longer than any of the faults lasts."""
     for attempt in evidence.attempts:
-        if attempt.status == 0 or (attempt.status == 503 and not attempt.decided):
+        if attempt.status in (0, 503):
             yield f"answered {attempt.status or 'nothing'} after {attempt.ended - attempt.began:.1f} s: {attempt}"
 
 

@@ -27,8 +27,8 @@ _STEPS = {"plain": 6, "stream": 5, "hang-up": 1, "hold": 2, "charge": 1, "check"
 class Load:
     """Each partition gets an organization; run ids are unique across them. The event `aborting` ends all waiting."""
 
-    def __init__(self, deployment, edges, partitions, seed, aborting):
-        self._aborting, self._ending = aborting, threading.Event()
+    def __init__(self, deployment, edges, partitions, seed, aborting, max_wait):
+        self._aborting, self._ending, self._max_wait = aborting, threading.Event(), max_wait
         self.caller = Caller(edges, self._aborting)
         self.healthy, self.revoked = set(), {}
         self._seed, self._names = seed, count(1)
@@ -98,7 +98,7 @@ class Load:
             eventually(lambda org=org: self._holds_nothing(org), 120, f"that nothing stays held in {org.id}")
 
     def _prepare(self, org):
-        checked(org.api("PATCH", "/policy", json={"max_wait_seconds": 3}))
+        checked(org.api("PATCH", "/policy", json={"max_wait_seconds": self._max_wait}))
         checked(org.api("PUT", "/org/caps/total", json={"limit_usd": "1", "armed": False}))
         key_id, secret = org.new_key("capped")
         checked(org.api("PUT", f"/keys/{key_id}/caps/total", json={"limit_usd": "0.1", "armed": True}))

@@ -316,6 +316,7 @@ class Unnoticed(OnThreeBrokers):
     """With the wait that the chart sets, no caller may notice a failover. So its faults come one at a time."""
 
     most_at_once = 1
+    max_wait = 20  # or a call that waits for another's hold would give up during a failover
     checks = (*CHECKS, no_caller_notices)
 
     def set_up(self, stack, variables):

@@ -43,6 +43,7 @@ class Stage:
 
     most_at_once = 3
     first_level = 2
+    max_wait = 3  # the policy's, in seconds
     checks = CHECKS
 
     def __init__(self, folder, seed, report=print):
@@ -58,7 +59,7 @@ class Stage:
         with ExitStack() as stack:
             stack.callback(provider.stop)
             self.set_up(stack, provider.environment())
-            self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting)
+            self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting, self.max_wait)
             with self.load, ThreadPoolExecutor(self.most_at_once) as threads, self._taken_down_at_the_end():
                 if self.first_level >= 2:
                     self.load.use_level_2()
