@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import threading
 from contextlib import suppress
 
@@ -111,7 +112,8 @@ class OnKafka(Stage):
         else:
             worker = self._busy_worker(rng)
             self.supervisor.park(worker)
-            self.terminate(worker, (0, 1))  # 1 if Kafka is away for its last checkpoint
+            # A fault of Kafka's may refuse its last checkpoint, or have it starting again, with no handler yet.
+            self.terminate(worker, (0, 1, -signal.SIGTERM))
 
     @fault("worker", "kafka")
     def roll_workers(self, rng):
