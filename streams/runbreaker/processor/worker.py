@@ -1,11 +1,9 @@
 """A ledger worker as a process: its directory, its probes, its signals, and how it ends."""
 
 import asyncio
-import ctypes
 import fcntl
 import gc
 import logging
-import platform
 import signal
 from pathlib import Path
 from typing import IO, Final
@@ -17,6 +15,7 @@ from runbreaker.log.kafka.layout import require_layout
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.log.open_files import claim_open_files
 from runbreaker.processor.app import Processor
+from runbreaker.processor.memory import keep_trimmed
 from runbreaker.processor.partition import LOST_COMMANDS
 from runbreaker.processor.probes import serve_probes
 from runbreaker.processor.settings import LedgerSettings
@@ -26,7 +25,6 @@ from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.zones import load_zones
 
 _STOP_SECONDS: Final = 5
-_M_MMAP_THRESHOLD: Final = -3
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +32,6 @@ logger = logging.getLogger(__name__)
 def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -> None:
     """Serve until SIGTERM or SIGINT. Raises SetupError if it cannot start; a later fault exits with status 1."""
     gc.set_threshold(20_000)  # the default has a replay or a restore spend much of its time collecting
-    _return_large_blocks()
     claim_open_files()
     load_zones()
     folder = data.resolve() / "ledger"
@@ -43,12 +40,6 @@ def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -
         loop = uvloop.new_event_loop()
         asyncio.set_event_loop(loop)
         loop.run_until_complete(_serve(kafka, settings, host, folder))
-
-
-def _return_large_blocks() -> None:
-    """Or glibc would keep, for each of RocksDB's threads, as much memory as its largest compaction has needed."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 << 10)
 
 
 def _lock(folder: Path) -> IO[str]:
@@ -82,7 +73,7 @@ async def _serve(kafka: KafkaSettings, settings: LedgerSettings, host: str, fold
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, ending.set)
     watchdog.start()
-    running = asyncio.create_task(processor.run())
+    running, trimming = asyncio.create_task(processor.run()), asyncio.create_task(keep_trimmed())
     await ending.wait()
     await processor.hand_over()
     if faults:
@@ -90,6 +81,7 @@ async def _serve(kafka: KafkaSettings, settings: LedgerSettings, host: str, fold
     logger.info("Handed over")
     _hush_clients()
     running.cancel()
+    trimming.cancel()
     await asyncio.wait(
         [asyncio.ensure_future(each) for each in (processor.stop(), probes.cleanup())], timeout=_STOP_SECONDS
     )
