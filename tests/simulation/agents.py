@@ -237,7 +237,8 @@ class Agents:
     def _use_tool(self, tenant, command, verdict):
         tenant.calls.append(verdict.call_id)
         if type(command) is c.Hold:
-            token = self._world.pick(tenant.old_runs)[2] if self._world.chance(0.1) else command.token
+            stray = self._world.chance(0.1) and tenant.old_runs
+            token = self._world.pick(tenant.old_runs)[2] if stray else command.token
             self._settle_later(command, min(command.amount, 5 * CENT), hold_id=verdict.call_id, token=token)
 
     def _charge(self, edge, tenant, who):

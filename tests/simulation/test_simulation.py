@@ -52,6 +52,10 @@ def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
     assert restores > 5 * len(SEEDS)
 
 
+def test_a_tool_hold_before_an_organizations_first_run_is_simulated():
+    assert Simulation(1107).run(1000).broker.commands >= 1000
+
+
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name):
     likely_seed = json.loads(LIKELY_SEEDS.read_bytes()).get(name, 0)
