@@ -5,7 +5,7 @@ from itertools import count, cycle, islice
 import pytest
 
 from runbreaker.schemas import commands as c
-from tests.ledger.scripted import run, why
+from tests.ledger.scripted import ScriptedLedger, run, why
 
 TURNS = count(1)
 
@@ -83,3 +83,16 @@ def test_tries_that_overlap_do_not_break_a_conversation_kept_at_the_provider(new
         for verdict in [newest.admit(run(budget=20), step=step) for _ in range(2)]:
             newest.settle(verdict, 0.01, reply=c.Step(1, turn=100 + number, tools=["bash"]))
     assert newest.events() == ["run.looping"]
+
+
+def test_a_request_that_overtakes_the_reply_it_follows_is_no_repeat_even_when_retried():
+    ledger = ScriptedLedger(audited=True)
+    steps = [c.Step(0, 7, number, 99 + number) for number in range(1, 8)]
+    replies = [c.Step(1, turn=100 + number, tools=["bash"]) for number in range(1, 8)]
+    early = [ledger.admit(run(budget=20), step=step) for step in steps[:2]]
+    for verdict, reply in zip(early, replies, strict=False):
+        ledger.settle(verdict, 0.01, reply=reply)
+    for step, reply in zip(steps[1:], replies[1:], strict=True):
+        assert ledger.events() == []
+        ledger.settle(ledger.admit(run(budget=20), step=step), 0.01, reply=reply)
+    assert ledger.events() == ["run.looping"]

@@ -15,6 +15,7 @@ SIDE_BY_SIDE = 64  # conversations, beyond which the ledger may forget one
 @dataclass(slots=True, eq=False)
 class Seen:
     content: tuple
+    first: tuple  # as the first try showed it: the ledger need not learn an action from a retry
     previous: int
     unbroken: int  # how many steps up to this one came in order, each the only one to follow the last
     call_id: str
@@ -29,11 +30,11 @@ class Steps:
         self.requests = 0
         self.last_call = None
 
-    def history(self, turn, most):
+    def history(self, turn, most, sure=False):
         found = []
-        while turn in self.by_turn and len(found) < most:
-            found.append(self.by_turn[turn].content)
-            turn = self.by_turn[turn].previous
+        while (seen := self.by_turn.get(turn)) and len(found) < most:
+            found.append(seen.first if sure else seen.content)
+            turn = seen.previous
         return found[::-1]
 
 
@@ -73,7 +74,7 @@ def follow(org, call):
     """After the receipts of a new request, and before its verdict."""
     if _counts(org, call):
         run, unbroken = call.chain[0], _take_in(call)
-        if is_loop(run.steps.history(call.request.step.turn, min(unbroken, LONGEST))):
+        if is_loop(run.steps.history(call.request.step.turn, min(unbroken, LONGEST), sure=True)):
             require("run.looping" in run.announced and setting(org, run) == "warn", "loop not found", call)
 
 
@@ -106,5 +107,6 @@ def _take_in(call):
         if not step.action and previous:  # the first try may have come before the reply that it follows
             known.content, known.previous = (action, step.result), previous
         return 0
-    steps.by_turn[step.turn] = Seen((action, step.result), previous, unbroken, call.id, steps.requests)
+    content = action, step.result
+    steps.by_turn[step.turn] = Seen(content, content, previous, unbroken, call.id, steps.requests)
     return unbroken
