@@ -21,10 +21,10 @@ import click
 
 from runbreaker.cli.display import print_table
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
-from runbreaker.providers.call import Call
-from runbreaker.providers.prices import PriceBook
-from runbreaker.providers.routes import find_route
+from runbreaker.ledger.state.store import MemoryStore
+from runbreaker.metering.call import Call
+from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.providers.routes import find_route
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.directory import KeyEntry, MemberEntry, Policy, Price

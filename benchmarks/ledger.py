@@ -16,7 +16,7 @@ import click
 
 from runbreaker.cli.display import print_table
 from runbreaker.ledger.machine import Ledger, Output
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy
 from runbreaker.schemas.levels import LEVEL

@@ -19,10 +19,10 @@ from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.report import table
 from benchmarks.gateway.servers import MODEL
 from benchmarks.in_process import running_gateway
-from runbreaker.providers import gemini, prompt
-from runbreaker.providers.routes import find_route
-from runbreaker.providers.steps import Fingerprints, last_step
-from runbreaker.providers.steps_gemini import Said
+from runbreaker.metering.apis import gemini, prompt
+from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.steps.gemini import Said
+from runbreaker.metering.steps.last_step import Fingerprints, last_step
 from tests.support.broker import running_broker
 from tests.support.conversations import APIS, RECORDED_RUNS, Transcript, recorded_runs, replay
 from tests.support.provider import PATHS

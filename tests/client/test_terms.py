@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from runbreaker.client import BudgetExceeded, Run, RunStopped, guard, refusal_of
-from runbreaker.edge.run_headers import read_run_headers
+from runbreaker.edge.auth.run_headers import read_run_headers
 from runbreaker.schemas.commands import RunTerms
 
 

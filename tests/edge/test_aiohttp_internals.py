@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from runbreaker.edge import aiohttp_internals
+from runbreaker.edge.http import aiohttp_internals
 
 
 def test_the_version_is_the_one_that_the_uses_were_written_for():

@@ -1,6 +1,6 @@
 import pytest
 
-from runbreaker.edge import batch_watch
+from runbreaker.edge.objects import batch_watch
 from tests.support.batches import BatchProvider
 from tests.support.gateway import until
 from tests.support.provider import call_c

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from runbreaker.edge import departures
+from runbreaker.edge.call import departures
 from runbreaker.schemas.commands import ListHolds, SetPrice
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.money import DOLLAR, parse_usd

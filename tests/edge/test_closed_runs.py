@@ -2,8 +2,8 @@
 
 import pytest
 
-from runbreaker.edge import closed_runs
-from runbreaker.edge.closed_runs import RECEIPTED
+from runbreaker.edge.auth import closed_runs
+from runbreaker.edge.auth.closed_runs import RECEIPTED
 from runbreaker.schemas.commands import RevokeKey, Stop
 from tests.support.provider import PATHS
 

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from runbreaker.edge.upstreams import SLICE_BYTES
+from runbreaker.edge.upstream.upstreams import SLICE_BYTES
 from tests.support.gateway import read_request, until
 
 BODY = json.dumps({"model": "m", "choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 500}}).encode()

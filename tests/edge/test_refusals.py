@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from runbreaker.edge.verdicts import refusal_of
+from runbreaker.edge.refusals.verdicts import refusal_of
 from runbreaker.schemas.answers import RefusalCode, Verdict
 from runbreaker.schemas.commands import Stop
 from runbreaker.schemas.receipts import Reason

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runbreaker.edge.auth.run_headers import NO_RUN, read_run_headers
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.edge.run_headers import NO_RUN, read_run_headers
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import Check, RunTerms
 from runbreaker.schemas.money import DOLLAR, MAX_LIMIT

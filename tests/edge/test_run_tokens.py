@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from runbreaker.edge.run_tokens import mint
+from runbreaker.edge.auth.run_tokens import mint
 from runbreaker.schemas.commands import RevokeKey, Stop
 from tests.support.gateway import ORG, C, read_reply
 from tests.support.provider import PATHS

@@ -11,8 +11,8 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
-from runbreaker.providers.meter import Meter
-from runbreaker.providers.stream_meters import EventMeter
+from runbreaker.metering.meters.meter import Meter
+from runbreaker.metering.meters.streams import EventMeter
 from tests.support.gateway import C, read_request, read_until_broken, until
 from tests.support.provider import PATHS, call_c
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runbreaker.edge.shares import Shares
+from runbreaker.edge.http.fairness import Shares
 from tests.support.gateway import until
 from tests.support.provider import call_c
 

@@ -112,7 +112,7 @@ async def test_each_call_is_a_genai_span_under_the_callers_trace(gateway, collec
 
 
 async def test_a_collector_that_never_answers_holds_up_no_call_and_no_stop(gateway, collector, monkeypatch):
-    monkeypatch.setattr("runbreaker.edge.spans.LAST_EXPORT_SECONDS", 0.1)
+    monkeypatch.setattr("runbreaker.edge.telemetry.spans.LAST_EXPORT_SECONDS", 0.1)
     collector.open.clear()
     await gateway.call()
     await until(lambda: collector.spans)

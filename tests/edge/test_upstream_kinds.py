@@ -9,8 +9,8 @@ import pytest
 from pydantic import ValidationError
 
 from runbreaker.edge.settings import NamedUpstream
-from runbreaker.edge.upstreams import Upstream
-from runbreaker.providers.routes import find_route
+from runbreaker.edge.upstream.upstreams import Upstream
+from runbreaker.metering.providers.routes import find_route
 from tests.support.clouds import PROFILE, Clouds
 from tests.support.provider import PATHS, call_c
 

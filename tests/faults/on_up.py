@@ -11,7 +11,7 @@ import httpx
 from msgspec import msgpack
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.log.embedded.file import FILE_NAME, LedgerFile
 from runbreaker.schemas.answers import Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, EVENTS

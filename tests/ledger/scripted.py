@@ -10,7 +10,7 @@ from itertools import count
 import msgspec
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.log.directory import Directory
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runbreaker.ledger.windows import window_end
+from runbreaker.ledger.caps.windows import window_end
 from runbreaker.schemas import commands as c
 from tests.ledger.scripted import ScriptedLedger, moment, run, usd, why
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runbreaker.ledger.state import CEILING
+from runbreaker.ledger.state.partition import CEILING
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.trips import trip_of
 from tests.ledger.scripted import DAY, ORG, run, usd, why

@@ -8,7 +8,7 @@ from typing import get_args
 
 import msgspec
 
-from runbreaker.ledger import rows
+from runbreaker.ledger.state import rows
 from runbreaker.schemas import avsc
 from runbreaker.schemas.answers import Answer
 from runbreaker.schemas.commands import Command

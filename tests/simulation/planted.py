@@ -11,33 +11,21 @@ from typing import NamedTuple
 
 import pytest
 
-from runbreaker.ledger import (
+from runbreaker.ledger.calls import (
     admission,
-    approvals,
-    budgets,
-    calls,
-    caps,
-    clock,
     corrections,
-    expiring,
     holds,
     learning,
     leases,
     limits,
-    loops,
-    opening,
-    operations,
     repeats,
     requests,
-    runs,
     settlement,
-    state,
-    stored,
-    tokens,
-    waiting,
-    windows,
 )
-from runbreaker.ledger.changes import keys
+from runbreaker.ledger.caps import accounts, windows
+from runbreaker.ledger.config import keys, objects
+from runbreaker.ledger.runs import approvals, budgets, lifecycle, loops, opening, operations, tokens
+from runbreaker.ledger.state import clock, expiring, partition, phases, waiting
 from runbreaker.log import sender
 from runbreaker.schemas import loop_rule
 from tests.simulation.auditor import Violation
@@ -80,29 +68,31 @@ BUGS = {
         limits.decide, 'hold if strict and run.mode == "strict" else 1', "1", "admitted without room"
     ),
     "a run at exactly its line stays open": Bug(
-        runs.review, "certain >= run.budget", "certain > run.budget", "no trip at the line"
+        lifecycle.review, "certain >= run.budget", "certain > run.budget", "no trip at the line"
     ),
-    "a dead edge's holds trip a run": Bug(runs.review, "run.spent - run.doubtful", "run.spent", "trip below the line"),
+    "a dead edge's holds trip a run": Bug(
+        lifecycle.review, "run.spent - run.doubtful", "run.spent", "trip below the line"
+    ),
     "children outlive a closed parent": Bug(limits.closed, "in path.runs", "in path.runs[:1]", "call on a closed run"),
     "a call that waited is not checked again": Bug(
         admission.confirm, "refusal := barred(state, path)", "refusal := None", "call on a closed run"
     ),
     "a repeated command counts twice": Bug(leases.claim, "lease.seen.add(counter)", "pass", "repeat had an effect"),
     "a dead edge's waiting calls are charged": Bug(
-        calls.may_have_gone, '"detached"', '"detached", "offered"', "charged twice, or never admitted"
+        phases.may_have_gone, '"detached"', '"detached", "offered"', "charged twice, or never admitted"
     ),
     "only the first waiter is woken": Bug(waiting.Waiting.park, "self.wake(left)", "pass", "waiter starved"),
     "an outage lapses leases": Bug(
         clock.advance, "min(time - head.now, MAX_AGEING)", "time - head.now", "hold lapsed early"
     ),
     "a call counts in the window of its settlement": Bug(
-        caps.post, "admitted_at < period.start", "False", "receipts do not sum to the cap"
+        accounts.post, "admitted_at < period.start", "False", "receipts do not sum to the cap"
     ),
     "windows ignore the time zone": Bug(
         windows.window_end, "zone(timezone)", 'zone("UTC")', "receipts do not sum to the cap"
     ),
     "a checkpoint misses a hold": Bug(
-        calls.Calls._lease, "self.table.put(call.id, call)", "self.rows[call.id] = call", "replay differs"
+        phases.Calls._lease, "self.table.put(call.id, call)", "self.rows[call.id] = call", "replay differs"
     ),
     "a counter is called over before its settlement is logged": Bug(
         sender.Sender.end, "if on_logged is None:", "if channel.close(command.counter) is None:", "hold lapsed early"
@@ -202,9 +192,9 @@ BUGS = {
         approvals._effect_on, "if budget > run.budget:", "if True:", "wrong effect of an approval"
     ),
     "a paused run serves calls": Bug(limits.decide, "if pause and pause.run:", "if False:", "call on a paused run"),
-    "a raise leaves a run paused": Bug(runs.review, "run.paused_at and", "False and", "paused with room"),
+    "a raise leaves a run paused": Bug(lifecycle.review, "run.paused_at and", "False and", "paused with room"),
     "a tag's cap is not held": Bug(
-        state.State.choose_accounts, "value and name in rules", "False", "receipts do not sum to the cap"
+        partition.State.choose_accounts, "value and name in rules", "False", "receipts do not sum to the cap"
     ),
     "one value at its cap holds up the others": Bug(waiting._lane_name, "call.level > 1", "False", "waiter starved"),
     "a call changes its run's capped tag": Bug(
@@ -224,7 +214,7 @@ BUGS = {
         "pass",
         "batch polled for ever",
     ),
-    "a deleted file stays owned": Bug(stored.own, "state.owned_for_a_time.delete(name)", "pass", "wrong owner"),
+    "a deleted file stays owned": Bug(objects.own, "state.owned_for_a_time.delete(name)", "pass", "wrong owner"),
     "a run shrinks under an open parent": Bug(
         operations.shrink, "in state.lineage(run)", "in [run]", "receipts do not sum to the run"
     ),

@@ -8,7 +8,7 @@ import sys
 from msgspec import msgpack
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.answers import Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, DIRECTORY, EVENTS, TRIPS, MalformedError
 from runbreaker.schemas.directory import DirectoryRow

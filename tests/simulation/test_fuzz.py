@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.answers import Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, DIRECTORY, EVENTS, TRIPS
 from runbreaker.schemas.directory import DirectoryRow

@@ -1,7 +1,7 @@
 import pytest
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.answers import Answers, Verdict
 from runbreaker.schemas.codec import ANSWERS, EVENTS
 from runbreaker.schemas.events import Events

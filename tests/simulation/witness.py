@@ -1,7 +1,7 @@
 """A second ledger, never restarted, which shows the auditor what each command of a record caused."""
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import MemoryStore
+from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.commands import Tick
 from tests.simulation.auditor import Auditor
 from tests.simulation.auditor.state import require

@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.store import TABLES
+from runbreaker.ledger.state.store import TABLES
 from tests.simulation.auditor.state import require
 from tests.simulation.witness import Witness
 

@@ -55,7 +55,7 @@ def _prepare(api: Api, source: Source) -> list[Step]:
     """Everything that could be refused is checked here, before the first change."""
     from runbreaker.cli.configuration.reading import read  # the console's rules are slow to import
     from runbreaker.console.actions.webhooks import MAX_WEBHOOKS
-    from runbreaker.ledger.changes.caps import MAX_CAPPED_TAGS
+    from runbreaker.ledger.config.caps import MAX_CAPPED_TAGS
 
     wanted, me = read(source), api.call("GET", "/me")
     if me["role"] not in ("admin", "owner"):

@@ -11,11 +11,11 @@ from runbreaker.cli.display import harmless, json_option, note, print_fields, pr
 from runbreaker.cli.settings import with_settings
 from runbreaker.console.settings import ApiSettings
 from runbreaker.edge.settings import NamedUpstream, UpstreamName
-from runbreaker.providers.prices import PriceBook
-from runbreaker.providers.provider import Route
-from runbreaker.providers.routes import PROVIDERS
-from runbreaker.providers.settings import ModelPrice, PriceSettings
-from runbreaker.providers.tariff import STANDARD, Tariff, is_tokens
+from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.pricing.settings import ModelPrice, PriceSettings
+from runbreaker.metering.pricing.tariff import STANDARD, Tariff, is_tokens
+from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.providers.routes import PROVIDERS
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.money import format_usd

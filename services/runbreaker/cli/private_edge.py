@@ -26,7 +26,7 @@ from runbreaker.log.embedded.host import Host
 from runbreaker.log.embedded.remote import is_running
 from runbreaker.log.link import Link
 from runbreaker.log.unclaimed import UNCLAIMED_OWNER, is_claimed
-from runbreaker.providers.listing import provider_at
+from runbreaker.metering.pricing.listing import provider_at
 from runbreaker.schemas.commands import Change, CreateKey, CreateOrg, RotateKey, SetPolicy
 from runbreaker.schemas.directory import KeyEntry, hash_secret
 from runbreaker.schemas.errors import NewerSchemaError, SetupError

@@ -6,9 +6,9 @@ from time import monotonic
 from typing import Final
 
 from runbreaker.edge import refusals
-from runbreaker.edge.metrics import Metrics
-from runbreaker.edge.traffic import Exchange
-from runbreaker.edge.verdicts import refusal_of
+from runbreaker.edge.http.traffic import Exchange
+from runbreaker.edge.refusals.verdicts import refusal_of
+from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link, TooManyWaitingError
 from runbreaker.schemas.answers import Done, Report, Stored, Verdict

@@ -8,32 +8,33 @@ from typing import TYPE_CHECKING, Final
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from runbreaker.edge import refusal_shapes, refusals, spend
-from runbreaker.edge.access import Access
-from runbreaker.edge.batch_watch import BatchWatch
-from runbreaker.edge.batches import Batches
-from runbreaker.edge.bodies import read_body
-from runbreaker.edge.caller import Caller, identify
-from runbreaker.edge.calls import Calls
-from runbreaker.edge.closed_runs import ClosedRuns
-from runbreaker.edge.connection import Connection, break_off
-from runbreaker.edge.free import FreeRoutes
-from runbreaker.edge.metrics import Metrics
-from runbreaker.edge.ownership import Ownership
-from runbreaker.edge.refusals import RefusedError, quoted
-from runbreaker.edge.run_routes import new_run_id
+from runbreaker.edge import refusals
+from runbreaker.edge.api import spend
+from runbreaker.edge.api.run_routes import new_run_id
+from runbreaker.edge.auth.caller import Caller, identify
+from runbreaker.edge.auth.closed_runs import ClosedRuns
+from runbreaker.edge.call.calls import Calls
+from runbreaker.edge.http.bodies import read_body
+from runbreaker.edge.http.connection import Connection, break_off
+from runbreaker.edge.http.traffic import Exchange, Interruption, Traffic
+from runbreaker.edge.objects.access import Access
+from runbreaker.edge.objects.batch_watch import BatchWatch
+from runbreaker.edge.objects.batches import Batches
+from runbreaker.edge.objects.files import StoredThings
+from runbreaker.edge.objects.ownership import Ownership
+from runbreaker.edge.objects.unmetered import FreeRoutes
+from runbreaker.edge.refusals import RefusedError, quoted, shapes
 from runbreaker.edge.settings import MIB
-from runbreaker.edge.stored import StoredThings
-from runbreaker.edge.traffic import Exchange, Interruption, Traffic
-from runbreaker.edge.upstreams import Upstreams
+from runbreaker.edge.telemetry.metrics import Metrics
+from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.link import Link
-from runbreaker.providers.prices import PriceBook
-from runbreaker.providers.provider import Route
-from runbreaker.providers.routes import find_route
+from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.providers.routes import find_route
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
 if TYPE_CHECKING:
-    from runbreaker.edge.spans import Spans
+    from runbreaker.edge.telemetry.spans import Spans
 
 _PROBES: Final = frozenset({"/healthz", "/readyz", "/metrics"})
 
@@ -80,7 +81,7 @@ class Router:
                 response = await self._run(handler, route, exchange)
         except RefusedError as refused:
             self._metrics.refusals[refused.refusal.name] += 1
-            response = refusal_shapes.answer(request, refused)
+            response = shapes.answer(request, refused)
             if exchange is not None and exchange.caller is not None:
                 self._closed_runs.learn(exchange.caller, refused)
             if refused.pause:

@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING, Final, cast
 from aiohttp import web
 
 from runbreaker.edge import refusals
-from runbreaker.edge.aiohttp_internals import transports
-from runbreaker.edge.batch_watch import BatchWatch
-from runbreaker.edge.closed_runs import ClosedRuns
-from runbreaker.edge.connection import Connection
-from runbreaker.edge.metrics import Metrics
+from runbreaker.edge.auth.closed_runs import ClosedRuns
+from runbreaker.edge.http.aiohttp_internals import transports
+from runbreaker.edge.http.connection import Connection
+from runbreaker.edge.http.traffic import Interruption, Traffic
+from runbreaker.edge.objects.batch_watch import BatchWatch
 from runbreaker.edge.router import Router
 from runbreaker.edge.settings import EdgeSettings
-from runbreaker.edge.traffic import Interruption, Traffic
-from runbreaker.edge.upstreams import Upstreams
+from runbreaker.edge.telemetry.metrics import Metrics
+from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.interface import Log
 from runbreaker.log.link import LEDGER_TIMEOUT, MAX_SILENCE, Link
 from runbreaker.log.open_files import claim_open_files
-from runbreaker.providers.prices import PriceBook
+from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
 
 if TYPE_CHECKING:
-    from runbreaker.edge.spans import Spans
+    from runbreaker.edge.telemetry.spans import Spans
 
 _BACKLOG: Final = 4096
 _SWEEP_SECONDS: Final = 0.5
@@ -178,6 +178,6 @@ def _spans() -> "Spans | None":
     named = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
     if not named or "otlp" not in exporters.lower():
         return None
-    from runbreaker.edge.spans import Spans
+    from runbreaker.edge.telemetry.spans import Spans
 
     return Spans()

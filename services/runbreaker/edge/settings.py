@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, SecretStr, StringConstraints, create_model, model_validator
 
-from runbreaker.providers.provider import Provider
-from runbreaker.providers.routes import KINDS, PROVIDERS
-from runbreaker.providers.settings import PricedUpstream, PriceSettings
+from runbreaker.metering.pricing.settings import PricedUpstream, PriceSettings
+from runbreaker.metering.providers.provider import Provider
+from runbreaker.metering.providers.routes import KINDS, PROVIDERS
 
 MIB: Final = 1024 * 1024
 

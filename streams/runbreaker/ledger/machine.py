@@ -3,26 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from runbreaker.ledger import (
-    admission,
-    approvals,
-    clock,
-    corrections,
-    holds,
-    leases,
-    operations,
-    requests,
-    runs,
-    settlement,
-    stored,
-    tokens,
-    verdicts,
-)
-from runbreaker.ledger.changes import caps, keys, members, recording, settings
-from runbreaker.ledger.names import named
-from runbreaker.ledger.rows import Org
-from runbreaker.ledger.state import DirectoryChange, Output, State
-from runbreaker.ledger.store import Store, StoredRow
+from runbreaker.ledger.calls import admission, corrections, holds, leases, requests, settlement, verdicts
+from runbreaker.ledger.config import caps, keys, members, objects, recording, settings
+from runbreaker.ledger.runs import approvals, lifecycle, operations, tokens
+from runbreaker.ledger.state import clock
+from runbreaker.ledger.state.names import named
+from runbreaker.ledger.state.partition import DirectoryChange, Output, State
+from runbreaker.ledger.state.rows import Org
+from runbreaker.ledger.state.store import Store, StoredRow
 from runbreaker.schemas import commands
 from runbreaker.schemas.answers import Answer, Done, Verdict
 from runbreaker.schemas.codec import NewerSchemaError
@@ -47,8 +35,8 @@ _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
     commands.Stop: operations.stop,
     commands.Shrink: operations.shrink,
     commands.CountRefusals: verdicts.count_refusals,
-    commands.Own: stored.own,
-    commands.LookUp: stored.look_up,
+    commands.Own: objects.own,
+    commands.LookUp: objects.look_up,
     commands.Approve: approvals.approve,
     commands.WithdrawApproval: approvals.withdraw,
     commands.Raise: approvals.raise_budget,
@@ -166,7 +154,7 @@ class Ledger:
         for _ in range(MAX_TIMERS):
             if (name := state.expiring.pop(head.now)) is not None:
                 run = state.runs[name]
-                runs.expire_if_due(state, state.orgs[run.org_id], run)
+                lifecycle.expire_if_due(state, state.orgs[run.org_id], run)
             elif (name := state.calls.holds_ending.pop(head.aged)) is not None:
                 holds.lapse(state, state.calls.rows[name])
             elif (name := state.calls.waits_ending.pop(head.now)) is not None:
@@ -262,7 +250,9 @@ class Ledger:
         state, output = self._state, self._state.output
         state.head.next += 1
         if state.changed_runs:
-            output.runs = [runs.row_of(run, state.orgs[run.org_id].chain.seq) for run in state.changed_runs.values()]
+            output.runs = [
+                lifecycle.row_of(run, state.orgs[run.org_id].chain.seq) for run in state.changed_runs.values()
+            ]
             state.changed_runs = {}
         for name, entry in output.directory:
             self._directory.pop(name, None)  # an organization's own row must stay behind its others

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Final, Literal
 
 from runbreaker.cli.bills.reports import Cost, Usage
-from runbreaker.providers.prices import undated
+from runbreaker.metering.pricing.prices import undated
 
 Finding = Literal["", "bypassed", "price_differs", "estimated", "not_billed", "differs"]
 

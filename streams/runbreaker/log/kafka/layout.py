@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
 
-from runbreaker.ledger.store import TABLES
+from runbreaker.ledger.state.store import TABLES
 from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, REQUEST_SECONDS, client_options, close, require_connection
 from runbreaker.log.kafka.hosted import Substitutes
 from runbreaker.log.kafka.settings import KafkaSettings

@@ -1,0 +1,1 @@
+"""The edge's own routes, under /runbreaker/v1."""

@@ -1,0 +1,1 @@
+"""A model call, from its request to its settlement."""

@@ -1,0 +1,1 @@
+"""The caller's side of HTTP: connections, request bodies, and the limits on both."""

@@ -1,0 +1,1 @@
+"""Files, batches and responses that a provider keeps, and who may reach them."""

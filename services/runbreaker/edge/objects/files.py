@@ -1,0 +1,198 @@
+"""Files and batches at a provider, which cost nothing to handle. An organization sees and reaches only its own."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Final
+from urllib.parse import parse_qsl, urlencode
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from runbreaker.edge import refusals
+from runbreaker.edge.auth.caller import Caller
+from runbreaker.edge.call.relay import fault_of, read_whole, reply_headers, send_whole
+from runbreaker.edge.http.aiohttp_internals import read_reply
+from runbreaker.edge.http.connection import break_off
+from runbreaker.edge.http.traffic import Exchange
+from runbreaker.edge.objects.batch_watch import BatchWatch
+from runbreaker.edge.objects.batches import read_bulk
+from runbreaker.edge.objects.ownership import Ownership, names_for
+from runbreaker.edge.upstream.posting import Reply
+from runbreaker.edge.upstream.upstreams import Upload, Upstreams
+from runbreaker.log.link import Link
+from runbreaker.metering.batches import Batch, Note
+from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.wire.body import UNREADABLE
+
+MOST_PAGES: Final = 200
+_PAGE_SIZE: Final = 100  # the most that every list allows
+_SETTLE_SECONDS: Final = 5.0
+
+Thing = dict[str, Any]
+
+
+class _Page(Struct):
+    data: list[Thing]
+    has_more: bool | None = None
+    next_page: str | None = None
+
+
+class _ProviderError(Exception):
+    """Carries a reply that goes to the caller as it is."""
+
+    def __init__(self, reply: Reply, body: bytes) -> None:
+        self.reply = reply
+        self.body = body
+
+
+class StoredThings:
+    def __init__(self, link: Link, upstreams: Upstreams, ownership: Ownership, watch: BatchWatch) -> None:
+        self._link = link
+        self._upstreams = upstreams
+        self._ownership = ownership
+        self._watch = watch
+
+    async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        upstream, org_id = self._upstreams.find(route), caller.key.org_id
+        if self._link.level(org_id) < 2:
+            raise refusals.UPGRADE_NOT_ADOPTED()
+        if route.stored_id:
+            await self._ownership.require(caller.key, route.stored_id)
+        try:
+            if route.role == "download":
+                return await self._download(route, exchange, caller)
+            reply, document = await (self._list if route.role == "list" else self._one)(route, exchange, caller)
+        except _ProviderError as error:
+            return await send_whole(exchange, error.reply.status, reply_headers(error.reply, {}), error.body)
+        except (Exception, asyncio.CancelledError) as error:
+            unread = "sent a reply that is not as its API describes" if isinstance(error, UNREADABLE) else None
+            if (fault := unread or fault_of(exchange, error)) is None:
+                raise
+            raise refusals.UPSTREAM_UNREACHABLE(
+                upstream=upstream.title, problem=fault, cost="Nothing was charged."
+            ) from None
+        return await send_whole(exchange, reply.status, reply_headers(reply, {}), msgspec.json.encode(document))
+
+    async def _send(self, route: Route, exchange: Exchange, caller: Caller, upload: Upload | None = None) -> Reply:
+        reply = await self._upstreams.send(exchange, caller, self._upstreams.find(route), route, upload, stream=False)
+        if reply.status >= 300 or reply.status == 204:
+            raise _ProviderError(reply, await read_whole(exchange, reply))
+        return reply
+
+    async def _one(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[Reply, Thing]:
+        org_id, upload = caller.key.org_id, None
+        if route.role == "upload":
+            upload = Upload(exchange, await read_bulk(exchange), exchange.request.headers.get("content-type", ""))
+            exchange.outlives_caller = True  # or the file would be nobody's
+        elif route.role == "delete":
+            await self._read_results_first(route, caller)
+        reply = await self._send(route, exchange, caller, upload)
+        thing = msgspec.json.decode(await read_whole(exchange, reply), type=Thing)
+        if route.role == "upload":
+            await self._ownership.record(org_id, names_for(caller.key, [_id_of(thing)]))
+        elif route.role == "delete":
+            with suppress(refusals.RefusedError):  # it is gone, whatever the ledger knows
+                await self._ownership.record(org_id, names_for(caller.key, [route.stored_id]), forget=True)
+        else:
+            await self._show(route, exchange.request, caller, [thing])
+        return reply, thing
+
+    async def _list(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[Reply, Thing]:
+        """An SDK stops at an empty page, so the provider's pages are read until they fill one of the caller's."""
+        query = dict(parse_qsl(caller.query))
+        rest = [pair for pair in parse_qsl(caller.query) if pair[0].startswith("ids")]  # these repeat
+        backwards = "before_id" in query
+        found: list[Thing] = []
+        size = 0
+        for _ in range(MOST_PAGES):
+            reply = await self._send(route, exchange, caller)
+            document = msgspec.json.decode(await read_whole(exchange, reply), type=Thing)
+            page = msgspec.convert(document, _Page)
+            things = page.data[::-1] if backwards else page.data
+            own = await self._ownership.reachable(caller.key, map(_id_of, things))
+            found += [thing for thing in things if thing["id"] in own]
+            size = size or len(things)
+            more = bool(things and (page.has_more or page.next_page))
+            # A page that a token names cannot be cut, so there the first that is not empty is enough.
+            if not more or len(found) >= (1 if page.next_page else size):
+                break
+            if page.next_page:
+                query["page"] = page.next_page
+            else:
+                query |= {
+                    "before_id" if backwards else route.provider.cursor: things[-1]["id"],
+                    "limit": f"{_PAGE_SIZE}",
+                }
+            caller.query = urlencode([*(pair for pair in query.items() if pair not in rest), *rest])
+        else:
+            more = False
+        shown = found[:size][::-1] if backwards else found[:size]
+        await self._show(route, exchange.request, caller, shown)
+        ends = {
+            "has_more": more or len(found) > size,
+            "next_page": page.next_page if more else None,
+            "first_id": shown[0]["id"] if shown else None,
+            "last_id": shown[-1]["id"] if shown else None,
+        }
+        return reply, document | {"data": shown} | {name: end for name, end in ends.items() if name in document}
+
+    async def _show(self, route: Route, request: web.BaseRequest, caller: Caller, things: list[Thing]) -> None:
+        """Makes the results of each batch that has ended reachable, and gives its charge a moment to come first."""
+        if "/batches" not in route.path:
+            return
+        ended = [batch for thing in things if (batch := msgspec.convert(thing, Batch)).ended]
+        files = {file for batch in ended for file in batch.files}
+        key, pending = caller.key, caller.org.batches
+        await self._ownership.record(key.org_id, names_for(key, files - await self._ownership.reachable(key, files)))
+        if looks := [self._watch.look(pending[batch.id]) for batch in ended if batch.id in pending]:
+            await asyncio.wait(looks, timeout=_SETTLE_SECONDS)
+        for thing in things:
+            if thing.get("results_url"):  # Anthropic's SDK would take the runbreaker key there
+                thing["results_url"] = f"{_batches_url(request)}/{thing['id']}/results"
+
+    async def _read_results_first(self, route: Route, caller: Caller) -> None:
+        """What is deleted may be the only record of what a batch cost."""
+        entries = []
+        for entry in caller.org.batches.values():
+            note = msgspec.json.decode(entry.note, type=Note)
+            here = (note.kind, note.upstream) == (route.provider.name, route.upstream)
+            if here and (entry.id == route.stored_id or not note.inline):
+                entries.append(entry)
+        if not all(await asyncio.shield(asyncio.gather(*map(self._watch.look, entries)))):
+            raise refusals.unverifiable("a batch's results could not be read", "Nothing was deleted; try again.")
+
+    async def _download(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        """Never held whole, since results may run to gigabytes."""
+        settings = exchange.traffic.settings
+        reply = await self._send(route, exchange, caller)
+        response = web.StreamResponse(status=reply.status, headers=reply_headers(reply, {}))
+        await response.prepare(exchange.request)
+        try:
+            while chunk := await read_reply(reply):
+                exchange.allow(settings.reader_timeout)
+                await response.write(chunk)
+                exchange.allow(settings.provider_timeout)
+        except aiohttp.ClientError:
+            break_off(exchange.request, flush=True)
+        except asyncio.CancelledError:
+            if exchange.interruption is None:
+                raise
+            raise ConnectionResetError from None  # the reply has begun, so no refusal can follow
+        return response
+
+
+def _id_of(thing: Thing) -> str:
+    return msgspec.convert(thing.get("id"), str)
+
+
+def _batches_url(request: web.BaseRequest) -> str:
+    """As the caller knows it, perhaps through a proxy."""
+
+    def forwarded(name: str, own: str) -> str:
+        return request.headers.get(f"x-forwarded-{name}", own).partition(",")[0].strip()
+
+    path = request.path[: request.path.rindex("/batches")]
+    origin = f"{forwarded('proto', request.scheme)}://{forwarded('host', request.host)}"
+    return f"{origin}{forwarded('prefix', '')}{path}/batches"

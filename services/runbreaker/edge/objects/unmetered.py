@@ -1,0 +1,86 @@
+"""Routes that cost nothing and pass through. Fetching a background response is where its cost is learned."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from runbreaker.edge import refusals
+from runbreaker.edge.auth.caller import Caller
+from runbreaker.edge.call.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
+from runbreaker.edge.http.aiohttp_internals import read_reply
+from runbreaker.edge.http.bodies import read_body
+from runbreaker.edge.http.traffic import Exchange
+from runbreaker.edge.settings import MIB
+from runbreaker.edge.upstream.upstreams import Upload, Upstreams
+from runbreaker.log.interface import LogUnavailableError
+from runbreaker.log.link import Link
+from runbreaker.metering.call import fetch_meter
+from runbreaker.metering.meters.meter import Meter
+from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.providers.provider import Route
+from runbreaker.schemas.answers import Stored
+from runbreaker.schemas.commands import LookUp, SettleHold
+
+
+class FreeRoutes:
+    def __init__(self, link: Link, upstreams: Upstreams, book: PriceBook) -> None:
+        self._link = link
+        self._upstreams = upstreams
+        self._book = book
+
+    async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        upstream = self._upstreams.find(route)
+        upload = await _read(exchange)
+        asked = await self._asked(route, caller) if route.response_id else None
+        meter, first = None, b""
+        try:
+            reply = await self._upstreams.send(exchange, caller, upstream, route, upload, stream=False)
+            if route.response_id and reply.status < 300:
+                content_type, org = reply.headers.get("content-type", ""), caller.org
+                first = b"" if "json" in content_type else await read_reply(reply)
+                meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy, first, asked)
+            body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
+        except (Exception, asyncio.CancelledError) as error:
+            if (fault := fault_of(exchange, error)) is None:
+                raise
+            cost = "Nothing was charged."
+            raise refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost) from None
+
+        headers = reply_headers(reply, {})
+        if meter is not None:
+            settle = partial(self._settle, route, caller, meter, sure=asked is not None)
+            if meter.streamed:
+                return await send_stream(exchange, reply, headers, meter, settle, first)
+            meter.feed(body)
+            meter.end()
+            await settle()
+        return await send_whole(exchange, reply.status, headers, body)
+
+    async def _asked(self, route: Route, caller: Caller) -> Stored | None:
+        """The model and tier that a background response asked for, which price it. None if the ledger is away."""
+        org_id = caller.key.org_id
+        if self._link.level(org_id) < 2:
+            return Stored(0, [])
+        try:
+            answer = await self._link.ask(LookUp(org_id=org_id, response_id=route.response_id))
+        except LogUnavailableError:
+            return None
+        return answer if isinstance(answer, Stored) else None
+
+    async def _settle(self, route: Route, caller: Caller, meter: Meter, *, sure: bool) -> None:
+        """The ledger charges a response once, however often it is fetched. Unanswered, the command is still sent."""
+        if meter.settles:
+            key, bill = caller.key, meter.bill()
+            bill = replace(bill, estimated=bill.estimated or not sure, provider_request_id=route.response_id)
+            with suppress(LogUnavailableError):
+                await self._link.ask(
+                    SettleHold(org_id=key.org_id, key_id=key.id, response_id=route.response_id, bill=bill)
+                )
+
+
+async def _read(exchange: Exchange) -> Upload | None:
+    body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB)
+    return Upload(exchange, body) if body and exchange.request.method == "POST" else None

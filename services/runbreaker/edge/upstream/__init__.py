@@ -1,0 +1,1 @@
+"""The provider's side of HTTP: addresses, credentials and connections."""

@@ -1,0 +1,143 @@
+"""OpenAI's chat completions, which named upstreams speak too."""
+
+import re
+from contextlib import suppress
+from typing import Final
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from runbreaker.metering.apis import prompt
+from runbreaker.metering.apis.api import Api, Ask
+from runbreaker.metering.apis.chat_reply import ChatReader
+from runbreaker.metering.apis.chat_text import Undecoded, is_long_text, more_than_text, read_undecoded
+from runbreaker.metering.apis.openai import ERROR_EVENT
+from runbreaker.metering.steps.conversation import Conversation
+from runbreaker.metering.steps.parts import conversation_of
+from runbreaker.metering.wire.body import (
+    UNREADABLE,
+    BodyDecoder,
+    Choices,
+    InvalidBodyError,
+    LimitOrNone,
+    ModelName,
+    fields_of,
+    limit_of,
+    with_added,
+)
+
+_LIMITS: Final = ("max_completion_tokens", "max_tokens")
+_ASK_FOR_USAGE: Final = {"stream_options": {"include_usage": True}}
+# Each asks for output that the limit does not bind, or for input that is not in the body.
+_OPEN_ENDED: Final = ("prediction", "models", "plugins", "search_parameters", "n_predict", "best_of")
+_runs_own_tools: Final = re.compile(r"deep-research|multi-agent|(?:^|/)compound").search
+
+
+class StreamOptions(Struct, gc=False):
+    include_usage: bool | None = None
+
+
+class _Head(Struct, gc=False):
+    model: ModelName
+    stream: bool | None = None
+    stream_options: StreamOptions | UnsetType | None = UNSET
+    max_tokens: LimitOrNone | None = None
+    max_completion_tokens: LimitOrNone | None = None
+    reasoning_effort: Raw = Raw()
+    n: Choices | None = None
+    service_tier: str | None = None
+    audio: Raw = Raw()
+    prediction: Raw = Raw()
+    web_search_options: Raw = Raw()
+    # OpenRouter's: other models that may answer, and tools that it runs itself.
+    models: Raw = Raw()
+    plugins: Raw = Raw()
+    search_parameters: Raw = Raw()  # xAI's
+    n_predict: Raw = Raw()  # llama.cpp's, which overrides the limit
+    best_of: Raw = Raw()
+
+
+class _Request(_Head, gc=False):
+    messages: list[prompt.Part] | None = None
+    tools: list[prompt.Tool] | None = None
+    functions: Raw = Raw()
+    reasoning: prompt.Reasoning | None = None
+
+
+class _LongRequest(_Request, gc=False):
+    messages: list[Undecoded] | None = None  # type: ignore[assignment]
+
+
+_decode_request: Final = BodyDecoder(_Head, _Request)
+_decode_long_request: Final = BodyDecoder(_Head, _LongRequest)
+
+
+def _read(body: bytes, _: str) -> Ask:
+    if is_long_text(body):
+        with suppress(InvalidBodyError, *UNREADABLE):  # what is odd in it is for the full decoding to judge
+            return _ask_of(_decode_long_request(body), len(body))
+    return _ask_of(_decode_request(body), len(body))
+
+
+def _ask_of(request: _Head, size: int) -> Ask:
+    ask = Ask(request.model, size, cache="cache_write", tier=request.service_tier or "")
+    ask.limit = limit_of(request.max_completion_tokens, request.max_tokens)
+    if ask.limit is None:
+        ask.negative_limit = next((name for name in _LIMITS if (getattr(request, name) or 0) < 0), "")
+    ask.choices = int(request.n or 1)
+    ask.reasons = bool(request.reasoning_effort) and bytes(request.reasoning_effort) not in (b"null", b'"none"')
+    if request.stream:
+        ask_for_usage(ask, request.stream_options)
+    if isinstance(request, _Request):
+        _read_messages(ask, request)
+        prompt.note_reasoning(ask, request.reasoning)
+        if request.tools or request.functions:
+            ask.media_most += prompt.TOOLS_MOST
+        for tool in request.tools or ():
+            if tool.type not in (None, "function", "custom"):
+                prompt.add_server_tool(ask, f"tools[].{tool.type}", searches=False)
+    else:
+        prompt.leave_unbounded(ask, "messages")
+    if request.audio:
+        ask.speaks = prompt.is_set(request.audio)
+    if request.web_search_options and prompt.is_set(request.web_search_options):
+        prompt.add_server_tool(ask, "web_search_options", searches=True)
+    elif "-search-" in ask.model or ask.model.endswith(":online"):
+        prompt.add_server_tool(ask, "model", searches=True)
+    elif _runs_own_tools(ask.model):
+        prompt.leave_unbounded(ask, "model", prompt.UNSEEN_TOKENS)
+    for field in _OPEN_ENDED:
+        if (value := getattr(request, field)) and prompt.is_set(value):
+            prompt.leave_unbounded(ask, field)
+    return ask
+
+
+def _read_messages(ask: Ask, request: _Request) -> None:
+    if isinstance(request, _LongRequest) and request.messages:
+        prompt.survey(ask, "messages", more_than_text(request.messages))
+        ask.conversation = Conversation(request.messages, read_undecoded)
+    else:
+        prompt.survey(ask, "messages", request.messages)
+        ask.conversation = conversation_of(request.messages)
+
+
+def ask_for_usage(ask: Ask, options: StreamOptions | UnsetType | None) -> None:
+    """The request is for a stream, which gives no usage unless it is asked to."""
+    ask.stream = True
+    ask.hide_usage = not (options and options.include_usage)
+    ask.variant = "no stream_options" if options is UNSET else ""
+
+
+def rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
+    if limit is None and ask.variant:
+        return with_added(body, _ASK_FOR_USAGE)
+    fields = fields_of(body)
+    if ask.hide_usage:
+        fields["stream_options"] = fields_of(fields.get("stream_options")) | {"include_usage": True}
+    if limit is not None:
+        named = [name for name in _LIMITS if name in fields and prompt.is_set(fields[name])]
+        fields.update(dict.fromkeys(named or [_LIMITS[older_name]], limit))
+    return msgspec.json.encode(fields)
+
+
+CHAT: Final = Api(_read, ChatReader, ERROR_EVENT, rewrite)

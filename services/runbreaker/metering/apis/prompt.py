@@ -1,0 +1,194 @@
+"""Finds what an OpenAI or Anthropic prompt holds besides text: media, cache marks, and input kept at the provider."""
+
+from typing import Final
+
+from msgspec import Raw, Struct
+
+from runbreaker.metering.apis.api import Ask
+
+# The tokens that one piece of media is taken to be, whatever its bytes.
+MEDIA_TOKENS: Final = {"image": 5_000, "audio": 10_000, "document": 30_000, "video": 100_000}
+# Input that the provider adds from its own store, or from tools that it runs itself.
+UNSEEN_TOKENS: Final = 30_000
+# Providers scale an image down, so it has a ceiling. gpt-4o-mini counts each as 33 times the tokens that gpt-4o does.
+IMAGE_MOST: Final = 12_000
+DENSE_IMAGE_TOKENS: Final = 50_000
+# The prompt that explains tools to the model, and the hidden definition of each tool that the provider designed.
+TOOLS_MOST: Final = 1_024
+BUILT_IN_TOOL_MOST: Final = 8_192
+
+_KINDS: Final = {
+    "image": "image",
+    "image_url": "image",
+    "input_image": "image",
+    "computer_screenshot": "image",
+    "input_audio": "audio",
+    "audio_url": "audio",
+    "file": "document",
+    "input_file": "document",
+    "document": "document",
+    "input_video": "video",
+    "video_url": "video",
+}
+_NONE: Final = Raw()
+
+
+class CacheMark(Struct, gc=False):
+    ttl: str | None = None
+
+
+class Source(Struct, gc=False):
+    type: str | None = None
+    data: Raw = _NONE
+    content: "str | list[Part] | None" = None
+
+
+class Part(Struct, gc=False):
+    """A message, an item or a block of content. A block's text is skipped, and media stay undecoded."""
+
+    type: str | None = None
+    role: str | None = None
+    content: "str | list[Part] | Part | None" = None
+    output: "str | list[Part] | Part | None" = None
+    source: Source | str | None = None
+    cache_control: CacheMark | None = None
+    id: Raw = _NONE
+    image_url: Raw = _NONE
+    input_audio: Raw = _NONE
+    audio: Raw = _NONE
+    audio_url: Raw = _NONE
+    video_url: Raw = _NONE
+    file: Raw = _NONE
+    file_data: Raw = _NONE
+    result: Raw = _NONE
+    encrypted_content: Raw = _NONE
+    # For steps_parts.py, which would otherwise have to parse the body again.
+    text: Raw = _NONE
+    name: Raw = _NONE
+    input: Raw = _NONE
+    arguments: Raw = _NONE
+    call_id: Raw = _NONE
+    tool_calls: Raw = _NONE
+    function_call: Raw = _NONE
+    action: Raw = _NONE
+    actions: Raw = _NONE
+    operation: Raw = _NONE
+    stdout: Raw = _NONE
+    stderr: Raw = _NONE
+
+
+class Tool(Struct, gc=False):
+    type: str | None = None
+    model: str | None = None
+    cache_control: CacheMark | None = None
+    execution: Raw = _NONE
+    environment: Raw = _NONE
+
+
+class Reasoning(Struct, gc=False):
+    effort: str | None = None
+    mode: str | None = None
+    experimental: Raw = _NONE
+
+
+def is_set(value: Raw) -> bool:
+    return len(value) > 4 or bytes(value) not in (b"", b"null", b"[]")
+
+
+def leave_unbounded(ask: Ask, field: str, tokens: int = 0) -> None:
+    """Note that field leaves the request no ceiling, and add tokens to its estimate."""
+    ask.unbounded = ask.unbounded or field
+    ask.media += tokens
+
+
+def refer(ask: Ask, field: str, tokens: int = UNSEEN_TOKENS) -> None:
+    """The field names input that the provider keeps or fetches."""
+    leave_unbounded(ask, field, tokens)
+    ask.refers = True
+
+
+def continue_stored(ask: Ask, field: str) -> None:
+    """The request goes on with a conversation that the provider keeps."""
+    refer(ask, field, 0 if ask.continues else UNSEEN_TOKENS)
+    ask.continues = True
+
+
+def note_reasoning(ask: Ask, reasoning: Reasoning | None) -> None:
+    if reasoning is None:
+        return
+    ask.reasons = reasoning.effort != "none"
+    # Each has the model run again and again, and the output limit binds only one run.
+    if reasoning.mode not in (None, "standard"):
+        leave_unbounded(ask, "reasoning.mode")
+    elif is_set(reasoning.experimental):
+        leave_unbounded(ask, "reasoning.experimental")
+
+
+def add_media(ask: Ask, kind: str, inline_bytes: int, field: str) -> None:
+    """Count one piece of media by its kind. Only an image that is in the body has a ceiling."""
+    ask.text -= inline_bytes
+    tokens = MEDIA_TOKENS[kind]
+    if kind == "image" and "gpt-4o-mini" in ask.model:
+        tokens = DENSE_IMAGE_TOKENS
+    ask.media += tokens
+    if kind == "audio":
+        ask.audio += tokens
+    if kind == "image" and inline_bytes:
+        ask.media_most += max(tokens, IMAGE_MOST)
+    elif kind == "image" or inline_bytes:
+        leave_unbounded(ask, field)
+    else:
+        refer(ask, field, 0)
+
+
+def add_server_tool(ask: Ask, name: str, *, searches: bool) -> None:
+    """A tool that the provider runs feeds the model input that no request can limit."""
+    leave_unbounded(ask, name, 0 if ask.server_tools else UNSEEN_TOKENS)
+    ask.server_tools = True
+    ask.searches |= searches
+
+
+def mark_cache(ask: Ask, mark: CacheMark | None) -> None:
+    if mark is not None and ask.cache != "cache_write_long":
+        ask.cache = "cache_write_long" if mark.ttl in ("1h", "12h") else "cache_write"
+
+
+def survey(ask: Ask, field: str, prompt: str | list[Part] | None) -> None:
+    """Add to ask all that the prompt under this field holds."""
+    if not isinstance(prompt, list):
+        return
+    parts = prompt.copy()
+    for part in parts:  # grows as nested parts are found
+        inner = part.content or part.output
+        kind = part.type
+        if kind is not None and kind != "text":
+            if isinstance(part.source, Source) and part.source.type in ("text", "content"):
+                inner = part.source.content
+            elif kind in _KINDS:
+                add_media(ask, _KINDS[kind], _inline_bytes(part), f"{field}[].{kind}")
+            elif kind == "image_generation_call":
+                add_media(ask, "image", len(part.result) if is_set(part.result) else 0, f"{field}[].{kind}")
+            elif kind == "item_reference" or (kind == "reasoning" and not is_set(part.encrypted_content)):
+                refer(ask, f"{field}[].{kind}", 1_000)
+        elif part.role is None:
+            if kind is None and inner is None and part.id:  # an item may be referred to by its id alone
+                refer(ask, f"{field}[].id", 1_000)
+        elif part.audio and is_set(part.audio):
+            add_media(ask, "audio", 0, f"{field}[].audio")
+        if part.cache_control is not None:
+            mark_cache(ask, part.cache_control)
+        if inner is not None and not isinstance(inner, str):
+            parts += inner if isinstance(inner, list) else (inner,)
+
+
+def data_url_bytes(url: Raw) -> int:
+    return len(url) if b'"data:' in bytes(memoryview(url)[:128]) else 0
+
+
+def _inline_bytes(part: Part) -> int:
+    """The bytes of the body that this part's media take, or 0 if it only points to them."""
+    if isinstance(part.source, Source):
+        return len(part.source.data)
+    if url := part.image_url or part.audio_url or part.video_url:
+        return data_url_bytes(url)
+    return len(part.input_audio or part.file_data or part.file)

@@ -1,0 +1,238 @@
+"""OpenAI's Responses API, with its background responses and its route for compaction."""
+
+import re
+from collections import Counter
+from typing import Final
+
+import msgspec
+from msgspec import Raw, Struct
+
+from runbreaker.metering.apis import prompt
+from runbreaker.metering.apis.api import Api, Ask, Reader
+from runbreaker.metering.apis.images import UNKNOWN_IMAGE_TOKENS
+from runbreaker.metering.apis.openai import ERROR_EVENT, Tokens
+from runbreaker.metering.pricing.tariff import WINDOWS
+from runbreaker.metering.pricing.usage import Count, Usage
+from runbreaker.metering.steps.parts import conversation_of
+from runbreaker.metering.wire.body import BodyDecoder, LimitOrNone, ModelName, fields_of, limit_of
+
+RESPONSE_ID: Final = r"\w[\w-]{0,255}"
+
+_LEAST_LIMIT: Final = 16
+_OWN_TOOLS: Final = frozenset({None, "function", "custom", "namespace"})
+_CLIENT_TOOLS: Final = frozenset({"computer", "computer_use_preview", "local_shell", "apply_patch"})
+_CONVERSATIONS: Final = ("previous_response_id", "conversation")
+_ENDINGS: Final = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
+_is_response_id: Final = re.compile(RESPONSE_ID, re.ASCII).fullmatch
+
+
+class _Options(Struct, gc=False):
+    completion_window: str | None = None
+    enabled: bool | None = None
+
+
+class _Head(Struct, gc=False):
+    model: ModelName | None = None
+    stream: bool | None = None
+    background: bool | None = None
+    max_output_tokens: LimitOrNone | None = None
+    service_tier: str | None = None
+    previous_response_id: Raw = Raw()
+    conversation: Raw = Raw()
+    prompt: Raw = Raw()
+    context_management: Raw = Raw()
+    background_options: _Options | None = None
+    multi_agent: _Options | None = None
+
+
+class _Request(_Head, gc=False):
+    input: str | list[prompt.Part] | None = None
+    tools: list[prompt.Tool] | None = None
+    prompt_cache_options: prompt.CacheMark | None = None
+    reasoning: prompt.Reasoning | None = None
+
+
+_decode_request: Final = BodyDecoder(_Head, _Request)
+
+
+def _read(body: bytes, _: str) -> Ask:
+    request = _decode_request(body)
+    ask = Ask(request.model or "", len(body), bool(request.stream), cache="cache_write", least_limit=_LEAST_LIMIT)
+    ask.limit = limit_of(request.max_output_tokens)
+    ask.tier = request.service_tier or ""
+    ask.background = bool(request.background)
+    ask.trusts_zero = True
+    if (request.max_output_tokens or 0) < 0:
+        ask.negative_limit = "max_output_tokens"
+    if ask.background and request.background_options and request.background_options.completion_window in WINDOWS:
+        ask.window = request.background_options.completion_window or ""
+    if request.multi_agent and request.multi_agent.enabled is not False:
+        prompt.leave_unbounded(ask, "multi_agent", prompt.UNSEEN_TOKENS)
+    for field in _CONVERSATIONS:
+        if (value := getattr(request, field)) and prompt.is_set(value):
+            prompt.continue_stored(ask, field)
+    if request.prompt and prompt.is_set(request.prompt):
+        prompt.refer(ask, "prompt")
+    if request.context_management and prompt.is_set(request.context_management):
+        prompt.leave_unbounded(ask, "context_management", prompt.UNSEEN_TOKENS)
+    if not isinstance(request, _Request):
+        prompt.leave_unbounded(ask, "input")
+        return ask
+    prompt.survey(ask, "input", request.input)
+    ask.conversation = conversation_of(
+        request.input, previous_response_id=request.previous_response_id, conversation=request.conversation
+    )
+    prompt.mark_cache(ask, request.prompt_cache_options)
+    prompt.note_reasoning(ask, request.reasoning)
+    if request.tools:
+        ask.media_most += prompt.TOOLS_MOST
+        for tool in request.tools:
+            if _runs_at_the_caller(tool):
+                ask.media_most += prompt.BUILT_IN_TOOL_MOST
+            elif tool.type not in _OWN_TOOLS:
+                prompt.add_server_tool(ask, f"tools[].{tool.type}", searches="web_search" in str(tool.type))
+                ask.variant = "hosted shell" if tool.type == "shell" else ask.variant
+    return ask
+
+
+def _runs_at_the_caller(tool: prompt.Tool) -> bool:
+    if tool.type == "shell":
+        return b'"container_' not in bytes(tool.environment)
+    return tool.type in _CLIENT_TOOLS or bytes(tool.execution) == b'"client"'
+
+
+def _read_compact(body: bytes, model: str) -> Ask:
+    ask = _read(body, model)
+    ask.limit = None
+    ask.unbounded = "max_output_tokens (this route takes none)"
+    return ask
+
+
+def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
+    return msgspec.json.encode(fields_of(body) | {"max_output_tokens": limit})
+
+
+class _Action(Struct, gc=False):
+    type: str | None = None
+
+
+class _Place(Struct, gc=False):
+    container_id: str | None = None
+
+
+class _Item(Struct, gc=False):
+    type: str | None = None
+    action: _Action | str | None = None
+    environment: _Place | None = None
+    container_id: str | None = None
+
+
+class _Searches(Struct, gc=False):
+    num_requests: Count | None = None
+
+
+class _ToolUsage(Struct, gc=False):
+    web_search: _Searches | None = None
+    image_gen: Tokens | None = None
+
+
+class _Response(Struct, gc=False):
+    id: str | None = None
+    status: str | None = None
+    background: bool | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    usage: Tokens | None = None
+    output: list[_Item] | None = None
+    tools: list[prompt.Tool] | None = None
+    tool_usage: _ToolUsage | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str | None = None
+    response: Raw = Raw(b"null")
+
+
+_decode_response: Final = msgspec.json.Decoder(_Response, strict=False).decode
+_decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
+
+
+class _Reader(Reader):
+    # Only the events that carry the whole response have this field.
+    markers = (b'"response":',)
+    closing = b'"response":'
+    output_sign = re.compile(rb'\.delta"|output_item\.done"|"output":\s*\[\s*\{')
+    __slots__ = ()
+
+    def watch(self, events: bytes) -> None:
+        delta, done = events.rfind(b'.delta"'), events.rfind(b'.done"')
+        if (last := max(delta, done, events.rfind(b'.added"'))) >= 0:
+            reasoning = events.find(b"reasoning", max(0, last - 32), last) >= 0
+            self.hidden = last != delta or reasoning
+            self.answered = last == done and not reasoning
+
+    def whole(self, body: bytes) -> None:
+        response = _decode_response(body)
+        self._take(response, over=response.status not in ("queued", "in_progress"), goes_on=True)
+
+    def event(self, data: bytes) -> bool:
+        event = _decode_event(data)
+        self.finished |= event.type in _ENDINGS
+        response = _decode_response(event.response)
+        self._take(response, over=self.finished, goes_on=self.ask.background or bool(response.background))
+        return False
+
+    def _take(self, response: _Response, *, over: bool, goes_on: bool) -> None:
+        self.pending_id = ""
+        if not over:
+            if goes_on and response.id and _is_response_id(response.id):
+                self.pending_id = response.id
+        elif response.usage is not None:
+            self.usage = response.usage.usage(response.model, response.service_tier)
+            self.counted = True
+            if response.tool_usage or any(item.type != "message" for item in response.output or ()):
+                _add_tools(self.usage, response, hosted_shell=bool(self.ask.variant))
+        if over and response.status in ("failed", "cancelled"):
+            self.code = "provider_error" if response.status == "failed" else "provider_cancelled"
+
+
+def _add_tools(usage: Usage, response: _Response, *, hosted_shell: bool) -> None:
+    """Add what the provider's own tools cost, none of which is in the response's usage."""
+    items = response.output or []
+    calls = Counter(item.type for item in items)
+    tools = {tool.type or "": tool for tool in response.tools or ()}
+    reported = response.tool_usage or _ToolUsage()
+
+    searches = reported.web_search.num_requests if reported.web_search else None
+    if searches is None:
+        # Opening a page and looking within it are free.
+        actions = [item.action for item in items if item.type == "web_search_call"]
+        searches = sum(not isinstance(action, _Action) or action.type == "search" for action in actions)
+    dearer = usage.model.startswith("gpt-4") and any(name.startswith("web_search_preview") for name in tools)
+    hosted_shell |= "shell" in tools and not _runs_at_the_caller(tools["shell"])  # a fetch has no request to say so
+    fees = {
+        "web_search_preview" if dearer else "web_search": searches,
+        "file_search": calls["file_search_call"],
+        "code_container": len(_containers(items, hosted_shell)),
+    }
+    usage.fees = {unit: count for unit, count in fees.items() if count}
+
+    painter = tools.get("image_generation", prompt.Tool()).model or "gpt-image-1"
+    if reported.image_gen and reported.image_gen.output_tokens:
+        usage.others = [reported.image_gen.drawing(painter)]
+    elif images := calls["image_generation_call"]:
+        usage.others = [Tokens(0, images * UNKNOWN_IMAGE_TOKENS).drawing(painter)]
+        usage.others[0].doubt = "image_tokens_not_reported"
+
+
+def _containers(items: list[_Item], hosted_shell: bool) -> set[str | None]:
+    used = {item.container_id for item in items if item.type == "code_interpreter_call"}
+    for item in items:
+        container = item.environment.container_id if item.environment else None
+        if item.type == "shell_call" and (container or hosted_shell):
+            used.add(container)
+    return used
+
+
+RESPONSES: Final = Api(_read, _Reader, b"event: error\n" + ERROR_EVENT, _rewrite)
+COMPACT: Final = Api(_read_compact, _Reader, RESPONSES.error_event)

@@ -1,0 +1,201 @@
+"""Batches, OpenAI's and Anthropic's: one quote for all of a batch's requests, and one bill from all of its results."""
+
+from collections.abc import Mapping
+from typing import Final
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from runbreaker.metering.apis.api import Ask
+from runbreaker.metering.call import Call
+from runbreaker.metering.meters.meter import Meter
+from runbreaker.metering.pricing.billing import BillSum
+from runbreaker.metering.pricing.costing import Costing
+from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.pricing.tariff import BATCH
+from runbreaker.metering.providers.provider import Route, StoredId
+from runbreaker.metering.providers.routes import KINDS, find_route
+from runbreaker.metering.wire.body import UNREADABLE, BodyDecoder, InvalidBodyError
+from runbreaker.schemas.commands import Bill, Quote
+from runbreaker.schemas.directory import Policy, Price
+from runbreaker.schemas.money import MAX_AMOUNT, price_of
+
+MOST_REQUESTS: Final = 100_000
+_ENDED: Final = frozenset({"completed", "failed", "expired", "cancelled", "ended"})
+
+
+class _Inline(Struct, gc=False):
+    params: Raw
+
+
+class Submission(Struct):
+    """Anthropic's holds its requests. OpenAI's names a file of them, and their endpoint."""
+
+    requests: list[_Inline] | None = None
+    input_file_id: StoredId | None = None
+    endpoint: str = ""
+
+
+class _Line(Struct, gc=False):
+    body: Raw
+    url: str | None = None
+
+
+class Batch(Struct):
+    """A batch as its provider shows it."""
+
+    id: StoredId
+    status: str = ""
+    processing_status: str = ""
+    output_file_id: StoredId | None = None
+    error_file_id: StoredId | None = None
+
+    @property
+    def ended(self) -> bool:
+        return (self.status or self.processing_status) in _ENDED
+
+    @property
+    def files(self) -> list[str]:
+        return [file for file in (self.output_file_id, self.error_file_id) if file]
+
+
+class Note(Struct):
+    """What any edge needs to settle a batch. path is where it was submitted, and model its only one, if it has one."""
+
+    kind: str
+    upstream: str
+    path: str
+    api_version: str
+    endpoint: str
+    model: str = ""
+    hold: int = 0
+
+    @property
+    def inline(self) -> bool:
+        return self.path.endswith("/messages/batches")
+
+    def route(self, path: str) -> Route:
+        return Route(KINDS[self.kind], path, upstream=self.upstream)
+
+    def to_batch(self, batch_id: str) -> Route:
+        return self.route(f"{self.path}/{batch_id}")
+
+    def to_file(self, file_id: str) -> Route:
+        return self.route(f"{self.path.removesuffix('/batches')}/files/{file_id}/content")
+
+    def to_results(self, batch: Batch) -> Route | None:
+        if self.inline:
+            return self.route(f"{self.path}/{batch.id}/results")
+        return self.to_file(batch.output_file_id) if batch.output_file_id else None
+
+    def to_model(self) -> Route:
+        """The route that each request would take if it were a call."""
+        route = find_route("POST", "/v1" + self.endpoint.removeprefix("/v1"))
+        if route is None or route.role or route.response_id:
+            raise InvalidBodyError(f"`endpoint` is {self.endpoint[:80]!r}, which runbreaker cannot meter.")
+        return replace(route, provider=KINDS[self.kind], upstream=self.upstream)
+
+
+class _Response(Struct, gc=False):
+    status_code: int = 200
+    body: Raw = Raw()
+
+
+class _Outcome(Struct, gc=False):
+    message: Raw = Raw()
+
+
+class _Result(Struct, gc=False):
+    response: _Response | None = None
+    result: _Outcome | None = None
+
+
+_decode_submission: Final = BodyDecoder(Submission)
+_decode_line: Final = BodyDecoder(_Line)
+_decode_result: Final = msgspec.json.Decoder(_Result).decode
+decode_batch: Final = msgspec.json.Decoder(Batch).decode
+
+
+def read_submission(route: Route, body: bytes, api_version: str) -> tuple[Submission, Note]:
+    submission = _decode_submission(body)
+    note = Note(route.provider.name, route.upstream, route.path, api_version[:64], submission.endpoint[:80])
+    if note.inline:
+        note.endpoint, submission.input_file_id = "/v1/messages", None
+    if not (submission.requests if note.inline else submission.input_file_id):
+        raise InvalidBodyError(f"The batch has no `{'requests' if note.inline else 'input_file_id'}`.")
+    return submission, note
+
+
+def body_of(line: bytes, endpoint: str) -> bytes:
+    """A service that went by each line's own URL would run a request that was priced as another kind."""
+    request = _decode_line(line)
+    if request.url is not None and request.url.removeprefix("/v1") != endpoint.removeprefix("/v1"):
+        raise InvalidBodyError(f"`url` is {request.url[:80]!r}, but the batch's `endpoint` is {endpoint!r}.")
+    return bytes(request.body)
+
+
+class BatchQuote:
+    """The sum of the requests' quotes. Their output limits cannot be lowered, so each is part of the ceiling."""
+
+    def __init__(self, note: Note, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+        self._route = note.to_model()
+        self._prices = book, own, policy
+        self._estimate = self._ceiling = self._count = 0
+        self._unbounded = ""
+        self.models: dict[str, int] = {}  # with the estimate for each
+        self.unpriced: Call | None = None
+
+    def add(self, body: bytes) -> None:
+        self._count += 1
+        if self._count > MOST_REQUESTS:
+            raise InvalidBodyError(f"A batch may have {MOST_REQUESTS:,} requests.")
+        if not self._route.metered:
+            return
+        call = Call(self._route, body, *self._prices, batch=True)
+        quote = call.quote
+        self.models[call.model] = self.models.get(call.model, 0) + quote.estimate
+        if not call.priced:
+            self.unpriced = self.unpriced or call
+        self._estimate += quote.estimate
+        self._ceiling += quote.ceiling + price_of(quote.output_limit, quote.output_rate)
+        self._unbounded = self._unbounded or quote.unbounded
+
+    @property
+    def model(self) -> str:
+        """The one to name it by."""
+        return self.unpriced.model if self.unpriced else max(self.models, key=self.models.__getitem__, default="")
+
+    def quote(self) -> Quote:
+        estimate, ceiling = min(self._estimate, MAX_AMOUNT), min(self._ceiling, MAX_AMOUNT)
+        return Quote(estimate, ceiling, unbounded=self._unbounded, free=not estimate and not self._unbounded)
+
+
+class BatchBill:
+    """A request that failed, expired or was cancelled has no reply, and costs nothing."""
+
+    def __init__(self, note: Note, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+        route = note.to_model()
+        self._api = route.api
+        self._costing = Costing(Ask(note.model, 0, window=BATCH, trusts_zero=True), route, book, own, policy)
+        self._sum = BillSum(note.model)
+        self.unread = 0  # lines whose cost cannot be told
+
+    def add(self, line: bytes) -> None:
+        try:
+            # msgspec refuses half a surrogate pair, which a reply cut at its limit may end in.
+            result = _decode_result(line.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\uE"))
+        except UNREADABLE:
+            self.unread += 1
+            return
+        reply = result.result.message if result.result else Raw()
+        if result.response and result.response.status_code < 300:
+            reply = result.response.body
+        if reply and self._api is not None:
+            meter = Meter(self._api, self._costing)
+            meter.feed(bytes(reply))
+            meter.end()
+            self._sum.add(meter.bill())
+
+    def bill(self) -> Bill:
+        return self._sum.bill()

@@ -1,0 +1,157 @@
+"""Watches a reply's bytes go by, and bills it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Final
+
+import msgspec
+
+from runbreaker.metering.apis.api import Api, Reader
+from runbreaker.metering.meters.failures import failure_in, without_error
+from runbreaker.metering.pricing.billing import printable
+from runbreaker.metering.pricing.costing import Costing
+from runbreaker.metering.pricing.estimates import Seen, size_of
+from runbreaker.metering.wire.body import UNREADABLE
+from runbreaker.schemas.commands import Bill
+
+# A forecast allows for so many times the output so far, so that a long stream needs few of them.
+HEADROOM: Final = 1.5
+
+
+def leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None:
+    try:
+        return read(data)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        # msgspec refuses half a surrogate pair, which a reply cut at its limit may end in. Text is not what we read.
+        return read(data.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\uE"))
+
+
+class Meter:
+    """The meter of a reply that is not a stream. No bytes that a provider sends make a meter raise.
+
+    done says that a stream's closing event has been fed, after which a caller may hang up without waiting. Set cut_off
+    before end() if the connection broke.
+    """
+
+    __slots__ = (
+        "_api",
+        "_bytes",
+        "_costing",
+        "_failure",
+        "_pieces",
+        "_reader",
+        "cut_off",
+        "done",
+        "finished",
+        "reply_id",
+    )
+
+    streamed = False
+
+    def __init__(self, api: Api, costing: Costing) -> None:
+        self._api = api
+        self._costing = costing
+        self._reader: Reader = api.reader(costing.ask)
+        self._pieces: list[bytes] = []
+        self._bytes = 0
+        self._failure = self.reply_id = ""
+        self.done = self.finished = self.cut_off = False
+
+    def see_headers(self, headers: Mapping[str, str]) -> None:
+        with suppress(*UNREADABLE):
+            self._reader.see_headers(headers)
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take the reply's next bytes, decompressed, and return those to send on now."""
+        self._pieces.append(chunk)
+        return chunk
+
+    def end(self) -> bytes:
+        """There are no more bytes, whatever the reason. Returns the last to send on, and sets finished."""
+        body = b"".join(self._pieces)
+        self._pieces = []
+        if body:
+            self._bytes = len(body)
+            self._failure = failure_in(body)
+            self._look_for_output(without_error(body) if self._failure else body)
+            try:
+                leniently(self._reader.whole, body)
+            except UNREADABLE as error:
+                self.finished = isinstance(error, msgspec.ValidationError)
+            else:
+                self.finished = True
+        return b""
+
+    def error_frame(self, message: str) -> bytes:
+        """What to send after an unfinished stream so that the caller's SDK raises."""
+        return b""
+
+    @property
+    def pending_id(self) -> str:
+        """The id of a background response that goes on at the provider, whose cost is not known yet."""
+        return self._reader.pending_id
+
+    @property
+    def answered(self) -> bool:
+        """Whether the answer may be complete, so that the usage is not far behind."""
+        return self._reader.answered or self._reader.finished
+
+    @property
+    def knows_input(self) -> bool:
+        self._catch_up()
+        return self._reader.usage is not None
+
+    @property
+    def overcharged(self) -> bool:
+        """Whether strict would charge the call far more than it is likely to have cost, if it ended now."""
+        self._catch_up()
+        return self._costing.overcharges(self._reader.usage, self._seen())
+
+    @property
+    def settles(self) -> bool:
+        """Whether the reply ends a background response: with its usage for a model with a price, or by failing."""
+        usage = self._reader.usage
+        if self._reader.counted and usage is not None:
+            return self._costing.can_price(usage)
+        return bool(self._reader.code)
+
+    def bill(self, code: str = "") -> Bill:
+        """What the call cost; an estimate that errs high if its usage has not come. code says what went wrong."""
+        return self._bill(code, 1)
+
+    def forecast(self) -> int:
+        """What the call is likely to have cost a little later, if it ends then."""
+        return self._bill("", HEADROOM).cost
+
+    def spent(self) -> int:
+        """What the call has been seen to cost so far."""
+        return self._costing.estimate(self._reader.usage, self._seen(), "", only_seen=True).cost
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether more is known than the last forecast allowed for."""
+        return False
+
+    def _bill(self, code: str, times: float) -> Bill:
+        self._catch_up()
+        reader, costing, usage = self._reader, self._costing, self._reader.usage
+        failure = reader.code or ("" if reader.begun else self._failure)
+        if reader.counted and usage is not None and costing.believes(usage, reader.begun):
+            return costing.bill(usage, failure or code, size_of(costing.ask) if usage.input or usage.others else 0)
+        if failure and not reader.begun:
+            # What a cancelled response had used is never told, so this stays open to a correction.
+            return Bill(0, failure == "provider_cancelled", printable(costing.ask.model), code=failure)
+        return costing.estimate(usage, self._seen().grown(times), failure or code)
+
+    def _catch_up(self) -> None:
+        """Read what was left unread for speed."""
+
+    def _look_for_output(self, data: bytes) -> None:
+        self._reader.begun = self._reader.output_sign.search(data) is not None
+        if not self.reply_id and (named := self._reader.id_sign.search(data)):
+            self.reply_id = named[1].decode()
+
+    def _seen(self) -> Seen:
+        return Seen(0, self._bytes, self._costing.elapsed())

@@ -1,0 +1,1 @@
+"""From tokens to money: price lists, quotes, estimates and bills."""

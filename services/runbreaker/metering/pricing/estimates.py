@@ -1,0 +1,104 @@
+"""The tokens that a call used, worked out from what is known of it when its usage never came."""
+
+import re
+from typing import Final
+
+from msgspec import Struct
+
+from runbreaker.metering.apis.api import Ask
+from runbreaker.metering.apis.prompt import UNSEEN_TOKENS
+from runbreaker.schemas.answers import Latest
+
+# An estimate aims at no more than so many times the bill.
+AIM: Final = 3
+BYTES_A_TOKEN: Final = 3
+# For what the provider adds to a prompt, and for short text that packs badly.
+INPUT_ALLOWANCE: Final = 1_024
+# No token is shorter than a byte, and the JSON around a message outweighs its framing. This covers the call's own.
+CEILING_ALLOWANCE: Final = 128
+# For what was made after the last event that arrived.
+OUTPUT_ALLOWANCE: Final = 512
+# For output that no event shows, such as reasoning: a usual pace, and one that strict can rely on.
+TOKENS_A_SECOND: Final = 200
+MOST_TOKENS_A_SECOND: Final = 1_000
+# A cache is read in blocks, and now and then misses.
+CACHED_PERCENT: Final = 95
+
+_SAMPLED_BYTES: Final = 256
+_reasons_unasked: Final = re.compile(r"(?:^|/)o\d|gpt-[5-9]|gemini|grok").search
+
+
+class Seen(Struct, frozen=True, gc=False):
+    """How far a reply got: its events, the bytes of text in them, and how long the model worked out of sight."""
+
+    events: int = 0
+    text: int = 0
+    hidden_seconds: float = 0
+
+    def grown(self, times: float) -> "Seen":
+        return Seen(int(self.events * times), int(self.text * times), self.hidden_seconds * times)
+
+
+def digits_in(body: bytes) -> float:
+    """The share of a body that is digits and their separators, each of which may be a token."""
+    sample = body[:: len(body) // _SAMPLED_BYTES | 1]
+    return 1 - len(sample.translate(None, b"0123456789,.")) / (len(sample) or 1)
+
+
+def size_of(ask: Ask) -> int:
+    """A request's input in tokens, as far as the request alone shows it."""
+    return -(-ask.text // BYTES_A_TOKEN) + ask.media
+
+
+def most_input(ask: Ask) -> int:
+    """Never below the estimate, whose allowance covers a system prompt that the provider adds to a short request."""
+    return max(ask.text + CEILING_ALLOWANCE, size_of(ask) - ask.media + INPUT_ALLOWANCE) + ask.media_most
+
+
+def likely_input(ask: Ask, latest: Latest | None) -> tuple[int, int]:
+    """The input tokens, and those of them that were read from a cache."""
+    size = size_of(ask)
+    denser = max(0, int(ask.text * (ask.digits - 1 / BYTES_A_TOKEN)))
+    if ask.fixed_output is not None:  # no conversation, and nothing that the provider adds
+        return size + denser, 0
+    if latest is None or not latest.input_tokens:
+        return size + denser + INPUT_ALLOWANCE, 0
+    if ask.continues:
+        known = latest.input_tokens
+        added = latest.output_tokens + max(0, size - UNSEEN_TOKENS) + denser
+    elif size >= latest.request_size > 0:
+        known = latest.input_tokens
+        growth = size - latest.request_size
+        added = growth * min(max(known, latest.request_size), BYTES_A_TOKEN * latest.request_size)
+        added //= latest.request_size
+    elif 2 * size >= latest.request_size > 0:  # a trimmed conversation, or another with the same start
+        known, added = latest.input_tokens * size // latest.request_size, 0
+    else:
+        return size + denser + INPUT_ALLOWANCE, 0
+    kept = min(latest.cache_read_tokens + latest.cache_write_tokens, latest.input_tokens) if ask.cached else 0
+    return known + added + CEILING_ALLOWANCE, known * kept * CACHED_PERCENT // (100 * latest.input_tokens)
+
+
+def likely_output(ask: Ask, seen: Seen, latest: Latest | None) -> int:
+    """The output tokens, before any limit."""
+    hidden = int(seen.hidden_seconds * TOKENS_A_SECOND) * ask.choices
+    if not ask.stream:  # the provider finishes a plain call whatever becomes of its caller
+        return max(shown_output(seen), hidden, latest.output_tokens if latest else 0) + OUTPUT_ALLOWANCE
+    return shown_output(seen) + hidden + OUTPUT_ALLOWANCE
+
+
+def may_reason(ask: Ask) -> bool:
+    return ask.reasons or _reasons_unasked(ask.model) is not None
+
+
+def most_output(ask: Ask, seen: Seen, elapsed: float) -> int | None:
+    """The most output tokens that there can have been, or None if only the limit bounds them."""
+    if not ask.stream or ask.speaks:
+        return None
+    # A model may reason between any two events.
+    hidden = int((elapsed if may_reason(ask) else seen.hidden_seconds) * MOST_TOKENS_A_SECOND) * ask.choices
+    return max(seen.events, seen.text) + hidden + OUTPUT_ALLOWANCE
+
+
+def shown_output(seen: Seen) -> int:
+    return max(seen.events, seen.text // BYTES_A_TOKEN)

@@ -1,0 +1,151 @@
+"""Finds the price of a model's name: one that was set for it, the list's, or the policy's fallback."""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Final
+
+from genai_prices import UpdatePrices
+from genai_prices.data_snapshot import get_snapshot
+
+from runbreaker.metering.apis.stated import KNOWN_TO_STATE
+from runbreaker.metering.pricing import listing
+from runbreaker.metering.pricing.settings import PricedUpstream, PriceSettings
+from runbreaker.metering.pricing.tariff import Tariff, flat_tariff
+from runbreaker.metering.providers.provider import Route
+from runbreaker.schemas.directory import Price
+from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.model_names import DATE_SUFFIX
+
+MOST_NAMES: Final = 1024
+
+# These tell a router where to send a call, or to search first, and leave the model as it is.
+_ROUTED: Final = re.compile(r"(?::(?:nitro|floor|exacto|online|fastest|cheapest|preferred))+$")
+_DATED: Final = re.compile(DATE_SUFFIX)
+
+
+@lru_cache(MOST_NAMES)
+def undated(model: str) -> str:
+    return _DATED.sub("", _ROUTED.sub("", model))
+
+
+class PriceBook:
+    """Resolves each name to integer rates once, and again each minute, since listed prices change with the clock."""
+
+    def __init__(
+        self,
+        settings: PriceSettings | None = None,
+        upstreams: Mapping[str, PricedUpstream] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.clock = clock
+        self._updates = UpdatePrices(url=settings.price_updates_url) if settings and settings.price_updates else None
+        self._upstream_lists = {name: _list_of(name, upstream) for name, upstream in (upstreams or {}).items()}
+        self._upstream_prices = {
+            name: {model: price.price() for model, price in upstream.prices.items()}
+            for name, upstream in (upstreams or {}).items()
+        }
+        self._upstreams = upstreams or {}
+        self._nearest = lru_cache(MOST_NAMES)(self._look_near)
+        self._listed = lru_cache(MOST_NAMES)(self._look_up)
+        self._flat = lru_cache(MOST_NAMES)(flat_tariff)
+        self._listed(
+            "openai", "gpt-5", int(clock() // 60)
+        )  # the list loads on first use, which no call should wait for
+
+    def start(self, *, wait: bool = False) -> None:
+        """Begin to fetch updates in a thread, if they are on. A failed fetch is logged, and the prices stay."""
+        if self._updates:
+            self._updates.start(wait=wait)
+
+    def stop(self) -> None:
+        if self._updates:
+            self._updates.stop()  # type: ignore[no-untyped-call]
+
+    def list_of(self, route: Route) -> str:
+        """The provider in genai-prices whose prices apply on this route, or nothing."""
+        if (chosen := self._upstream_lists.get(route.upstream)) is not None:
+            return chosen
+        return "" if route.upstream and route.provider.widely_copied else route.provider.price_list
+
+    def is_original(self, route: Route) -> bool:
+        """Whether this route leads to the API's own provider or to a cloud, and not to a service that copies it."""
+        return (
+            not route.upstream or route.provider.cloud is not None or self.list_of(route) == route.provider.price_list
+        )
+
+    def model_of(self, route: Route, name: str, own: Mapping[str, Price]) -> str:
+        """The model behind a deployment's or a profile's name, unless that name has a price of its own."""
+        model = self._upstreams[route.upstream].models.get(name) if route.upstream in self._upstreams else None
+        return name if model is None or self.set_price(route, name, own, self.clock()) else model
+
+    def listed(self, route: Route, model: str, now: float) -> Tariff | None:
+        return self._listed(self.list_of(route), model, int(now // 60))
+
+    def nearest(self, route: Route, model: str, now: float) -> Tariff | None:
+        return self._nearest(self.list_of(route), undated(model), int(now // 60))
+
+    def states_cost(self, route: Route) -> bool:
+        """Whether the cost that a reply states on this route is what the service bills."""
+        chosen = self._upstreams[route.upstream].stated_cost if route.upstream in self._upstreams else None
+        return self.list_of(route) in KNOWN_TO_STATE if chosen is None else chosen
+
+    def takes_stream_options(self, route: Route) -> bool:
+        return route.upstream not in self._upstreams or self._upstreams[route.upstream].stream_usage
+
+    def set_price(self, route: Route, model: str, own: Mapping[str, Price], now: float) -> Tariff | None:
+        """The price that the organization or the operator set for this name. The most particular one wins."""
+        if not own and not route.upstream:
+            return None
+        tables = [("organization", "", own)]
+        names = [model, _ROUTED.sub("", model), undated(model)] if ":" in model else [model, undated(model)]
+        if route.upstream:
+            prefix = f"{route.upstream}/"
+            tables = [
+                ("organization", prefix, own),
+                ("upstream", "", self._upstream_prices.get(route.upstream, {})),
+                *tables,
+            ]
+        for source, prefix, table in tables:
+            for name in names:
+                if price := table.get(prefix + name):
+                    return self._flat(prefix + name, source, price, self.listed(route, model, now))
+        return None
+
+    def find(self, route: Route, model: str, own: Mapping[str, Price], now: float) -> Tariff | None:
+        """The price of this name, short of the policy's fallback."""
+        tariff = self.set_price(route, model, own, now) or self.listed(route, model, now)
+        if tariff is None and (price := self._upstream_prices.get(route.upstream, {}).get("*")):
+            return self._flat("*", "upstream", price, None)
+        return tariff
+
+    def fallback(self, price: Price | None) -> Tariff | None:
+        return self._flat("fallback_price", "policy", price, None, "fallback_price") if price else None
+
+    @staticmethod
+    def _look_near(provider_id: str, model: str, minute: int) -> Tariff | None:
+        return listing.nearest_tariff(get_snapshot(), provider_id, model, datetime.fromtimestamp(minute * 60, UTC))
+
+    @staticmethod
+    def _look_up(provider_id: str, model: str, minute: int) -> Tariff | None:
+        snapshot, when = get_snapshot(), datetime.fromtimestamp(minute * 60, UTC)
+        model = _ROUTED.sub("", model)
+        tariff = listing.find_tariff(snapshot, provider_id, model, when)
+        if tariff is None and undated(model) != model:
+            return listing.find_tariff(snapshot, provider_id, undated(model), when, "snapshot_not_listed")
+        return tariff
+
+
+def _list_of(name: str, upstream: PricedUpstream) -> str | None:
+    snapshot = get_snapshot()
+    if upstream.price_list is None:
+        return listing.provider_at(snapshot, upstream.base_url) or None
+    known = [provider.id for provider in snapshot.providers]
+    if upstream.price_list and upstream.price_list not in known:
+        raise SetupError(
+            f"The price_list of upstream {name} is {upstream.price_list!r}, which genai-prices does not have. "
+            f"Choose one of: {', '.join(known)}."
+        )
+    return upstream.price_list

@@ -1,0 +1,1 @@
+"""Who serves a call: one module for each provider. `routes` lists them."""

@@ -1,0 +1,27 @@
+"""Google's Gemini API."""
+
+from typing import Final
+
+from runbreaker.metering.apis.gemini import EMBED, GENERATE, STREAM_GENERATE
+from runbreaker.metering.meters.streams import ArrayMeter
+from runbreaker.metering.providers.provider import Endpoint, Provider, key_in
+
+GEMINI: Final = Provider(
+    name="gemini",
+    title="Gemini",
+    address="https://generativelanguage.googleapis.com",
+    authorize=key_in("x-goog-api-key"),
+    price_list="google",
+    parts={"version": "v1(?:beta)?"},
+    signs=("x-goog-api-key", "key"),
+    draws_unasked=True,
+    endpoints=(
+        Endpoint("POST", "/{version}/models/{model}:generateContent", GENERATE),
+        Endpoint("POST", "/{version}/models/{model}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", "/{version}/models/{model}:embedContent", EMBED),
+        Endpoint("POST", "/{version}/models/{model}:batchEmbedContents", EMBED),
+        Endpoint("POST", "/{version}/models/{model}:countTokens"),
+        Endpoint("GET", "/{version}/models"),
+        Endpoint("GET", "/{version}/models/{name}"),
+    ),
+)

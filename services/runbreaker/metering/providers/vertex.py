@@ -1,0 +1,64 @@
+"""Google's Vertex AI, for Gemini and Claude."""
+
+from functools import partial
+from typing import Any, Final
+
+from runbreaker.metering.apis.gemini import EMBED, GENERATE, STREAM_GENERATE
+from runbreaker.metering.apis.messages import MESSAGES
+from runbreaker.metering.apis.path_model import with_model_in_path
+from runbreaker.metering.meters.streams import ArrayMeter
+from runbreaker.metering.providers.provider import SIGN_IN_SECONDS, Cloud, Endpoint, Provider, Sign, key_in
+
+_CLAUDE: Final = with_model_in_path(MESSAGES)
+_GOOGLE: Final = "/{version}{place}/publishers/google/models/{model}"
+_ANTHROPIC: Final = "/{version}{place}/publishers/anthropic/models"
+
+
+def _address(region: str) -> str:
+    if region in ("us", "eu"):
+        return f"https://aiplatform.{region}.rep.googleapis.com"
+    return f"https://{'' if region in ('', 'global') else f'{region}-'}aiplatform.googleapis.com"
+
+
+def _sign_in(region: str) -> Sign:
+    import google.auth
+    from google.auth.transport.requests import Request
+
+    request = partial(Request(), timeout=SIGN_IN_SECONDS)
+    credentials: Any = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
+
+    def sign(method: str, url: str, body: bytes) -> dict[str, str]:
+        if not credentials.valid:
+            credentials.refresh(request)
+        headers: dict[str, str] = {}
+        credentials.apply(headers)
+        return headers
+
+    return sign
+
+
+VERTEX: Final = Provider(
+    name="vertex",
+    title="Vertex AI",
+    address="",
+    authorize=key_in("x-goog-api-key"),
+    price_list="google",
+    cloud=Cloud(_sign_in, _address),
+    parts={
+        "version": "v1(?:beta1)?",
+        # An API key may stand for both.
+        "place": r"(?:/projects/\w[\w.:-]{0,99}/locations/(?P<region>[a-z][a-z0-9-]{0,39}))?",
+    },
+    implied="/v1",
+    tier_header="x-vertex-ai-llm-shared-request-type",
+    draws_unasked=True,
+    endpoints=(
+        Endpoint("POST", f"{_GOOGLE}:generateContent", GENERATE),
+        Endpoint("POST", f"{_GOOGLE}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", f"{_GOOGLE}:embedContent", EMBED),
+        Endpoint("POST", f"{_GOOGLE}:countTokens"),
+        Endpoint("POST", f"{_ANTHROPIC}/count-tokens:rawPredict"),
+        Endpoint("POST", f"{_ANTHROPIC}/{{model}}:rawPredict", _CLAUDE),
+        Endpoint("POST", f"{_ANTHROPIC}/{{model}}:streamRawPredict", _CLAUDE),
+    ),
+)

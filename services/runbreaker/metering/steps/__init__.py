@@ -1,0 +1,1 @@
+"""An agent's steps, as fingerprints from which the ledger finds loops."""

@@ -1,0 +1,51 @@
+"""A request's conversation in terms that are the same for every API, from which steps.py takes the last step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from runbreaker.metering.wire.body import UNREADABLE
+
+_decode_text: Final = msgspec.json.Decoder(str).decode
+
+
+class ToolCall(NamedTuple):
+    id: bytes
+    name: bytes
+    arguments: bytes  # JSON, or a tool's own text
+
+
+class Message(Struct, gc=False):
+    """What one message says. Each of `results` is all that one tool returned.
+
+    `unread` marks content of a kind that is not looked into, so that nobody can tell whether it is a repeat.
+    """
+
+    by_agent: bool
+    text: list[bytes] = []
+    calls: list[ToolCall] = []
+    results: list[bytes] = []
+    answered: list[bytes] = []  # the ids of the calls that the results are for, where the message has them
+    unread: bool = False
+
+
+class Conversation(Struct, gc=False):
+    """The messages as the API's module decoded them for their price. `read` is applied to the last few only.
+
+    If the provider keeps the earlier ones, `kept` is the JSON that names them, and `kept_by` the field that holds it.
+    """
+
+    messages: Sequence[Any]
+    read: Callable[[Any], Message]
+    kept_by: str = ""
+    kept: bytes = b""
+
+
+def text_of(value: Raw) -> bytes:
+    """A JSON string's text, however it was escaped. Any other value stays as it was sent."""
+    try:
+        return _decode_text(value).encode() if value else b""
+    except UNREADABLE:
+        return bytes(value)

@@ -1,0 +1,1 @@
+"""Bytes on the wire: JSON bodies, forms and the framing of streams."""

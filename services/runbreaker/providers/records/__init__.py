@@ -1,1 +1,0 @@
-"""One module for each provider, with its record. routes.py lists them."""

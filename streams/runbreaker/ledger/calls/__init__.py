@@ -1,0 +1,1 @@
+"""Calls: admission, holds, waiting and settlement."""

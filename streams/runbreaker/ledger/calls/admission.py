@@ -1,0 +1,146 @@
+"""A request's way to its verdict: admitted, refused, or queued until it is one of the two."""
+
+from typing import Final
+
+from runbreaker.ledger.calls import holds, repeats, verdicts
+from runbreaker.ledger.calls.limits import Grant, NoCallsLeft, NoRoom, Refuse, Wait, barred, decide, headroom, paused
+from runbreaker.ledger.caps import accounts
+from runbreaker.ledger.runs import lifecycle
+from runbreaker.ledger.state import phases
+from runbreaker.ledger.state.names import run_scope
+from runbreaker.ledger.state.partition import Path, State
+from runbreaker.ledger.state.rows import Call
+from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.fields import call_id_of
+
+_LAST_TICKET: Final = 2**63
+
+
+def start(state: State, path: Path, call: Call) -> None:
+    """The call has gone already, under no armed limit. It is held so that it lapses if its edge dies."""
+    _record_shadows(state, path, call)
+    holds.place(state, path, call, min(call.quote.estimate, headroom(path)))
+    state.calls.admit(call)
+
+
+def examine(state: State, path: Path, call: Call) -> None:
+    expire(state, path)
+    path = state.choose_accounts(path, call)
+    match decision := decide(state, path, call):
+        case Grant():
+            _grant(state, path, call, decision)
+        case Wait():
+            _queue(state, path, call, decision.scope)
+        case Refuse():
+            verdicts.refuse(state, path, call, decision)
+        case _:
+            _reach_limit(state, path, call, decision)
+
+
+def confirm(state: State, org_id: str, counter: int) -> None:
+    call = state.calls.find(org_id, call_id_of(state.sender, counter))
+    if call is None:
+        detail = verdicts.reason_for(state, Refuse("budget_unverifiable", "turn_lapsed"))
+        state.answer(state.sender, Verdict(counter, "refused", code="budget_unverifiable", detail=detail))
+    elif phases.is_offered(call):
+        path = state.path(call)
+        expire(state, path)
+        if call.idempotency_key and repeats.answer(state, path, call):
+            return
+        if refusal := barred(state, path):
+            verdicts.refuse(state, path, call, refusal)
+        else:
+            _admit(state, path, call)
+
+
+def serve_waiting(state: State) -> None:
+    """Examine the heads that something has woken, oldest first."""
+    while (call_id := state.waiting.woken.pop(_LAST_TICKET)) is not None:
+        call = state.calls.rows[call_id]
+        path = state.path(call)
+        if call.deadline <= state.head.now:
+            _time_out(state, path, call)
+        elif not (call.idempotency_key and repeats.answer(state, path, call)):
+            examine(state, path, call)
+
+
+def wait_ended(state: State, call: Call) -> None:
+    """Its time is up, or the window of the cap that it waits for has rolled over."""
+    if call.deadline <= state.head.now:
+        _time_out(state, state.path(call), call)
+    else:
+        state.waiting.woken.set(call.id, call.ticket)
+
+
+def expire(state: State, path: Path) -> None:
+    for run in path.runs:
+        lifecycle.expire_if_due(state, path.org, run)
+
+
+def _reach_limit(state: State, path: Path, call: Call, decision: NoRoom | NoCallsLeft) -> None:
+    """The call has brought a run to its end, or to its pause, and is answered as any call on that run now is."""
+    if isinstance(decision, NoCallsLeft):
+        lifecycle.close(state, path.org, decision.run, "tripped", code="max_calls")
+    else:
+        lifecycle.reach_line(state, path.org, decision.run, decision.needed)
+    if refusal := barred(state, path):
+        verdicts.refuse(state, path, call, refusal)
+    else:
+        _queue(state, path, call, run_scope(call.org_id, decision.run.id))
+
+
+def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
+    _record_shadows(state, path, call)
+    if call.kind == "check":
+        holds.release(state, path, call)
+        verdicts.answer(state, path, call, "admitted")
+        return
+    call.output_limit, call.loose = grant.output_limit, grant.loose
+    holds.place(state, path, call, grant.hold)
+    if phases.is_new(call):
+        _admit(state, path, call)
+    else:
+        state.calls.offer(call)
+        verdicts.answer(state, path, call, "offered")
+
+
+def _admit(state: State, path: Path, call: Call) -> None:
+    if call.kind == "hold":
+        state.calls.detach(call, state.head.aged + call.ttl * 1000)
+        repeats.remember(state, call)
+        state.record_call(path, call, "held", hold=call.hold)
+    else:
+        state.calls.admit(call)
+    verdicts.answer(state, path, call, "admitted")
+
+
+def _queue(state: State, path: Path, call: Call, scope: str) -> None:
+    if phases.is_new(call):
+        seconds = path.org.entry.policy.max_wait_seconds
+        if not seconds:
+            _time_out(state, path, call)
+            return
+        state.calls.queue(call, path.runs[0].ancestors if path.runs else (), state.head.now + seconds * 1000)
+        verdicts.answer(state, path, call, "queued", wait_seconds=seconds)
+    holder = next((each for each in path.accounts if each.scope == scope), None)
+    if call.level > 1:
+        call.queued_at = call.queued_at or state.head.now
+        which_run = "run" if scope == run_scope(call.org_id, call.run_id) else "parent"
+        call.waited_for = holder.kind if holder else "pause" if paused(path) else which_run
+    state.calls.wait(call, scope, holder.account.rolls_at if holder else None)
+
+
+def _time_out(state: State, path: Path, call: Call) -> None:
+    expire(state, path)
+    verdicts.refuse(state, path, call, barred(state, path) or paused(path) or Refuse("budget_busy"))
+
+
+def _record_shadows(state: State, path: Path, call: Call) -> None:
+    for holder in path.accounts:
+        if call.quote.free or not holder.caps:
+            continue
+        for status in accounts.statuses(state, path.org, holder):
+            if not status.cap.armed and status.certain >= status.cap.limit:
+                accounts.announce_reached(state, path.org, status)
+                state.record_call(path, call, "would_refuse", code="budget_exceeded", detail=status.detail)
+                return

@@ -1,0 +1,171 @@
+"""Money moving: a hold is placed on a call's whole path, and ends settled, lapsed or released."""
+
+from typing import Any
+
+from msgspec import json
+
+from runbreaker.ledger.calls import learning
+from runbreaker.ledger.calls.limits import headroom
+from runbreaker.ledger.caps import accounts
+from runbreaker.ledger.runs import lifecycle, loops
+from runbreaker.ledger.state import phases
+from runbreaker.ledger.state.names import run_scope
+from runbreaker.ledger.state.partition import BOOKING_LASTS, Path, State
+from runbreaker.ledger.state.rows import Booking, Call
+from runbreaker.schemas.commands import Bill, Progress
+from runbreaker.schemas.receipts import CallKind, Charged
+
+
+def place(state: State, path: Path, call: Call, hold: int) -> None:
+    call.hold, call.admitted_at = hold, state.head.now
+    _post(state, path, call, 0, hold, 0)
+    if call.kind == "call" and call.level > 1:
+        call.counted = True
+        for run in path.runs:
+            run.calls += 1
+
+
+def note_progress(state: State, call: Call, progress: Progress) -> None:
+    """A strict call's hold is a true ceiling, and only that keeps the promise if its edge dies."""
+    call.provider_request_id = progress.provider_request_id or call.provider_request_id
+    if call.output_limit is None and not call.batch:
+        call.estimate = progress.cost
+        if progress.hold > call.hold:
+            path = state.path(call)
+            more = min(progress.hold - call.hold, headroom(path))
+            call.hold += more
+            _post(state, path, call, 0, more, 0)
+    state.calls.changed(call)
+
+
+def release(state: State, path: Path, call: Call) -> None:
+    """End a call at no cost and with no receipt."""
+    state.calls.end(call)
+    if call.hold:
+        _post(state, path, call, 0, -call.hold, 0)
+    for run in path.runs if call.counted else ():
+        run.calls -= 1
+
+
+def withdraw(state: State, call: Call, code: str) -> None:
+    """End a call that never went ahead."""
+    path = state.path(call)
+    release(state, path, call)
+    if call.kind != "check":
+        state.record_call(path, call, "cancelled", hold=call.hold, code=code)
+
+
+def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor: str = "") -> int:
+    """Replace the hold, if any, by the cost, and return that. A call that lapses on a lease was lost with its edge."""
+    path, level = state.path(call), state.head.level
+    doubtful = lapsed and not phases.is_detached(call)
+    cost = min(bill.cost, headroom(path) + call.hold)
+    call.admitted_at = call.admitted_at or state.head.now
+    state.calls.end(call)
+    _post(state, path, call, cost, -call.hold, cost if doubtful else 0)
+    kind: CallKind = "served" if call.kind == "call" else "charged"
+    detail = _charged(path, call) if level > 1 else None
+    particulars = _particulars(state, call, bill)
+    state.record_call(path, call, kind, cost=cost, hold=call.hold, actor=actor, detail=detail, **particulars)
+    if bill.estimated or actor or call.kind == "hold" or (call.kind == "charge" and level > 1):
+        booking = Booking(0, call, cost, bill.estimated, lapsed or (bool(actor) and call.kind == "call"), doubtful)
+        booking.recorded_at = state.head.now if level > 1 else 0
+        state.bookings.put(call.id, booking)
+    if call.kind == "call" and level > 1 and not actor:
+        learning.learn(path, call, bill)
+        if bill.reply and path.runs and path.runs[0].state == "open":
+            loops.note_reply(path.runs[0], call, bill.reply)
+    call.model = bill.model or call.model
+    _review(state, path)
+    return cost
+
+
+def lapse(state: State, call: Call) -> int | None:
+    """Nobody will settle this call. If it may have gone ahead, it is charged an estimate, which is returned."""
+    if not phases.may_have_gone(call):
+        withdraw(state, call, "edge_lost")
+        return None
+    if call.batch_id:
+        state.drop_batch(call.org_id, call.batch_id)
+    lost = not phases.is_detached(call)
+    cost = call.estimate if lost and call.estimate is not None else call.hold
+    return settle(state, call, Bill(cost, estimated=True, code="edge_lost" if lost else "hold_expired"), lapsed=True)
+
+
+def correct(state: State, booking: Booking, bill: Bill, actor: str = "") -> None:
+    """Replace a booked cost. The receipt carries the difference."""
+    call = booking.call
+    path = state.path(call)
+    difference = min(bill.cost - booking.cost, headroom(path))
+    _post(state, path, call, difference, 0, -booking.cost if booking.doubtful else 0)
+    booking.cost += difference
+    booking.estimated, booking.doubtful = bill.estimated, False
+    if state.head.level > 1:  # kept afresh, so that the history is never asked about a correction it may yet lack
+        booking.recorded_at = booking.recorded_at or booking.until - BOOKING_LASTS
+        state.bookings.put(call.id, booking)
+    particulars = _particulars(state, call, bill)
+    state.record_call(
+        path, call, "corrected", cost=difference, actor=actor, spent_at=booking.recorded_at, **particulars
+    )
+    _review(state, path)
+
+
+def settle_late(state: State, booking: Booking, bill: Bill) -> None:
+    """The bill of a call that lapsed. It is taken once, and an estimate never replaces a member's correction."""
+    if booking.awaited:
+        booking.awaited = False
+        if booking.estimated or not bill.estimated:
+            correct(state, booking, bill)
+
+
+def _post(state: State, path: Path, call: Call, spent: int, held: int, doubtful: int) -> None:
+    lineage = path.runs
+    for run in lineage:
+        run.spent += spent
+        run.held += held
+        run.doubtful += doubtful
+    if lineage:
+        lineage[0].own_spent += spent
+    for holder in path.accounts:
+        accounts.post(state, path.org, holder.account, call.admitted_at, spent, held, doubtful)
+    if state.waiting.lanes and (spent or held < 0):
+        for run in lineage:
+            state.waiting.wake(run_scope(run.org_id, run.id))
+        for holder in path.accounts:
+            state.waiting.wake(holder.scope)
+
+
+def _review(state: State, path: Path) -> None:
+    for run in path.runs:
+        lifecycle.expire_if_due(state, path.org, run)
+        lifecycle.review(state, path.org, run)
+    for holder in path.accounts:
+        if holder.caps:
+            accounts.review(state, path.org, holder)
+
+
+def _charged(path: Path, call: Call) -> Charged | None:
+    turned = False
+    for holder in path.accounts:
+        turned |= call.admitted_at < holder.account.rolled_at
+    if not (turned or call.capped or call.waited_for):
+        return None
+    capped = json.encode(call.capped).decode() if call.capped else None
+    return Charged(call.waited_for or None, call.admitted_at if turned else None, capped)
+
+
+def _particulars(state: State, call: Call, bill: Bill) -> dict[str, Any]:
+    particulars = {
+        "model": bill.model or call.model,
+        "input_tokens": bill.input_tokens,
+        "output_tokens": bill.output_tokens,
+        "cache_read_tokens": bill.cache_read_tokens,
+        "cache_write_tokens": bill.cache_write_tokens,
+        "estimated": bill.estimated,
+        "code": bill.code,
+        "pricing": bill.pricing,
+    }
+    if state.head.level > 1:
+        call.provider_request_id = bill.provider_request_id or call.provider_request_id
+        particulars["provider_request_id"], particulars["duration_ms"] = call.provider_request_id, bill.duration_ms
+    return particulars

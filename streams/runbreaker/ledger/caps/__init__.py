@@ -1,0 +1,1 @@
+"""Caps on keys, tags and organizations, and their windows."""

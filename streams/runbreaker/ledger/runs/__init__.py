@@ -1,0 +1,1 @@
+"""Runs: opening, budgets, raises, loops and closing."""

@@ -1,0 +1,73 @@
+"""A run's budget: the limits that cut it, and its changes."""
+
+from runbreaker.ledger.runs import lifecycle
+from runbreaker.ledger.state.names import named, run_scope
+from runbreaker.ledger.state.partition import State
+from runbreaker.ledger.state.rows import Key, Org, Run
+from runbreaker.schemas.fields import WHOLE
+from runbreaker.schemas.receipts import BudgetChanged
+
+Limit = tuple[int, str]  # an amount, and the reason to give if it is the least
+
+
+def clamp(org: Org, key: Key, parent: Run | None, declared: int, approved: int) -> Limit:
+    allowed = max(org.entry.policy.self_declare_threshold, approved)
+    return min((declared, ""), (allowed, "policy_max"), *_ceilings(org, key, parent), key=lambda limit: limit[0])
+
+
+def ceiling(state: State, org: Org, run: Run) -> Limit | None:
+    """The most that even an Admin can give the run."""
+    return min(_ceilings(org, *_key_and_parent(state, run)), key=lambda limit: limit[0], default=None)
+
+
+def clamp_reason(run: Run, declared: int | None) -> str:
+    """Why the budget is less than a call declared, if it is."""
+    return "" if declared is None or declared <= run.budget else run.clamp_reason or "already_open"
+
+
+def reclamp(state: State, org: Org, run: Run, approved: int) -> None:
+    """Give an open run as much of what it declared as its limits now allow."""
+    key, parent = _key_and_parent(state, run)
+    budget, reason = clamp(org, key, parent, run.declared, approved)
+    if budget > run.budget:
+        set_budget(state, org, run, budget, reason)
+    follow(run, parent, reason)
+
+
+def follow(run: Run, parent: Run | None, reason: str) -> None:
+    """A sub-run that its parent cut rises with it, if it was approved or would otherwise need a decision of its own."""
+    wanted = reason == "parent_run" and (run.approved or run.at_line == "pause")
+    if wanted and parent is not None and parent.state == "open" and run.id not in parent.followers:
+        parent.followers.append(run.id)
+
+
+def set_budget(state: State, org: Org, run: Run, budget: int, reason: str, actor: str = "") -> None:
+    before, run.budget, run.clamp_reason = run.budget, budget, reason
+    if budget == before:
+        return
+    if budget > before:  # it will near its new line again
+        certain = run.spent - run.doubtful
+        run.warned = min(run.warned, certain * WHOLE // budget)
+    lifecycle.record(state, org, run, "budget_changed", code=reason, actor=actor, detail=BudgetChanged(before))
+    state.waiting.wake_all(run_scope(run.org_id, run.id))
+    lifecycle.review(state, org, run)
+    if budget > before:
+        followers, run.followers = run.followers, []
+        for child in (state.runs[named(run.org_id, run_id)] for run_id in followers):
+            lifecycle.expire_if_due(state, org, child)
+            if child.state == "open":
+                reclamp(state, org, child, child.approved)
+
+
+def _key_and_parent(state: State, run: Run) -> tuple[Key, Run | None]:
+    return state.keys[named(run.org_id, run.key_id)], state.lineage(run)[1] if run.ancestors else None
+
+
+def _ceilings(org: Org, key: Key, parent: Run | None) -> list[Limit]:
+    limits = [
+        (cap.limit, reason)
+        for caps, reason in ((key.caps, "key_cap"), (org.caps, "org_cap"))
+        for cap in caps
+        if cap.window == "total" and cap.armed and cap.limit
+    ]
+    return limits if parent is None else [*limits, (parent.budget, "parent_run")]

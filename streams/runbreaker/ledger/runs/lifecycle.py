@@ -1,0 +1,127 @@
+"""A run's life. The first call that names it opens it, and it leaves `open` once and for good:
+
+    open --> tripped    its spend reached its budget, under strict no call fits, it loops, or it made its most calls
+         --> expired    its TTL ran out (unless the policy only observes that)
+         --> stopped    by a member
+         --> finished   by its own key
+
+A run that asked for it is paused at its line instead of tripping. It is still open, and goes on once it has room again.
+Late settlements and charges still count against a closed run. Its children stay open, and are refused as it is.
+"""
+
+from typing import Any, Literal
+
+from runbreaker.ledger.state.names import named, run_scope
+from runbreaker.ledger.state.partition import State
+from runbreaker.ledger.state.rows import Org, Run
+from runbreaker.schemas.events import RunRow
+from runbreaker.schemas.fields import WHOLE
+from runbreaker.schemas.receipts import AtLimit, Expired, RunKind, Warned
+
+Ending = Literal["tripped", "expired", "stopped", "finished"]
+
+
+def schedule(state: State, run: Run) -> None:
+    if run.expires_at:
+        name = named(run.org_id, run.id)
+        state.expiries.put(name, run.expires_at)
+        state.expiring.set(name, run.expires_at)
+
+
+def review(state: State, org: Org, run: Run) -> None:
+    """Trip, pause, resume or warn, after spend or the budget changed. What dead edges left never counts here."""
+    if run.state != "open":
+        return
+    certain = run.spent - run.doubtful
+    if certain >= run.budget:
+        reach_line(state, org, run)
+        return
+    if run.paused_at and certain + run.needed <= run.budget:
+        run.paused_at, run.code, run.needed = 0, "", 0
+        state.waiting.wake_all(run_scope(run.org_id, run.id))
+        record(state, org, run, "resumed")
+    for fraction in org.entry.policy.warn_at:
+        if fraction > run.warned and certain * WHOLE >= run.budget * fraction:
+            run.warned = fraction
+            record(state, org, run, "warned", event="run.warned", detail=Warned(fraction / WHOLE))
+
+
+def reach_line(state: State, org: Org, run: Run, needed: int | None = None) -> None:
+    """With `needed`, the run is below its line, but has no room for the least hold of its next call."""
+    if run.paused_at:
+        return
+    code, detail = "" if needed is None else "no_room", None
+    if state.head.level > 1:
+        run.needed, detail = needed or 0, AtLimit(needed)
+    if run.at_line == "trip":
+        close(state, org, run, "tripped", code=code, detail=detail)
+        return
+    run.paused_at, run.code = max(state.head.now, 1), code
+    state.waiting.wake_all(run_scope(run.org_id, run.id))
+    record(state, org, run, "paused", event="run.paused", code=code, detail=detail)
+
+
+def close(state: State, org: Org, run: Run, ending: Ending, code: str = "", **fields: Any) -> None:
+    run.state, run.closed_at = ending, state.head.now
+    if state.head.level > 1:
+        run.code, run.paused_at = code, 0
+        run.usual, run.conversations, run.followers = [], [], []
+        if run.ancestors and run.id in (followers := state.lineage(run)[1].followers):
+            followers.remove(run.id)
+    _unschedule(state, run)
+    state.waiting.wake_all(run_scope(run.org_id, run.id))
+    record(state, org, run, ending, code=code, event="" if ending == "finished" else f"run.{ending}", **fields)
+
+
+def expire_if_due(state: State, org: Org, run: Run) -> None:
+    """Also called wherever a run is used, since one record fires only so many timers."""
+    if run.expires_at > state.head.now or named(run.org_id, run.id) not in state.expiries.rows:
+        return
+    if org.entry.policy.on_expiry == "refuse" or run.paused_at:
+        close(state, org, run, "expired")
+    else:
+        _unschedule(state, run)
+        record(state, org, run, "expired", event="run.expired", detail=Expired(armed=False))
+
+
+def record(state: State, org: Org, run: Run, kind: RunKind, **fields: Any) -> None:
+    tags = run.tags | state.keys[named(run.org_id, run.key_id)].entry.tags
+    state.record(org, kind, [run], key_id=run.key_id, tags=tags, **fields)
+
+
+def row_of(run: Run, seq: int) -> RunRow:
+    return RunRow(
+        org_id=run.org_id,
+        id=run.id,
+        seq=seq,
+        key_id=run.key_id,
+        state=run.state,
+        mode=run.mode,
+        ancestors=run.ancestors,
+        tags=run.tags,
+        budget=run.budget,
+        declared=run.declared,
+        clamp_reason=run.clamp_reason,
+        spent=run.spent,
+        own_spent=run.own_spent,
+        held=run.held,
+        opened_at=run.opened_at,
+        expires_at=run.expires_at,
+        closed_at=run.closed_at,
+        holds=run.holds,
+        on_loop=run.on_loop,
+        at_line=run.at_line,
+        max_calls=run.max_calls,
+        calls=run.calls,
+        refusals=run.refusals,
+        paused_at=run.paused_at,
+        looping_at=run.looping_at,
+        code=run.code,
+    )
+
+
+def _unschedule(state: State, run: Run) -> None:
+    name = named(run.org_id, run.id)
+    if name in state.expiries.rows:
+        state.expiries.delete(name)
+        state.expiring.discard(name)

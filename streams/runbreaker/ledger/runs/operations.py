@@ -1,0 +1,95 @@
+"""What members and keys ask of single runs, and about the ledger's figures."""
+
+from heapq import nsmallest
+
+from runbreaker.ledger.caps import accounts
+from runbreaker.ledger.runs import lifecycle, tokens
+from runbreaker.ledger.state import phases
+from runbreaker.ledger.state.names import named
+from runbreaker.ledger.state.partition import State
+from runbreaker.ledger.state.rows import Call, Org
+from runbreaker.schemas.answers import Done, HoldRow, Holds, Report
+from runbreaker.schemas.commands import Finish, Inspect, ListHolds, Shrink, Stop
+
+
+def stop(state: State, org: Org, command: Stop) -> Done:
+    """A run that is closed already stays as it is."""
+    run = state.runs.get(named(command.org_id, command.run_id))
+    if run is None:
+        return Done(command.counter, "not_found", "No run has that id.")
+    lifecycle.expire_if_due(state, org, run)
+    if run.state == "open":
+        lifecycle.close(state, org, run, "stopped", actor=command.actor)
+    return Done(command.counter)
+
+
+def finish(state: State, org: Org, command: Finish) -> Done | Report:
+    run = state.runs.get(named(command.org_id, command.run_id))
+    if run is None or not tokens.reaches(command.token, run):
+        return Done(command.counter, "not_found", "No run has that id.")
+    if run.key_id != command.key_id:
+        return Done(command.counter, "forbidden", "Only the key that opened a run can finish it.")
+    lifecycle.expire_if_due(state, org, run)
+    if run.state == "open":
+        lifecycle.close(state, org, run, "finished")
+    return Report(command.counter, org.chain.seq, org.chain.hash, [lifecycle.row_of(run, org.chain.seq)])
+
+
+def shrink(state: State, org: Org, command: Shrink) -> Done:
+    """A run stays whole while money may still move through it to a run that is open."""
+    for name in (named(command.org_id, run_id) for run_id in command.run_ids):
+        run = state.runs.peek(name)
+        if run is None or run.shrunk or run.held or run.doubtful:
+            continue
+        if all(each.state != "open" for each in state.lineage(run)):
+            state.runs.shrink(name, run)
+    return Done(command.counter)
+
+
+def inspect(state: State, org: Org, command: Inspect) -> Report:
+    report = Report(command.counter, org.chain.seq, org.chain.hash)
+    for run_id in command.run_ids:
+        if (run := state.runs.peek(named(command.org_id, run_id))) and tokens.reaches(command.token, run):
+            report.runs.append(lifecycle.row_of(run, org.chain.seq))
+    if command.token:
+        return report
+    report.caps += accounts.rows_of(state, org, org)
+    for key_id in command.key_ids:
+        if key := state.keys.get(named(command.org_id, key_id)):
+            report.caps += accounts.rows_of(state, org, key)
+    for tag in command.tags:
+        if tag.value and tag.name in org.tag_rules:
+            report.caps += accounts.rows_of(state, org, state.tag_account(org, tag.name, tag.value, keep=False))
+    return report
+
+
+def list_holds(state: State, org: Org, command: ListHolds) -> Holds:
+    key_ids = None if command.key_ids is None else set(command.key_ids)
+    wanted = (
+        call
+        for call in state.calls.rows.values()
+        if call.org_id == command.org_id
+        and call.ticket > command.after
+        and phases.may_have_gone(call)
+        and command.call_id in ("", call.id)
+        and (key_ids is None or call.key_id in key_ids)
+    )
+    first = nsmallest(command.limit + 1, wanted, key=lambda call: call.ticket)
+    return Holds(command.counter, [_row_of(state, call) for call in first[: command.limit]], len(first) > command.limit)
+
+
+def _row_of(state: State, call: Call) -> HoldRow:
+    detached = phases.is_detached(call)
+    return HoldRow(
+        ticket=call.ticket,
+        call_id=call.id,
+        kind="tool" if call.kind == "hold" else "call" if not detached else "batch" if call.batch else "background",
+        key_id=call.key_id,
+        run_id=call.run_id,
+        model=call.model,
+        label=call.label,
+        tags=call.tags,
+        hold=call.hold,
+        admitted_at=call.admitted_at,
+        lapses_at=state.head.now + call.due - state.head.aged if detached else 0,
+    )

@@ -1,0 +1,1 @@
+"""What the ledger remembers, and how that is stored."""
