@@ -22,9 +22,9 @@ import click
 from runbreaker.cli.display import print_table
 from runbreaker.ledger.machine import Ledger
 from runbreaker.ledger.state.store import MemoryStore
-from runbreaker.metering.call import Call
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.request import PricedRequest
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.directory import KeyEntry, MemberEntry, Policy, Price
@@ -76,7 +76,7 @@ def calls_of(steps: list[list[int]]) -> list[Recorded]:
         counts = (prompt - cached, PRICE.input), (cached, PRICE.cache_read or 0), (completion, PRICE.output)
         cost = sum(price_of(*each) for each in counts)
         bill = c.Bill(cost, False, MODEL, prompt - cached, completion, cached, duration_ms=max(gap, SHORTEST_CALL))
-        calls.append(Recorded(Call(route, body, _book(), {MODEL: PRICE}, Policy()).quote, bill))
+        calls.append(Recorded(PricedRequest(route, body, _book(), {MODEL: PRICE}, Policy()).quote, bill))
     return calls
 
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from runbreaker.metering.call import Call
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.settings import PricedUpstream
 from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.request import PricedRequest
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.money import parse_usd
@@ -31,7 +31,7 @@ def as_bytes(document):
 
 
 def call(path, body, *, own=OWN, book=BOOK, **policy):
-    made = Call(find_route("POST", PATHS.get(path, path)), as_bytes(body), book, own, Policy(**policy))
+    made = PricedRequest(find_route("POST", PATHS.get(path, path)), as_bytes(body), book, own, Policy(**policy))
     within_bounds(made.quote, Quote)
     return made
 

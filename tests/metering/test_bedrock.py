@@ -7,9 +7,9 @@ from botocore.eventstream import EventStreamBuffer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runbreaker.metering.call import Call, InvalidBodyError
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.request import InvalidBodyError, PricedRequest
 from runbreaker.schemas.directory import Policy
 from tests.support import bedrock_replies as bedrock
 from tests.support.provider_replies import Turn
@@ -26,7 +26,7 @@ STREAMS = {"converse-stream": bedrock.converse_stream, "invoke-with-response-str
 def call(action="converse", model=HAIKU, **fields):
     own = {"anthropic_version": "1", "max_tokens": 500} if "invoke" in action else {"messages": [HELLO]}
     route = find_route("POST", f"/upstreams/aws/model/{model}/{action}")
-    return Call(route, json.dumps(own | fields).encode(), BOOK, {}, Policy())
+    return PricedRequest(route, json.dumps(own | fields).encode(), BOOK, {}, Policy())
 
 
 def stream(action):
@@ -116,4 +116,4 @@ def test_a_lowered_limit_takes_the_thinking_budget_down_with_it():
 @pytest.mark.parametrize("body", [b"", b"[]", b'{"anthropic_version"', b'{"inferenceConfig": {"maxTokens": "x"}}'])
 def test_a_body_that_cannot_be_metered_is_named(action, body):
     with pytest.raises(InvalidBodyError, match="The body"):
-        Call(find_route("POST", f"/upstreams/aws/model/{HAIKU}/{action}"), body, BOOK, {}, Policy())
+        PricedRequest(find_route("POST", f"/upstreams/aws/model/{HAIKU}/{action}"), body, BOOK, {}, Policy())

@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from runbreaker.metering.call import fetch_meter
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.request import fetch_meter
 from runbreaker.schemas.directory import Policy, Price
 from tests.metering.metering import BOOK, NOW, OWN, SSE, as_bytes, bill_of, call, counts, pricing, relay, sse, usd
 from tests.support.provider import call_c

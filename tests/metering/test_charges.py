@@ -5,9 +5,9 @@ import json
 import pytest
 
 from runbreaker.edge.settings import NamedUpstream
-from runbreaker.metering.call import Call, InvalidBodyError, fetch_meter
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.request import InvalidBodyError, PricedRequest, fetch_meter
 from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.directory import Policy, Price
 from tests.metering.metering import BOOK, SSE, as_bytes, bill_of, call, counts, on_upstream, pricing, relay, sse, usd
@@ -407,5 +407,7 @@ ZEROS = {"input_tokens": 0, "output_tokens": 0}
 def test_the_clouds_copies_of_ordinary_routes(path, model, reply, cost):
     cloud = NamedUpstream(kind="azure" if "/openai/" in path else "vertex", base_url="http://127.0.0.1", api_key="k")
     route = find_route("POST", "/upstreams/u" + path, lambda sign: False, {"u": cloud.provider})
-    made = Call(route, as_bytes({"model": model}), PriceBook(upstreams={"u": cloud}, clock=BOOK.clock), {}, Policy())
+    made = PricedRequest(
+        route, as_bytes({"model": model}), PriceBook(upstreams={"u": cloud}, clock=BOOK.clock), {}, Policy()
+    )
     assert charged(bill_of(made, reply)) == (usd(cost), False)

@@ -4,7 +4,7 @@ import json
 import random
 
 from runbreaker.metering.apis import chat, chat_text
-from runbreaker.metering.call import InvalidBodyError
+from runbreaker.metering.request import InvalidBodyError
 from runbreaker.metering.steps.last_step import Fingerprints, last_step
 from tests.metering.metering import call
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from runbreaker.metering.call import InvalidBodyError
+from runbreaker.metering.request import InvalidBodyError
 from runbreaker.metering.wire.forms import MOST_PARTS
 from runbreaker.schemas.directory import Price
 from tests.metering.metering import bill_of, call, usd

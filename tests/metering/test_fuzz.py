@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from runbreaker.metering.call import InvalidBodyError
+from runbreaker.metering.request import InvalidBodyError
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.money import MAX_LIMIT

@@ -5,9 +5,9 @@ import tracemalloc
 
 import pytest
 
-from runbreaker.metering.call import InvalidBodyError
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.settings import PricedUpstream
+from runbreaker.metering.request import InvalidBodyError
 from runbreaker.schemas.commands import Quote
 from runbreaker.schemas.directory import Price
 from tests.metering.metering import as_bytes, call, usd

@@ -8,7 +8,6 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from runbreaker.metering.apis.api import Ask
-from runbreaker.metering.call import Call
 from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.pricing.billing import BillSum
 from runbreaker.metering.pricing.costing import Costing
@@ -16,6 +15,7 @@ from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.tariff import BATCH
 from runbreaker.metering.providers.provider import Route, StoredId
 from runbreaker.metering.providers.routes import KINDS, find_route
+from runbreaker.metering.request import PricedRequest
 from runbreaker.metering.wire.body import UNREADABLE, BodyDecoder, InvalidBodyError
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
@@ -144,7 +144,7 @@ class BatchQuote:
         self._estimate = self._ceiling = self._count = 0
         self._unbounded = ""
         self.models: dict[str, int] = {}  # with the estimate for each
-        self.unpriced: Call | None = None
+        self.unpriced: PricedRequest | None = None
 
     def add(self, body: bytes) -> None:
         self._count += 1
@@ -152,7 +152,7 @@ class BatchQuote:
             raise InvalidBodyError(f"A batch may have {MOST_REQUESTS:,} requests.")
         if not self._route.metered:
             return
-        call = Call(self._route, body, *self._prices, batch=True)
+        call = PricedRequest(self._route, body, *self._prices, batch=True)
         quote = call.quote
         self.models[call.model] = self.models.get(call.model, 0) + quote.estimate
         if not call.priced:

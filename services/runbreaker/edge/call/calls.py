@@ -26,9 +26,9 @@ from runbreaker.edge.upstream.posting import Reply
 from runbreaker.edge.upstream.upstreams import Upload, Upstream, Upstreams
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
-from runbreaker.metering.call import Call, InvalidBodyError
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.request import InvalidBodyError, PricedRequest
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit
 from runbreaker.schemas.money import format_usd
@@ -97,7 +97,7 @@ class Calls:
         self,
         exchange: Exchange,
         caller: Caller,
-        call: Call,
+        call: PricedRequest,
         settlement: Settlement,
         reply: Reply,
         headers: CIMultiDict[str],
@@ -114,7 +114,7 @@ class Calls:
             raise
 
     async def _past_a_hang_up(
-        self, exchange: Exchange, caller: Caller, call: Call, settlement: Settlement, opening: Awaitable[bytes]
+        self, exchange: Exchange, caller: Caller, call: PricedRequest, settlement: Settlement, opening: Awaitable[bytes]
     ) -> bytes:
         """Only its reply can tell what this call costs, so a hang-up does not cancel the wait for that."""
         task = asyncio.ensure_future(opening)
@@ -127,10 +127,10 @@ class Calls:
         finally:
             task.cancel()
 
-    async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> Call:
+    async def _read(self, route: Route, exchange: Exchange, caller: Caller) -> PricedRequest:
         body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB, checked=False)
         try:
-            call = Call(route, body, self._book, caller.org.prices, caller.org.entry.policy)
+            call = PricedRequest(route, body, self._book, caller.org.prices, caller.org.entry.policy)
         except InvalidBodyError as error:
             raise refusals.INVALID_BODY(problem=error) from None
         if exchange.check_body is not None:
@@ -138,7 +138,7 @@ class Calls:
             await exchange.check_body(body, bool(call.quote.unbounded) or call.quote.free or "/images/" in route.path)
         return call
 
-    async def _admit(self, exchange: Exchange, caller: Caller, call: Call, route: Route) -> Verdict:
+    async def _admit(self, exchange: Exchange, caller: Caller, call: PricedRequest, route: Route) -> Verdict:
         key = caller.key
         command = Admit(org_id=key.org_id, key_id=key.id, model=call.model, quote=call.quote)
         caller.notes = CallNotes(self._link, exchange, caller, command, call.take_conversation())
@@ -146,7 +146,9 @@ class Calls:
         command.provider = route.upstream or route.provider.name
         return await self.admit(exchange, caller, command, None if call.priced else call)
 
-    async def admit(self, exchange: Exchange, caller: Caller, command: Admit, unpriced: Call | None) -> Verdict:
+    async def admit(
+        self, exchange: Exchange, caller: Caller, command: Admit, unpriced: PricedRequest | None
+    ) -> Verdict:
         """For a call or a batch. Under no armed limit, it goes ahead without the ledger's answer."""
         if caller.limited:
             if unpriced is not None:
@@ -159,7 +161,7 @@ class Calls:
             raise refusals.unverifiable(error) from None
         return Verdict(command.counter, "admitted", self._link.call_id(command.counter), command.quote.estimate)
 
-    async def _admit_unpriced(self, exchange: Exchange, call: Call, command: Admit) -> Verdict:
+    async def _admit_unpriced(self, exchange: Exchange, call: PricedRequest, command: Admit) -> Verdict:
         """The ledger gives the refusal, so that it has a receipt and an event. Without a ledger it is given here."""
         unpriced = refusals.MODEL_NOT_PRICED(param="model", problem=call.unpriced_message())
         if self._link.level(command.org_id) < 2:
@@ -178,7 +180,7 @@ class Calls:
         raise unpriced
 
 
-async def _open(sending: Awaitable[Reply], call: Call, settlement: Settlement) -> bytes:
+async def _open(sending: Awaitable[Reply], call: PricedRequest, settlement: Settlement) -> bytes:
     """Wait for the reply to begin, and give the settlement its meter. Returns what was read to choose that."""
     reply = await sending
     settlement.answered(reply.status, reply.headers)

@@ -13,8 +13,8 @@ from runbreaker.edge.auth.caller import Caller
 from runbreaker.edge.call.settlement import Settlement
 from runbreaker.edge.http.aiohttp_internals import read_reply
 from runbreaker.edge.http.traffic import Exchange
-from runbreaker.metering.call import Call
 from runbreaker.metering.pricing.estimates import AIM
+from runbreaker.metering.request import PricedRequest
 
 BRIEF_SECONDS: Final = 5.0
 LONG_SECONDS: Final = 120.0
@@ -48,7 +48,7 @@ class Departures:
         self,
         exchange: Exchange,
         caller: Caller,
-        call: Call,
+        call: PricedRequest,
         settlement: Settlement,
         opening: Awaitable[bytes] | None = None,
     ) -> None:

@@ -11,9 +11,9 @@ from runbreaker.edge.call.progress import ProgressReports
 from runbreaker.edge.telemetry.metrics import Metrics, Outcome
 from runbreaker.edge.upstream.upstreams import Upload
 from runbreaker.log.link import Link
-from runbreaker.metering.call import Call
 from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.pricing.billing import printable
+from runbreaker.metering.request import PricedRequest
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import Bill, Defer, Settle
@@ -52,7 +52,7 @@ class Settlement:
         "upload",
     )
 
-    def __init__(self, link: Link, metrics: Metrics, caller: Caller, call: Call, verdict: Verdict) -> None:
+    def __init__(self, link: Link, metrics: Metrics, caller: Caller, call: PricedRequest, verdict: Verdict) -> None:
         self._link = link
         self._metrics = metrics
         self._caller = caller

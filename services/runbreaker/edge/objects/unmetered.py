@@ -17,10 +17,10 @@ from runbreaker.edge.settings import MIB
 from runbreaker.edge.upstream.upstreams import Upload, Upstreams
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
-from runbreaker.metering.call import fetch_meter
 from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.request import fetch_meter
 from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.commands import LookUp, SettleHold
 

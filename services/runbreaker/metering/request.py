@@ -20,14 +20,14 @@ from runbreaker.schemas.answers import Latest, Stored
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Policy, Price
 
-__all__ = ["Call", "InvalidBodyError", "Meter", "fetch_meter"]
+__all__ = ["InvalidBodyError", "Meter", "PricedRequest", "fetch_meter"]
 
 _opens_an_event: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*[:deir]").match  # a comment, data, event, id or retry
 _MAP_ADVICE: Final = " If it is a deployment or a profile, the operator names its model in the upstream's `models`."
 _is_openai_model: Final = re.compile(r"o\d|gpt-\d").match
 
 
-class Call:
+class PricedRequest:
     """Raises InvalidBodyError. own is the organization's own prices. With batch, it is one of a batch's requests."""
 
     __slots__ = ("_api", "_body", "_book", "_costing", "_route", "limit_changed", "model", "priced", "quote", "stream")
