@@ -1,5 +1,7 @@
 """The deployments that suites share. Tests keep apart by each using an organization of its own."""
 
+from functools import cache
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -26,8 +28,14 @@ def broker(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    return install_release(tmp_path_factory.mktemp("release"))
+def releases(tmp_path_factory):
+    """`releases(level)` is the release that brought that level, installed at its first use."""
+    return cache(lambda level: install_release(tmp_path_factory.mktemp("release"), level))
+
+
+@pytest.fixture(scope="session")
+def release(releases):
+    return releases(1)
 
 
 @pytest.fixture(scope="session")

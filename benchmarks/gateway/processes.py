@@ -16,7 +16,7 @@ from tests.support.cluster import Cluster
 from tests.support.deployment import Deployment, http
 from tests.support.embedded import Embedded
 from tests.support.processes import RUNBREAKER, Process, eventually, free_port
-from tests.support.release import COMMIT, install_release
+from tests.support.release import COMMITS, LATEST, install_release
 
 
 class Processes:
@@ -70,10 +70,10 @@ class Processes:
 
     def released(self) -> tuple[Gateway, Gateway]:
         """The released commit from git history, embedded and on Kafka."""
-        program = str(install_release(self.folder / "release").program)
-        embedded = self.embedded(f"{COMMIT}, embedded", program)
+        program = str(install_release(self.folder / "release", LATEST).program)
+        embedded = self.embedded(f"{COMMITS[LATEST]}, embedded", program)
         cluster = self._cluster(program)
-        return embedded, self._gateway(f"{COMMIT}, on Kafka", cluster, cluster.edge_processes[0])
+        return embedded, self._gateway(f"{COMMITS[LATEST]}, on Kafka", cluster, cluster.edge_processes[0])
 
     def provider_calls(self) -> int:
         return int(http.get(self.provider).text)

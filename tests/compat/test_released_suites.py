@@ -18,7 +18,7 @@ SUITES = {"e2e": "e2e", "api": "console", "client": "client", "released-client":
 
 def edited_tests(folder):
     files = ("tests", "infra", "pyproject.toml", "services/runbreaker/console/api/openapi.json")
-    tree = unpack_release(folder / "release", *files)
+    tree = unpack_release(folder / "release", 1, *files)
     (folder / "shared").symlink_to(SHARED)
     for edit in [*ADAPTED, *CORRECTED]:
         paths = [path for path in (tree / "tests").glob(edit.path) if edit.released in path.read_text()]

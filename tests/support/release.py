@@ -1,4 +1,4 @@
-"""The released commit, installed from git history beside the code under test."""
+"""The released commits, installed from git history beside the code under test."""
 
 import os
 import subprocess
@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-COMMIT = "ce86a46"
+COMMITS = {1: "ce86a46", 2: "b413d8e"}  # by level
+LATEST = max(COMMITS)
 _ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -20,19 +21,20 @@ class Release:
     program: Path  # its `runbreaker` command
 
 
-def unpack_release(folder, *paths):
+def unpack_release(folder, level, *paths):
     """Its files, or only those paths. Skips the test in a copy that lacks the commit."""
-    archive = subprocess.run(["git", "-C", _ROOT, "archive", COMMIT, *paths], capture_output=True, check=False)
+    commit = COMMITS[level]
+    archive = subprocess.run(["git", "-C", _ROOT, "archive", commit, *paths], capture_output=True, check=False)
     if archive.returncode:
-        pytest.skip(f"the released commit {COMMIT} is not in this copy's git history; try `git fetch --unshallow`")
+        pytest.skip(f"the released commit {commit} is not in this copy's git history; try `git fetch --unshallow`")
     folder.mkdir(parents=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 
 
-def install_release(folder):
+def install_release(folder, level):
     """Dependencies are borrowed, to spare their download. A path added so does not bring the checkout along."""
-    source = unpack_release(folder / "source")
+    source = unpack_release(folder / "source", level, "schemas", "streams", "services")
     venv.create(folder / "venv", symlinks=True)
     [site] = (folder / "venv").glob("lib/*/site-packages")
     roots = [source / "schemas", source / "streams", source / "services", sysconfig.get_path("purelib")]
