@@ -20,7 +20,7 @@ class PauseWait:
         self._endpoint = endpoint
 
     def endpoint(self) -> Endpoint:
-        """One whose try does not outlast the wait."""
+        """The endpoint, with its timeout shortened so that one try does not outlast the wait."""
         left = self._deadline - time.monotonic()
         if left >= self._endpoint.timeout:
             return self._endpoint

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 class RunStatus:
     """Money is in dollars. `budget` is the effective one, which may be less than declared; `spent` counts sub-runs.
 
-    So do `calls`, to models, and `refusals`, for good. `code` says why a run tripped, if not at its line.
+    So do `calls` (model calls) and `refusals` (final ones). `code` says why a run tripped, if not at its budget.
     """
 
     id: str

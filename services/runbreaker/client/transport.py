@@ -78,7 +78,7 @@ class Endpoint:
             await asyncio.sleep(_RETRY_SECONDS)
 
     def _worth_retrying(self, error: BudgetUnverifiable, attempt: int) -> bool:
-        return attempt < self.retries and error.code != "budget_busy"  # that one has had the policy's whole wait
+        return attempt < self.retries and error.code != "budget_busy"  # a busy call has already waited its longest
 
     def _exchange(self, request: Request) -> Any:
         headers, body = self._encode(request)
@@ -99,7 +99,7 @@ class Endpoint:
             connection.close()
 
     async def _exchange_async(self, request: Request) -> Any:
-        """Not a thread around `_exchange`: a few holds that wait would fill the pool, and could not be cancelled."""
+        """Uses no thread: a few holds that wait would fill the thread pool, and could not be cancelled."""
         headers, body = self._encode(request)
         lines = [f"{request.method} {self._prefix}{request.path} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
         try:

@@ -9,7 +9,7 @@ class ExecError(Exception):
 
 
 def say(text: str, *, loud: bool = False) -> None:
-    """A line on standard error, which may have been closed or hung up by now."""
+    """Writes a line on standard error. Nothing is raised if that has been closed or hung up."""
     if sys.stderr is None:
         return
     line = "runbreaker: " + "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

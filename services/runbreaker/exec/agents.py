@@ -1,4 +1,4 @@
-"""Flags for the agent CLIs that variables alone do not hold. The user's own configuration files are never touched.
+"""Flags that send Claude Code and Codex to the edge. The user's own configuration files are never touched.
 
 Codex takes no address from a variable, and the `env` of Claude Code's settings wins over the real one.
 """
@@ -19,8 +19,8 @@ _PACKAGE_RUNNERS: Final = {"npx", "pnpx", "bunx"}
 
 
 def flags_for(pointing: Mapping[str, str], clouds: Clouds, folder: Path) -> dict[str, list[str]]:
-    """By command. The token is in none of them, since any user can read a command line; `folder` is private."""
-    # Of an API key it would ask whether to use it, so the token goes in its other place.
+    """Each agent's flags. Any user can read a command line, so the token goes in a file in the private `folder`."""
+    # Claude Code asks the user before it uses an API key, but takes an auth token without asking.
     claude = {"ANTHROPIC_AUTH_TOKEN": pointing["RUNBREAKER_KEY"], "ANTHROPIC_API_KEY": ""}
     claude["ANTHROPIC_BASE_URL"] = pointing["ANTHROPIC_BASE_URL"]
     claude |= clouds.pointing_at(pointing["RUNBREAKER_EDGE_URL"]) | dict.fromkeys(clouds.credentials, "")

@@ -28,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _TaggedRun(Run):
-    """Its headers reach no SDK, so its tags need not be ASCII."""
+    """A run whose tags need not be ASCII. `Run` refuses others because SDKs do, but no SDK sees these headers."""
 
     def tag(self, tags: dict[str, str]) -> None:
         text = ",".join(map("=".join, tags.items()))

@@ -13,7 +13,7 @@ _ABOUT_CLOUDS: Final = ("AWS_", "GOOGLE_APPLICATION_", "CLAUDE_CODE_USE_", "ANTH
 
 
 class Clouds:
-    """As the user has chosen them: in variables, or in the `env` of their own Claude Code settings, which wins."""
+    """The clouds that the user chose, in variables or in the `env` of their Claude Code settings, which wins."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         given = {**variables, **_in_settings(variables)}
@@ -27,7 +27,7 @@ class Clouds:
         return [name for cloud in self.used for name in _CREDENTIALS[cloud]]
 
     def pointing_at(self, url: str) -> dict[str, str]:
-        """For both clouds, so that one chosen in a project's settings is refused by the edge and does not go round it.
+        """Variables that send both clouds to the edge, since a project's settings may choose one that we cannot see.
 
         With its own sign-in skipped, Claude Code sends ANTHROPIC_AUTH_TOKEN. An address on the edge names the upstream.
         """

@@ -41,7 +41,7 @@ _SHORTEST_KEY: Final = 12  # below that it is a placeholder such as "ollama", wh
 
 
 def address(url: str, provider: str) -> str:
-    """As that provider's SDKs take it."""
+    """The base URL in the form that this provider's SDKs take."""
     return f"{url}/v1" if provider == "openai" else url
 
 
@@ -52,12 +52,12 @@ def pointing_at(url: str, token: str, run_id: str, given: Mapping[str, str]) -> 
         own = given.get(names[0], "")
         variables |= dict.fromkeys(names, own if own.startswith(f"{url}/upstreams/") else address(url, provider))
         variables |= {name: token for name in KEY_VARIABLES[provider] if name not in _LEFT_UNSET}
-    # Or Gemini CLI keeps to a Google sign-in, which goes round the edge.
+    # Without this, Gemini CLI would use a saved Google sign-in, which goes round the edge.
     return variables | {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
 
 
 def without_keys(variables: Mapping[str, str], more: Collection[str]) -> dict[str, str]:
-    """Also without runbreaker's own settings, which may hold secrets, or a key's copy under another name."""
+    """Drops providers' keys, copies of them under other names, and runbreaker's settings, which may hold secrets."""
     named = {name for name in variables if name in _PROVIDER_KEYS or name in more or name.startswith(_OWN)}
     keys = [variables[name].strip() for name in named if name in _PROVIDER_KEYS or name.endswith(("_KEY", "_TOKEN"))]
     keys = [key for key in keys if len(key) >= _SHORTEST_KEY]
@@ -67,7 +67,7 @@ def without_keys(variables: Mapping[str, str], more: Collection[str]) -> dict[st
 
 
 def past_proxy(url: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """A proxy cannot reach an edge on this machine's loopback."""
+    """Adds an edge on loopback to NO_PROXY, since the user's proxy cannot reach it."""
     host = urlsplit(url).hostname
     if host not in LOOPBACK or not any(
         name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in variables

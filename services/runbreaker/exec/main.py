@@ -24,11 +24,11 @@ from runbreaker.exec.process import run_command
 
 REFUSED: Final = 124
 FAILED: Final = 125
-_SETTLING_SECONDS: Final = 8  # an edge reads on for a few, to the usage of a reply that its caller left
+_SETTLING_SECONDS: Final = 8  # after a hang-up, an edge reads a reply for a few seconds more, to learn its cost
 
 
 def main(words: Sequence[str]) -> int:
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):  # until the command starts; so all is cleaned up
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):  # an early signal must still clean up
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
@@ -48,7 +48,7 @@ def _execute(given: argparse.Namespace, stack: ExitStack) -> int:
     run, addresses = _run_on_an_edge(given, clouds, stack)
     try:
         token = _open(run)
-    except BudgetExceeded as error:  # as for a script's next step, once the run above has no money left
+    except BudgetExceeded as error:  # such as a nested exec, when the outer run has no money left
         say(f"Run {run.id} has no budget left, so nothing was started. {error}", loud=True)
         return REFUSED
 
@@ -99,7 +99,7 @@ def _open(run: Run) -> str:
 
 
 def _finish(run: Run) -> RunStatus | None:
-    """The run once its last calls are settled. What the finish itself then refuses, of stragglers, is not counted."""
+    """Finishes the run, and waits for its last calls to settle. Refusals that the finish causes are not counted."""
     deadline = time.monotonic() + _SETTLING_SECONDS
     try:
         closed = run.finish()

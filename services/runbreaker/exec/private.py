@@ -84,7 +84,7 @@ def _settings(given: Mapping[str, str], clouds: Clouds) -> tuple[dict[str, str],
         variables["RUNBREAKER_ANTHROPIC_BASE_URL"] = anthropic.strip().rstrip("/").removesuffix("/v1")
     addresses = " ".join(variables[name] for name in sources if name.endswith(("_BASE_URL", "_UPSTREAMS")))
     hosts = [host.strip("[]") for host in re.findall(r"://(\[.*?\]|[\w.-]+)", addresses)]
-    direct = any(host in LOOPBACK or proxy_bypass(host) for host in hosts)  # the edge has one way for all its calls
+    direct = any(host in LOOPBACK or proxy_bypass(host) for host in hosts)  # the edge proxies all calls or none
     proxy = getproxies_environment().get("https")
     if proxy and not direct and "RUNBREAKER_PROVIDER_PROXY_FILE" not in variables:
         variables.setdefault("RUNBREAKER_PROVIDER_PROXY", proxy if "://" in proxy else f"http://{proxy}")

@@ -20,7 +20,7 @@ _IGNORED_BY_PYTHON: Final = (signal.SIGPIPE, signal.SIGXFSZ)
 def run_command(path: str, words: Sequence[str], variables: Mapping[str, str]) -> int:
     """Its exit status, or 128 and the signal that ended it. Signals stay blocked, so that the run is still finished."""
     awaited = _PASSED_ON | {signal.SIGCHLD}
-    signal.signal(signal.SIGCHLD, lambda *_: None)  # one that is ignored would be dropped, with the status
+    signal.signal(signal.SIGCHLD, lambda *_: None)  # if SIGCHLD were ignored, the exit status would be lost
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         child = os.posix_spawn(path, list(words), variables, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
