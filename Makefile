@@ -11,7 +11,7 @@ cluster: .venv/runtime.installed kafka
 	@$(BIN)/python -m infra.local.cluster
 
 test: programs .venv/dev.installed kafka
-	@$(BIN)/python -m tests.support.npm
+	@$(BIN)/python -m tests.support.tools.npm
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/dev.installed

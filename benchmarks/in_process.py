@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tests.support.gateway import Gateway
-from tests.support.provider import StandIn
+from tests.support.standins.provider import StandIn
 
 
 @asynccontextmanager

@@ -23,9 +23,9 @@ from runbreaker.metering.apis import gemini, prompt
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.steps.gemini import Said
 from runbreaker.metering.steps.last_step import Fingerprints, last_step
-from tests.support.broker import running_broker
-from tests.support.conversations import APIS, RECORDED_RUNS, Transcript, recorded_runs, replay
-from tests.support.provider import PATHS
+from tests.support.agents.conversations import APIS, RECORDED_RUNS, Transcript, recorded_runs, replay
+from tests.support.standins.provider import PATHS
+from tests.support.tools.broker import running_broker
 
 CONVERSATION_BYTES = 200_000
 _LINE = 'src/module.py:120: assert result == "expected", result\n'

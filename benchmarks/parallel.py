@@ -7,7 +7,7 @@ import uvloop
 
 from benchmarks.gateway.report import table
 from benchmarks.in_process import running_gateway
-from tests.support.parallel_agents import COST, work
+from tests.support.agents.parallel_agents import COST, work
 
 AGENTS = 8
 # In this order, since each run teaches the key.

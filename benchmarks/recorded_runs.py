@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 import uvloop
 
+from tests.support.agents.recorded_runs import RUNS, bill_of, read_runs, replay, start_edge
 from tests.support.gateway import Gateway
-from tests.support.provider import StandIn
-from tests.support.recorded_runs import RUNS, bill_of, read_runs, replay, start_edge
+from tests.support.standins.provider import StandIn
 
 
 async def measure(file: Path, data: Path, provider: StandIn) -> None:

@@ -19,7 +19,7 @@ from runbreaker.cli.display import print_table
 from tests.support.deployment import PRICE_OF_M, http
 from tests.support.embedded import Embedded
 from tests.support.processes import RUNBREAKER, environment, eventually
-from tests.support.provider import StandIn, call_c
+from tests.support.standins.provider import StandIn, call_c
 
 MOST = 1.15
 CALLS_A_RUN = 50

@@ -5,10 +5,10 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.broker import running_broker
 from tests.support.embedded import Embedded
-from tests.support.provider import StandIn
-from tests.support.release import install_release
+from tests.support.standins.provider import StandIn
+from tests.support.tools.broker import running_broker
+from tests.support.tools.release import install_release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")

@@ -16,7 +16,7 @@ from tests.support.cluster import Cluster
 from tests.support.deployment import Deployment, http
 from tests.support.embedded import Embedded
 from tests.support.processes import RUNBREAKER, Process, eventually, free_port
-from tests.support.release import COMMITS, LATEST, install_release
+from tests.support.tools.release import COMMITS, LATEST, install_release
 
 
 class Processes:

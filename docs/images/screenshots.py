@@ -12,9 +12,9 @@ from unittest import mock
 
 from docs.images.story import Story
 from runbreaker.log.embedded.host import Host
-from tests.support.browser import DESK, PHONE, chromium, sign_in
 from tests.support.console import OWNER_TOKEN, Client, LiveConsole, eventually
-from tests.support.webhook_receiver import Receiver
+from tests.support.standins.webhook_receiver import Receiver
+from tests.support.tools.browser import DESK, PHONE, chromium, sign_in
 
 LOOKS = {"light": ("light", DESK), "dark": ("dark", DESK), "phone": ("light", PHONE)}
 README = {"runs": "/runs", "run": "/run?id=nightly-refactor-7"}

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from runbreaker.cli.bills.comparison import Row
 from runbreaker.cli.main import main
 from tests.support.deployment import http
-from tests.support.provider import PATHS, call_c
+from tests.support.standins.provider import PATHS, call_c
 
 ADMIN_KEY = "sk-admin-secret"
 MODELS = {"openai": "gpt-4o", "anthropic": "claude-haiku-4-5"}

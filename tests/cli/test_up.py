@@ -8,7 +8,7 @@ import psutil
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually, free_port, run
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 
 def call(org, run_id, budget):

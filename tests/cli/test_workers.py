@@ -2,7 +2,7 @@ import psutil
 
 from tests.support.deployment import http
 from tests.support.processes import Process, eventually, free_port
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 
 def counted(edge):

@@ -18,7 +18,7 @@ from runbreaker.client import (
     refusal_of,
 )
 from tests.support.deployment import http
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 
 def call(run, **fields):

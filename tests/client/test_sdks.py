@@ -14,7 +14,7 @@ from google import genai
 from runbreaker.client import BudgetExceeded, BudgetUnverifiable, Run, RunExpired, RunStopped, guard, refusal_of
 from runbreaker.edge import refusals
 from tests.support.deployment import checked
-from tests.support.provider import behave, call_c
+from tests.support.standins.provider import behave, call_c
 
 
 def _openai(run, kind=openai.OpenAI, **options):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.agent import RUN_LINE, Agent, line_of
+from tests.support.agents.agent import RUN_LINE, Agent, line_of
 from tests.support.deployment import checked
 from tests.support.embedded import Embedded
 from tests.support.processes import RUNBREAKER, run

@@ -10,7 +10,7 @@ import pytest
 
 from tests.compat.differences import ADAPTED, CORRECTED, LEFT_OUT
 from tests.support.processes import RUNBREAKER
-from tests.support.release import unpack_release
+from tests.support.tools.release import unpack_release
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 SUITES = {"e2e": "e2e", "api": "console", "client": "client", "released-client": "client"}

@@ -8,8 +8,8 @@ from standardwebhooks import Webhook
 from tests.support.console import conform
 from tests.support.deployment import checked, http
 from tests.support.processes import eventually
-from tests.support.provider import call_c
-from tests.support.webhook_receiver import Receiver
+from tests.support.standins.provider import call_c
+from tests.support.standins.webhook_receiver import Receiver
 
 
 def call(org, run_id):

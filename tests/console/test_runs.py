@@ -11,8 +11,8 @@ import pytest
 from runbreaker.schemas.zones import zone
 from tests.support.caller import Caller
 from tests.support.console import escaped
-from tests.support.focus import failed_rules
 from tests.support.processes import eventually
+from tests.support.tools.focus import failed_rules
 
 AWKWARD_IDS = [
     "a/b",

@@ -9,7 +9,7 @@ import sys
 
 import chdb
 
-from tests.support.clickhouse_http import http_front
+from tests.support.standins.clickhouse_http import http_front
 
 
 async def serve(port, folder):

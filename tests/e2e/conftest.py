@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.agent import Agent
+from tests.support.agents.agent import Agent
 
 
 @pytest.fixture

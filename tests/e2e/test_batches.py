@@ -7,11 +7,11 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.agent import MESSAGES, Agent
-from tests.support.batches import BatchProvider
+from tests.support.agents.agent import MESSAGES, Agent
 from tests.support.deployment import checked
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
+from tests.support.standins.batches import BatchProvider
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Keys, and the caps on keys and organizations, as the user of an SDK meets them."""
 
-from tests.support.agent import RUN_LINE, line_of
+from tests.support.agents.agent import RUN_LINE, line_of
 from tests.support.deployment import checked
 from tests.support.processes import eventually
 

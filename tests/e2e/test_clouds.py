@@ -16,11 +16,11 @@ from google import genai
 from google.genai import errors as gemini_errors
 from google.oauth2.credentials import Credentials
 
-from tests.support.agent import MESSAGES, Agent
-from tests.support.clouds import NO_LOOK_UPS, PROFILE, Clouds
+from tests.support.agents.agent import MESSAGES, Agent
 from tests.support.deployment import checked, http
 from tests.support.embedded import Embedded
-from tests.support.provider import PROMPT
+from tests.support.standins.clouds import NO_LOOK_UPS, PROFILE, Clouds
+from tests.support.standins.provider import PROMPT
 
 HAIKU = "global.anthropic.claude-haiku-4-5-20251001-v1:0"
 TURNS = [{"role": "user", "content": [{"text": PROMPT}]}]

@@ -16,12 +16,12 @@ from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.log.link import Link
 from runbreaker.schemas.commands import Admit, Bill, Inspect, Quote, RunTerms, Settle
-from tests.support.agent import MESSAGES, RUN_LINE, Agent, C, line_of
+from tests.support.agents.agent import MESSAGES, RUN_LINE, Agent, C, line_of
 from tests.support.cluster import Member
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
-from tests.support.provider import PATHS, PROMPT, call_c
+from tests.support.standins.provider import PATHS, PROMPT, call_c
 
 
 def test_parallel_calls_do_not_pass_against_one_total(agent):

@@ -8,8 +8,8 @@ import openai
 import pytest
 from google.genai import errors as gemini_errors
 
-from tests.support.agent import RUN_LINE, line_of
-from tests.support.provider import PROMPT
+from tests.support.agents.agent import RUN_LINE, line_of
+from tests.support.standins.provider import PROMPT
 
 PNG = ("cat.png", b"\x89PNG\r\n--not a boundary\r\n" + bytes(200_000), "image/png")
 

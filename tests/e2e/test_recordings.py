@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.provider import behave
+from tests.support.standins.provider import behave
 
 RECORDINGS = Path(__file__).parents[3] / "shared/cases/provider_replies.jsonl"
 TOKENS = ("model", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")

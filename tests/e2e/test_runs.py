@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.agent import EIGHTIETH, RUN_LINE, C, line_of
+from tests.support.agents.agent import EIGHTIETH, RUN_LINE, C, line_of
 from tests.support.processes import eventually
 
 

@@ -7,8 +7,8 @@ import openai
 import pytest
 from google.genai import errors as gemini_errors
 
-from tests.support.agent import MESSAGES, C
-from tests.support.provider import PROMPT
+from tests.support.agents.agent import MESSAGES, C
+from tests.support.standins.provider import PROMPT
 
 
 def chat(agent, stream, **how):

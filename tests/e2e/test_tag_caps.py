@@ -3,7 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.agent import line_of
+from tests.support.agents.agent import line_of
 from tests.support.deployment import http
 from tests.support.processes import eventually
 

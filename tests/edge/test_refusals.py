@@ -8,8 +8,8 @@ from runbreaker.edge.refusals.verdicts import refusal_of
 from runbreaker.schemas.answers import RefusalCode, Verdict
 from runbreaker.schemas.commands import Stop
 from runbreaker.schemas.receipts import Reason
-from tests.support.conversations import Transcript
-from tests.support.provider import PATHS, call_c
+from tests.support.agents.conversations import Transcript
+from tests.support.standins.provider import PATHS, call_c
 
 HOLDS = "/runbreaker/v1/holds"
 

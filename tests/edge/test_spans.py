@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as over_grpc
 
 from tests.support.gateway import until
-from tests.support.provider import PATHS, PROMPT, call_c
+from tests.support.standins.provider import PATHS, PROMPT, call_c
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACED = {"traceparent": f"00-{TRACE}-{PARENT}-01", "x-runbreaker-tags": "team=search"}

@@ -3,11 +3,11 @@
 import time
 
 from runbreaker.log.clock import SteadyClock
-from tests.support.agent import Agent
-from tests.support.clocks import SteppedClock
+from tests.support.agents.agent import Agent
 from tests.support.deployment import checked
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
+from tests.support.tools.clocks import SteppedClock
 
 HOURS_8 = 8 * 3600
 

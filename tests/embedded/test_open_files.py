@@ -9,7 +9,7 @@ import httpx
 from tests.support.deployment import checked
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 
 def test_the_callers_beyond_its_room_are_refused_and_the_rest_are_served(tmp_path, provider):

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.agents.under_exec import bare, command_line, python, remote, run_exec, summaries
 from tests.support.processes import RUNBREAKER, eventually, free_port
-from tests.support.provider import behave, call_c
-from tests.support.under_exec import bare, command_line, python, remote, run_exec, summaries
+from tests.support.standins.provider import behave, call_c
 
 SDKS = """
 import anthropic, openai

@@ -12,10 +12,10 @@ import pytest
 
 from runbreaker.cli.private_edge import upstreams_of
 from runbreaker.edge.settings import EdgeSettings
+from tests.support.agents.under_exec import bare, command_line, private, python, run_exec, summaries
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
-from tests.support.provider import KEYS
-from tests.support.under_exec import bare, command_line, private, python, run_exec, summaries
+from tests.support.standins.provider import KEYS
 
 
 def waiting(flags, variables):

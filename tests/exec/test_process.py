@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from tests.support.terminal import Terminal
-from tests.support.under_exec import command_line, private, python, remote, run_exec, summaries
+from tests.support.agents.terminal import Terminal
+from tests.support.agents.under_exec import command_line, private, python, remote, run_exec, summaries
 
 # Tells of each signal that it gets, and makes a call for each line that it reads.
 LISTENER = """

@@ -5,7 +5,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from tests.support.under_exec import bare, remote, run_exec, summaries
+from tests.support.agents.under_exec import bare, remote, run_exec, summaries
 
 ROOT = Path(__file__).parents[2]
 AGENT = """

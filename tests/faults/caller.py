@@ -8,7 +8,7 @@ import httpx
 
 from runbreaker.schemas.money import format_usd
 from tests.faults.evidence import Attempt, Billed
-from tests.support.provider import PATHS, behave, call_c
+from tests.support.standins.provider import PATHS, behave, call_c
 
 PATIENCE = 300  # seconds: longer than any outage, so that only a hang runs it out
 _TOOL_HOLD = 5_000_000

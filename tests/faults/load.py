@@ -15,7 +15,7 @@ from tests.faults.caller import PATIENCE, Caller, Terms
 from tests.faults.judge import says_closed
 from tests.support.deployment import checked
 from tests.support.processes import eventually
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 AGENTS = 12
 COST_OF_C = 10_500_000

@@ -20,9 +20,9 @@ from tests.faults.disk import children_of, small_disk
 from tests.faults.evidence import Partition
 from tests.faults.stage import Stage, fault
 from tests.faults.supervisor import Supervisor
-from tests.support.clocks import SteppedClock
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
+from tests.support.tools.clocks import SteppedClock
 
 # `up` deletes commands at each checkpoint. This keeps a copy for the auditor, in the transaction that writes each.
 _KEEP_COMMANDS = """

@@ -14,7 +14,7 @@ from tests.faults.evidence import Billed, Evidence
 from tests.faults.judge import CHECKS
 from tests.faults.load import Load
 from tests.support.processes import eventually
-from tests.support.provider import StandIn
+from tests.support.standins.provider import StandIn
 
 RECOVERY_SECONDS = 180
 PAST_THE_LEASE = 36  # seconds

@@ -11,7 +11,7 @@ from decimal import Decimal
 from runbreaker.history.access import open_history
 from runbreaker.history.settings import HistorySettings
 from tests.support.deployment import http
-from tests.support.provider import behave, call_c
+from tests.support.standins.provider import behave, call_c
 
 
 def call(org, run_id, parent=None, edge=0):

@@ -19,7 +19,7 @@ from runbreaker.history.settings import HistorySettings
 from runbreaker.history.sink import Sink
 from runbreaker.schemas.errors import SetupError
 from tests.history.story import ListFeed, until
-from tests.support.clickhouse_http import http_front
+from tests.support.standins.clickhouse_http import http_front
 
 ACCOUNT = ("console", "p@ss:/word")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from runbreaker.log.kafka.settings import KafkaSettings
-from tests.support.broker import fresh_prefix
 from tests.support.ledger_workers import LedgerWorkers
+from tests.support.tools.broker import fresh_prefix
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import os
 from infra.local.kafka import LocalKafka
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.commands import Hold, RunTerms
-from tests.support.broker import fresh_prefix
-from tests.support.clocks import SteppedClock
 from tests.support.ledger_workers import KEY, ORG, LedgerWorkers
+from tests.support.tools.broker import fresh_prefix
+from tests.support.tools.clocks import SteppedClock
 from tests.support.waiting import eventually_async
 
 

@@ -16,7 +16,7 @@ import pytest
 from runbreaker.schemas.avsc import FOLDER
 from tests.support.cluster import Cluster
 from tests.support.processes import Process, eventually, run
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 SUBSCRIBER = Path(__file__).parents[2] / "examples" / "kafka_subscriber.py"
 C = Decimal("0.0105")

@@ -12,7 +12,7 @@ from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.layout import Topics
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.commands import Admit, Quote, RevokeKey
-from tests.support.agent import Agent, C
+from tests.support.agents.agent import Agent, C
 from tests.support.cluster import Cluster
 from tests.support.deployment import http
 from tests.support.kafka_records import NEWER_SCHEMA, write

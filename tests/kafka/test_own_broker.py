@@ -19,8 +19,8 @@ from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.commands import Admit, Bill, Commands, Quote, RunTerms, Settle, Tick
 from runbreaker.schemas.errors import SetupError
-from tests.support.broker import fresh_prefix
 from tests.support.ledger_workers import COST, KEY, ORG, LedgerWorkers
+from tests.support.tools.broker import fresh_prefix
 from tests.support.waiting import eventually_async
 
 PASSWORD = "correct-horse"

@@ -3,7 +3,7 @@
 import sys
 
 from runbreaker.schemas.fields import partition_of
-from tests.support.agent import Agent
+from tests.support.agents.agent import Agent
 from tests.support.cluster import Cluster
 from tests.support.processes import eventually
 

@@ -12,7 +12,7 @@ from runbreaker.metering.request import PricedRequest
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.money import parse_usd
-from tests.support.provider import PATHS
+from tests.support.standins.provider import PATHS
 
 NOW = datetime(2026, 12, 25, 12, tzinfo=UTC).timestamp()
 BOOK = PriceBook(clock=lambda: NOW)

@@ -11,8 +11,8 @@ from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import InvalidBodyError, PricedRequest
 from runbreaker.schemas.directory import Policy
-from tests.support import bedrock_replies as bedrock
-from tests.support.provider_replies import Turn
+from tests.support.standins import bedrock_replies as bedrock
+from tests.support.standins.provider_replies import Turn
 
 BOOK = PriceBook()
 HAIKU = "global.anthropic.claude-haiku-4-5-20251001-v1:0"

@@ -9,7 +9,7 @@ from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import fetch_meter
 from runbreaker.schemas.directory import Policy, Price
 from tests.metering.metering import BOOK, NOW, OWN, SSE, as_bytes, bill_of, call, counts, pricing, relay, sse, usd
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 
 def chat(model, taken=1000, made=500, inside=None, made_inside=None, **fields):

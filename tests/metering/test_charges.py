@@ -11,7 +11,7 @@ from runbreaker.metering.request import InvalidBodyError, PricedRequest, fetch_m
 from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.directory import Policy, Price
 from tests.metering.metering import BOOK, SSE, as_bytes, bill_of, call, counts, on_upstream, pricing, relay, sse, usd
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 SAID = [{"index": 0, "message": {"content": "hello"}, "finish_reason": "stop"}]
 MESSAGE = [{"type": "message", "content": [{"type": "output_text", "text": "hello"}]}]

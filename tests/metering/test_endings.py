@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.metering.metering import SSE, call, on_upstream, relay, sse, usd
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100}
 EARLY = {"prompt_tokens": 1000, "completion_tokens": 1}

@@ -5,7 +5,7 @@ import pytest
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.answers import Latest
 from tests.metering.metering import NOW, SSE, bill_of, call, sse, usd
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 WORDS = sse(*[{"choices": [{"delta": {"content": "tok " * 10}}]}] * 20)
 

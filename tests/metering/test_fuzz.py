@@ -11,8 +11,8 @@ from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.money import MAX_LIMIT
 from tests.metering.metering import OWN, SSE, as_bytes, call, relay, sse, within_bounds
-from tests.support import provider_replies as replies
-from tests.support.provider import PATHS, call_c
+from tests.support.standins import provider_replies as replies
+from tests.support.standins.provider import PATHS, call_c
 
 ROUNDS = 1000
 ODD_VALUES = [

@@ -11,7 +11,7 @@ from runbreaker.metering.request import InvalidBodyError
 from runbreaker.schemas.commands import Quote
 from runbreaker.schemas.directory import Price
 from tests.metering.metering import as_bytes, call, usd
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
 
 PICTURE = "data:image/png;base64," + "A" * 600_000
 

@@ -10,7 +10,7 @@ import pytest
 from google import genai
 
 from tests.metering.metering import SSE, call, relay
-from tests.support.provider import PATHS, StandIn, behave, call_c
+from tests.support.standins.provider import PATHS, StandIn, behave, call_c
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 STREAMED = [("chat", ""), ("responses", ""), ("messages", ""), ("images", ""), ("gemini-stream", "?alt=sse")]

@@ -14,7 +14,7 @@ from runbreaker.metering.steps.reply import KeptReply
 from runbreaker.metering.wire.body import InvalidBodyError
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import Admit, Quote
-from tests.support.conversations import APIS, Transcript
+from tests.support.agents.conversations import APIS, Transcript
 
 LS = ("bash", {"command": "ls", "cwd": "/"}, "a.py")
 CAT = ("read", {"path": "a.py"}, "print()")

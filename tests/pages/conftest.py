@@ -3,11 +3,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.browser import DESK, chromium, sign_in
 from tests.support.console import Client, eventually
 from tests.support.console_fixtures import acme, live, receiver, receivers, restart  # noqa: F401 (fixtures)
 from tests.support.deployment import PRICE_OF_M, http
-from tests.support.provider import behave, call_c
+from tests.support.standins.provider import behave, call_c
+from tests.support.tools.browser import DESK, chromium, sign_in
 
 
 class Team(Client):

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import eventually
-from tests.support.webhook_receiver import Receiver
+from tests.support.standins.webhook_receiver import Receiver
 
 
 @pytest.fixture

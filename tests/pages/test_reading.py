@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import PHONE, overflow, sign_in
-from tests.support.provider import call_c
+from tests.support.standins.provider import call_c
+from tests.support.tools.browser import PHONE, overflow, sign_in
 
 SECTIONS = ["Runs", "Spend", "Keys and caps", "Run policy", "Webhooks", "Members", "Changes"]
 SCRIPT = "<script>alert(1)</script>"

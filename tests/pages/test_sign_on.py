@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from runbreaker.console.pages import cookie
 from runbreaker.console.settings import ConsoleSettings
 from tests.pages.visitor import Visitor
-from tests.support.browser import sign_in
 from tests.support.console import OWNER_TOKEN, Client
-from tests.support.npm import node_modules
+from tests.support.tools.browser import sign_in
+from tests.support.tools.npm import node_modules
 
 SECRET = "the-client-secret+of/the=tests"
 ROLES = {"ops": "admin", "eng": "developer", "all": "viewer"}
@@ -25,7 +25,7 @@ ROLES = {"ops": "admin", "eng": "developer", "all": "viewer"}
 def sign_on(live, tmp_path_factory):
     folder, console = tmp_path_factory.mktemp("provider"), f"http://127.0.0.1:{live.port}"
     (folder / "node_modules").symlink_to(node_modules())
-    script = shutil.copy(Path(__file__).parents[1] / "support/identity_provider.mjs", folder)
+    script = shutil.copy(Path(__file__).parents[1] / "support/tools/identity_provider.mjs", folder)
     command = [shutil.which("node"), script, f"{console}/sign-in/callback", SECRET]
     with subprocess.Popen(command, env={}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as provider:
         issuer = next(line.strip() for line in provider.stdout if line.startswith("http"))

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from runbreaker.schemas.money import parse_usd
-from tests.support.agent_clis import make_home
-from tests.support.recipes import recipes
-from tests.support.under_exec import bare
+from tests.support.agents.agent_clis import make_home
+from tests.support.agents.recipes import recipes
+from tests.support.agents.under_exec import bare
 
 ROOT = Path(__file__).parents[2]
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")

@@ -7,13 +7,13 @@ from decimal import Decimal
 import pytest
 import yaml
 
-from tests.support.agent_clis import endless, make_home
-from tests.support.clouds import AWS, Clouds
+from tests.support.agents.agent_clis import endless, make_home
+from tests.support.agents.recipes import recipes
+from tests.support.agents.terminal import Terminal
+from tests.support.agents.under_exec import bare, command_line, private, remote, run_exec, summaries
 from tests.support.deployment import PRICE_OF_M
-from tests.support.npm import node_modules
-from tests.support.recipes import recipes
-from tests.support.terminal import Terminal
-from tests.support.under_exec import bare, command_line, private, remote, run_exec, summaries
+from tests.support.standins.clouds import AWS, Clouds
+from tests.support.tools.npm import node_modules
 
 RECIPES = recipes("Under exec")
 SENTENCE = "Run budget reached. This run is stopped for good; start a new run to continue."

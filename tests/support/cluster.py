@@ -5,9 +5,9 @@ import signal
 
 import httpx
 
-from tests.support.broker import fresh_prefix
 from tests.support.deployment import Deployment, http
 from tests.support.processes import RUNBREAKER, Process, free_port, run
+from tests.support.tools.broker import fresh_prefix
 
 
 class Member(Process):

@@ -5,7 +5,7 @@ import pytest
 from runbreaker.console.attempts import Attempts
 from runbreaker.schemas.commands import RemoveWebhook
 from tests.support.console import LiveConsole, Tenant
-from tests.support.webhook_receiver import Receiver
+from tests.support.standins.webhook_receiver import Receiver
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ from runbreaker.log.link import Link
 from runbreaker.schemas.commands import CreateKey, CreateOrg, Inspect, SetCap, SetPolicy, SetPrice
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy, Price, hash_secret
 from runbreaker.schemas.money import DOLLAR, parse_usd
-from tests.support.provider import PATHS, behave, call_c
+from tests.support.standins.provider import PATHS, behave, call_c
 
 ORG = "acme"
 C = 10_500_000  # what call C costs

@@ -1,4 +1,4 @@
-"""Everything that reaches into aiohttp's private parts. tests/edge/test_aiohttp_internals.py fails if they move."""
+"""All that reaches into aiohttp's private parts. tests/edge/http/test_aiohttp_internals.py fails if they move."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
