@@ -21,7 +21,7 @@ from benchmarks.history_rows import FEATURED, fill
 from runbreaker.cli.display import print_table
 from runbreaker.console.server import Console
 from runbreaker.console.settings import ConsoleSettings
-from runbreaker.history.receipts import stored_through
+from runbreaker.history.queries.receipts import stored_through
 from runbreaker.history.settings import HistorySettings
 from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.log.embedded.host import Host

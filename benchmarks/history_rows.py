@@ -6,9 +6,9 @@ twenty trips. The featured run has ten sub-runs, and 1,000 receipts among them i
 
 import asyncio
 
-from runbreaker.history.batches import write
-from runbreaker.history.chains import Chain
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.writing.batches import write
+from runbreaker.history.writing.chains import Chain
 
 FEATURED = "nightly-7"
 _FEATURED_RECEIPTS = 1000

@@ -17,7 +17,7 @@ import click
 
 from infra.local.kafka import LocalKafka, free_ports
 from infra.local.roles import RUNBREAKER, Role, environment
-from runbreaker.console.credentials import new_token
+from runbreaker.console.auth.credentials import new_token
 from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError

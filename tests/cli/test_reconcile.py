@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from click.testing import CliRunner
 
-from runbreaker.cli.bills.comparison import Row
 from runbreaker.cli.main import main
+from runbreaker.cli.remote.bills.comparison import Row
 from tests.support.deployment import http
 from tests.support.standins.provider import PATHS, call_c
 

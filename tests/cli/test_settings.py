@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from runbreaker.cli.main import SECTIONS, main
-from runbreaker.cli.settings import with_settings
 from runbreaker.edge.settings import EdgeSettings
+from runbreaker.runtime.settings import with_settings
 from tests.cli.reference import reference
 from tests.support.processes import run
 

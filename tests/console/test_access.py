@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from runbreaker.console.api.openapi import describe
-from runbreaker.console.attempts import MAX_FAILURES, Attempts
+from runbreaker.console.auth.attempts import MAX_FAILURES, Attempts
 from tests.support.console import OWNER_TOKEN, SPEC, Client, Tenant
 from tests.support.furnished import RATES, furnish
 

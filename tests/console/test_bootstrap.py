@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from runbreaker.console.bootstrap import create_default_org
+from runbreaker.console.auth.bootstrap import create_default_org
 from runbreaker.log.link import Link
 from runbreaker.schemas.errors import SetupError
 from tests.support.console import OWNER_TOKEN, Client, LiveConsole, log_away, probe

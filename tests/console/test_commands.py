@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from runbreaker.console.bootstrap import create_default_org
+from runbreaker.console.auth.bootstrap import create_default_org
 from tests.support.console import OWNER_TOKEN, Client, LiveConsole
 from tests.support.console_commands import run, start
 from tests.support.processes import eventually

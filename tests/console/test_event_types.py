@@ -3,8 +3,8 @@
 import json
 from typing import get_args
 
-from runbreaker.cli.tail import line_of
-from runbreaker.console.cloudevents import Event
+from runbreaker.cli.remote.tail import line_of
+from runbreaker.console.exports.cloudevents import Event
 from runbreaker.console.webhooks import slack
 from runbreaker.schemas.commands import Admit, Quote, RunTerms
 from runbreaker.schemas.events import Receipt

@@ -4,7 +4,7 @@ import pytest
 
 from runbreaker.console.actions.corrections import MAX_CORRECTIONS
 from runbreaker.console.actions.what_if import suggested_budget
-from runbreaker.history.what_if import PastRun
+from runbreaker.history.queries.what_if import PastRun
 from runbreaker.schemas.money import DOLLAR
 from tests.support.caller import Caller, step, terms
 from tests.support.console import Tenant, history_away

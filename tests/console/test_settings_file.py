@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 from click.testing import CliRunner
 
-from runbreaker.cli import apply, export
+from runbreaker.cli.remote import apply, export
 from tests.support.console import Tenant
 from tests.support.console_commands import run
 

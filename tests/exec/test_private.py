@@ -10,8 +10,8 @@ from decimal import Decimal
 import psutil
 import pytest
 
-from runbreaker.cli.private_edge import upstreams_of
 from runbreaker.edge.settings import EdgeSettings
+from runbreaker.runtime.private_edge import upstreams_of
 from tests.support.agents.under_exec import bare, command_line, private, python, run_exec, summaries
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
@@ -106,7 +106,7 @@ def test_a_bad_or_missing_setting_is_named_as_the_user_knows_it(tmp_path):
 
 
 def test_it_imports_nothing_that_is_slow_and_of_no_use_to_it():
-    code = "import sys, runbreaker.cli.private_edge; print(*sys.modules)"
+    code = "import sys, runbreaker.runtime.private_edge; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert (
         loaded & {"aiokafka", "botocore", "chdb", "faust", "grpc", "runbreaker.console", "runbreaker.history"} == set()

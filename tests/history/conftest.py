@@ -4,7 +4,7 @@ import secrets
 import pytest
 import pytest_asyncio
 
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.migrations import migrate
 from runbreaker.history.settings import HistorySettings
 from tests.history.story import Story

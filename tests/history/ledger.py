@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.migrations import migrate
-from runbreaker.history.receipts import stored_through
+from runbreaker.history.queries.receipts import stored_through
 from runbreaker.history.settings import HistorySettings
-from runbreaker.history.sink import Sink
+from runbreaker.history.writing.sink import Sink
 from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.log.embedded.host import Host
 from runbreaker.log.link import Link

@@ -5,8 +5,8 @@ import time
 
 import msgspec
 
-from runbreaker.history.batches import write
-from runbreaker.history.chains import Chain
+from runbreaker.history.writing.batches import write
+from runbreaker.history.writing.chains import Chain
 from runbreaker.schemas.events import Events, Receipt, RunRow, chain_hash
 
 NOON = 1_772_366_400_000  # 2026-03-01T12:00:00Z

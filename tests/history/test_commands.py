@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.settings import HistorySettings
 from runbreaker.log.embedded.host import Host
 from runbreaker.log.link import Link

@@ -6,9 +6,9 @@ import msgspec
 import pytest_asyncio
 
 from runbreaker.history import migrations
-from runbreaker.history.database import Database
-from runbreaker.history.receipts import run_receipts
-from runbreaker.history.runs import get_run
+from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.queries.receipts import run_receipts
+from runbreaker.history.queries.runs import get_run
 from runbreaker.history.settings import HistorySettings
 from tests.history.story import Story
 

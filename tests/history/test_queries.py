@@ -4,11 +4,11 @@ from datetime import datetime
 
 import pytest
 
-from runbreaker.history import calls, deliveries, receipts, run_spend, runs, spend
-from runbreaker.history.deliveries import Delivery
-from runbreaker.history.paging import BadCursorError
-from runbreaker.history.runs import RunFilter
-from runbreaker.history.scope import Scope
+from runbreaker.history.queries import calls, deliveries, receipts, run_spend, runs, spend
+from runbreaker.history.queries.deliveries import Delivery
+from runbreaker.history.queries.paging import BadCursorError
+from runbreaker.history.queries.runs import RunFilter
+from runbreaker.history.queries.scope import Scope
 from tests.history.story import AWKWARD, NOON, Story
 
 

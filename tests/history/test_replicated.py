@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.migrations import migrate
 from runbreaker.history.settings import HistorySettings
 from runbreaker.schemas.errors import SetupError

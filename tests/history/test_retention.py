@@ -10,13 +10,14 @@ from functools import partial
 import pytest
 import pytest_asyncio
 
-from runbreaker.history import retention, verify
-from runbreaker.history.clients import HistoryUnavailableError
-from runbreaker.history.rebuild import rebuild
-from runbreaker.history.receipts import run_receipts
-from runbreaker.history.runs import list_runs
-from runbreaker.history.seals import latest_seal
-from runbreaker.history.spend import spend, tag_values
+from runbreaker.history.checking import verify
+from runbreaker.history.clickhouse.clients import HistoryUnavailableError
+from runbreaker.history.queries.receipts import run_receipts
+from runbreaker.history.queries.runs import list_runs
+from runbreaker.history.queries.seals import latest_seal
+from runbreaker.history.queries.spend import spend, tag_values
+from runbreaker.history.writing import retention
+from runbreaker.history.writing.rebuild import rebuild
 from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.log.embedded.file import FILE_NAME
 from runbreaker.log.embedded.host import Host

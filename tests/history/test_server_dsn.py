@@ -10,13 +10,13 @@ import trustme
 from pydantic import ValidationError
 
 from runbreaker.history import access
-from runbreaker.history.clients import connect
-from runbreaker.history.database import Database, HistoryUnavailableError, QueryError
+from runbreaker.history.clickhouse.clients import connect
+from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError, QueryError
 from runbreaker.history.migrations import migrate
-from runbreaker.history.receipts import events_after
-from runbreaker.history.runs import get_run
+from runbreaker.history.queries.receipts import events_after
+from runbreaker.history.queries.runs import get_run
 from runbreaker.history.settings import HistorySettings
-from runbreaker.history.sink import Sink
+from runbreaker.history.writing.sink import Sink
 from runbreaker.schemas.errors import SetupError
 from tests.history.story import ListFeed, until
 from tests.support.standins.clickhouse_http import http_front

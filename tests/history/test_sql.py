@@ -6,10 +6,11 @@ from contextlib import aclosing
 
 import pytest
 
-from runbreaker.history import access, sharing
-from runbreaker.history.database import QueryError
+from runbreaker.history import access
+from runbreaker.history.clickhouse import sharing
+from runbreaker.history.clickhouse.database import QueryError
+from runbreaker.history.clickhouse.sharing import ENGINE_SOCKET, SQL_SOCKET, SharedEngine, Sharing
 from runbreaker.history.settings import HistorySettings
-from runbreaker.history.sharing import ENGINE_SOCKET, SQL_SOCKET, SharedEngine, Sharing
 from runbreaker.schemas.errors import SetupError
 
 

@@ -9,9 +9,10 @@ import msgspec
 import pytest
 import pytest_asyncio
 
-from runbreaker.history import sink, verify, walk
-from runbreaker.history.rebuild import rebuild
-from runbreaker.history.receipts import events_after
+from runbreaker.history.checking import verify, walk
+from runbreaker.history.queries.receipts import events_after
+from runbreaker.history.writing import sink
+from runbreaker.history.writing.rebuild import rebuild
 from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.schemas.commands import Admit, Quote, RunTerms
 from runbreaker.schemas.events import Receipt, chain_hash

@@ -7,7 +7,7 @@ import pytest
 
 from runbreaker.history import access
 from runbreaker.history.migrations import LATEST, migrate, require_migrated, version
-from runbreaker.history.receipts import run_receipts
+from runbreaker.history.queries.receipts import run_receipts
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.events import Receipt, RunRow, chain_hash
 from tests.history.story import AWKWARD

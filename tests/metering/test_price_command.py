@@ -6,7 +6,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from runbreaker.cli.price import command
+from runbreaker.cli.operator.price import command
 from tests.support.deployment import PRICE_OF_M, checked
 
 UPSTREAMS = {"local": {"base_url": "http://127.0.0.1:1/v1", "prices": {"*": PRICE_OF_M}}}

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import pytest
 
-from runbreaker.console.attempts import MAX_FAILURES
-from runbreaker.console.pages import cookie
+from runbreaker.console.auth.attempts import MAX_FAILURES
+from runbreaker.console.pages.base import cookie
 from runbreaker.console.pages.routes import ROUTES
 from tests.pages.visitor import Visitor
 from tests.support.console import eventually, history_away, log_away

@@ -5,9 +5,9 @@ from datetime import UTC, date, timedelta
 import pytest
 from msgspec.structs import replace
 
-from runbreaker.console.pages import display
-from runbreaker.console.pages.chart import day_chart, spend_chart
-from runbreaker.console.pages.standing import Standing
+from runbreaker.console import display
+from runbreaker.console.pages.base.chart import day_chart, spend_chart
+from runbreaker.console.pages.runs.standing import Standing
 from runbreaker.schemas.events import Receipt, RunRow
 from runbreaker.schemas.money import DOLLAR, MAX_LIMIT
 

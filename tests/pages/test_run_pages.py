@@ -8,8 +8,8 @@ from unittest import mock
 
 import pytest
 
-from runbreaker.console.pages.run import PAGE_SIZE
-from runbreaker.history.receipts import stored_through
+from runbreaker.console.pages.runs.run import PAGE_SIZE
+from runbreaker.history.queries.receipts import stored_through
 from runbreaker.schemas.events import Receipt
 from tests.pages.visitor import Visitor
 from tests.support.caller import Caller, step, terms
@@ -231,7 +231,7 @@ def test_a_console_with_retention_lets_a_run_go_and_its_page_says_so(live, acme,
     acme.trip("r")
     caller.call("going")
     acme.stored()
-    with mock.patch("runbreaker.history.retention.steady_time", lambda: time.time() + 3600):
+    with mock.patch("runbreaker.history.writing.retention.steady_time", lambda: time.time() + 3600):
         restart(retention_days=0.0001)
         eventually(lambda: not acme.rows("/runs"))
         restart()

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from pydantic import ValidationError
 
-from runbreaker.console.pages import cookie
+from runbreaker.console.pages.base import cookie
 from runbreaker.console.settings import ConsoleSettings
 from tests.pages.visitor import Visitor
 from tests.support.console import OWNER_TOKEN, Client

@@ -16,8 +16,8 @@ from jsonschema import Draft202012Validator
 from runbreaker.console.api.openapi import FILE
 from runbreaker.console.server import Console
 from runbreaker.console.settings import ConsoleSettings
-from runbreaker.history.database import HistoryUnavailableError
-from runbreaker.history.receipts import stored_through
+from runbreaker.history.clickhouse.database import HistoryUnavailableError
+from runbreaker.history.queries.receipts import stored_through
 from runbreaker.history.settings import HistorySettings
 from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.log.embedded.host import Host

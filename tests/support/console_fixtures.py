@@ -2,7 +2,7 @@
 
 import pytest
 
-from runbreaker.console.attempts import Attempts
+from runbreaker.console.auth.attempts import Attempts
 from runbreaker.schemas.commands import RemoveWebhook
 from tests.support.console import LiveConsole, Tenant
 from tests.support.standins.webhook_receiver import Receiver

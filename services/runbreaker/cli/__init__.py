@@ -1,1 +1,1 @@
-"""The command line: settings, and the wiring of each role."""
+"""The command line: each command's options and output."""

@@ -17,6 +17,7 @@ SECTIONS: Final = {
     "Through the console's API": ("keys", "runs", "tail", "export", "apply", "reconcile"),
     "For operators": ("sql", "verify", "rebuild", "owner", "price"),
 }
+_PACKAGES: Final = dict(zip(SECTIONS, ("serve", "serve", "remote", "operator"), strict=True))
 _CLIENT_VARIABLES: Final = {"RUNBREAKER_EDGE_URL", "RUNBREAKER_KEY", "RUNBREAKER_RUN_ID"}
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ class _Commands(click.Group):
 
 
 def _load(name: str) -> click.Command:
-    command: click.Command = import_module(f"runbreaker.cli.{name}").command
+    package = next(_PACKAGES[title] for title, names in SECTIONS.items() if name in names)
+    command: click.Command = import_module(f"runbreaker.cli.{package}.{name}").command
     return command
 
 
@@ -58,7 +60,7 @@ def options_of(command: click.Command) -> Iterator[click.Option]:
 
 
 def _warn_of_unknown_variables(invoked: str) -> None:
-    from runbreaker.cli.settings import PREFIX
+    from runbreaker.runtime.settings import PREFIX
 
     unknown = {name for name in os.environ if name.startswith(PREFIX) and not name.startswith(f"{PREFIX}TEST_")}
     known = set(_CLIENT_VARIABLES)
@@ -81,8 +83,8 @@ def main(ctx: click.Context) -> None:
     """
     if ctx.invoked_subcommand == "exec":  # it must start quickly, and the rest is slow to import
         return
-    from runbreaker.cli.logs import set_up_logging
-    from runbreaker.cli.settings import LogSettings
+    from runbreaker.runtime.logs import set_up_logging
+    from runbreaker.runtime.settings import LogSettings
 
     set_up_logging(LogSettings(log_format="json" if os.environ.get("RUNBREAKER_LOG_FORMAT") == "json" else "text"))
     _warn_of_unknown_variables(ctx.invoked_subcommand or "up")

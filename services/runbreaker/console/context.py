@@ -9,10 +9,10 @@ from typing import Final, TypeVar
 from aiohttp import web
 
 from runbreaker.console import metrics
-from runbreaker.console.attempts import Attempts, client_address
+from runbreaker.console.auth.attempts import Attempts, client_address
 from runbreaker.console.errors import ConsoleError, ledger_away, not_adopted, not_found
 from runbreaker.console.settings import ConsoleSettings
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
 from runbreaker.log.directory import Directory, Org
 from runbreaker.log.interface import Log, LogUnavailableError
 from runbreaker.log.link import LEDGER_TIMEOUT, Link

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
-from runbreaker.history.database import Database, HistoryUnavailableError
-from runbreaker.history.receipts import events_after, stored_through
+from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError
+from runbreaker.history.queries.receipts import events_after, stored_through
 from runbreaker.log.interface import EventFeed
 from runbreaker.schemas.events import Receipt
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, Field
 
 from runbreaker.console.inputs import Data, Input, parse
-from runbreaker.history import paging
+from runbreaker.history.queries import paging
 
 R = TypeVar("R")
 V = TypeVar("V")

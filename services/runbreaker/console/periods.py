@@ -9,7 +9,7 @@ from pydantic import Field
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid
 from runbreaker.console.inputs import Input
-from runbreaker.history.scope import Scope
+from runbreaker.history.queries.scope import Scope
 from runbreaker.schemas.zones import zone
 
 # An offset's + that was not escaped in the URL arrives as a space.

@@ -10,19 +10,19 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, 
 from runbreaker.console.api import serving
 from runbreaker.console.api.requests import MAX_BODY_BYTES
 from runbreaker.console.api.stream import Streams
-from runbreaker.console.bootstrap import create_default_org
+from runbreaker.console.auth.bootstrap import create_default_org
 from runbreaker.console.context import Context
 from runbreaker.console.events import Events
 from runbreaker.console.listening import listening
 from runbreaker.console.pages import routes as pages
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.console.webhooks.sending import Dispatcher
-from runbreaker.history.database import Database, HistoryUnavailableError
+from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError
+from runbreaker.history.clickhouse.sharing import Sharing
 from runbreaker.history.migrations import migrate, require_migrated
-from runbreaker.history.retention import keep_trimmed
 from runbreaker.history.settings import HistorySettings
-from runbreaker.history.sharing import Sharing
-from runbreaker.history.sink import Sink
+from runbreaker.history.writing.retention import keep_trimmed
+from runbreaker.history.writing.sink import Sink
 from runbreaker.log.interface import EventFeed, Log
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
 from runbreaker.log.unclaimed import is_claimed

@@ -1,4 +1,4 @@
-"""Starts the private edge, which only the full distribution has. `runbreaker.cli.private_edge` is the other end."""
+"""Starts the private edge, which only the full distribution has. `runbreaker.runtime.private_edge` is the other end."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from runbreaker.exec.environment import KEY_VARIABLES, LOOPBACK, URL_VARIABLES, 
 _STOP_SECONDS: Final = 20
 _CALLS: Final = {"claude": ["anthropic"], "codex": ["openai"], "gemini": ["gemini"]}
 # Collecting garbage while it imports would only slow its start.
-_START: Final = "import gc; gc.disable(); from runbreaker.cli.private_edge import main; main()"
+_START: Final = "import gc; gc.disable(); from runbreaker.runtime.private_edge import main; main()"
 
 
 @contextmanager

@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Final
 
-from runbreaker.history.adhoc import Rows, check_size, run_query
-from runbreaker.history.clients import DirectoryInUseError
-from runbreaker.history.database import Database
-from runbreaker.history.engine import LocalEngine
+from runbreaker.history.clickhouse.adhoc import Rows, check_size, run_query
+from runbreaker.history.clickhouse.clients import DirectoryInUseError
+from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.clickhouse.engine import LocalEngine
+from runbreaker.history.clickhouse.sharing import SharedEngine
 from runbreaker.history.migrations import require_migrated
 from runbreaker.history.settings import HistorySettings
-from runbreaker.history.sharing import SharedEngine
 from runbreaker.schemas.errors import SetupError
 
 _PATIENCE: Final = 30.0  # for a console that is starting or stopping, or for another command

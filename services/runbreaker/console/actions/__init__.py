@@ -12,8 +12,8 @@ from aiohttp import web
 from runbreaker.console.context import Session
 from runbreaker.console.errors import history_away, invalid
 from runbreaker.console.inputs import Input
-from runbreaker.history.database import HistoryUnavailableError
-from runbreaker.history.paging import BadCursorError
+from runbreaker.history.clickhouse.database import HistoryUnavailableError
+from runbreaker.history.queries.paging import BadCursorError
 from runbreaker.schemas.fields import Role
 
 P = ParamSpec("P")

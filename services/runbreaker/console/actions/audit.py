@@ -9,7 +9,7 @@ from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.paging import Page, Paging, viewed
 from runbreaker.console.views import Time, Usd, View
-from runbreaker.history.receipts import changes
+from runbreaker.history.queries.receipts import changes
 from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.money import format_usd
 from runbreaker.schemas.receipts import WAS

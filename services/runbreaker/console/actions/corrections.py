@@ -14,8 +14,8 @@ from runbreaker.console.inputs import CostUsd, Data, Input, Name, parse
 from runbreaker.console.paging import Page, Paging, viewed
 from runbreaker.console.periods import Period
 from runbreaker.console.views import Problem, Time, Usd, View
-from runbreaker.history import calls, paging
-from runbreaker.history.database import HistoryUnavailableError
+from runbreaker.history.clickhouse.database import HistoryUnavailableError
+from runbreaker.history.queries import calls, paging
 from runbreaker.schemas.answers import HoldRow, Holds
 from runbreaker.schemas.commands import MAX_LISTED, Correct, ListHolds, Original
 from runbreaker.schemas.fields import MAX_NAME

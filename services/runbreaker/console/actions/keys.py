@@ -6,8 +6,8 @@ from typing import Annotated, Any, Final
 from pydantic import AfterValidator, ConfigDict, Field
 
 from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.auth.credentials import new_id, new_key_secret
 from runbreaker.console.context import Session
-from runbreaker.console.credentials import new_id, new_key_secret
 from runbreaker.console.errors import ConsoleError, invalid, not_found
 from runbreaker.console.inputs import Data, Edit, Input, Instant, LimitUsd, Name, TagName, Tags, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory

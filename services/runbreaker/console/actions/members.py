@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Final
 
 from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.auth.credentials import new_id, new_member, new_token
 from runbreaker.console.context import Session
-from runbreaker.console.credentials import new_id, new_member, new_token
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.inputs import Data, Edit, Input, Name, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory

@@ -11,8 +11,8 @@ from runbreaker.console.errors import not_found
 from runbreaker.console.inputs import Data, Input, Name, RateUsd, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Removed, Time, Usd, View
-from runbreaker.history.paging import MAX_PAGE
-from runbreaker.history.receipts import latest_events
+from runbreaker.history.queries.paging import MAX_PAGE
+from runbreaker.history.queries.receipts import latest_events
 from runbreaker.schemas import directory
 from runbreaker.schemas.commands import SetPrice
 

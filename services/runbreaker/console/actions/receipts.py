@@ -9,8 +9,8 @@ from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.paging import Page, Paging, viewed
 from runbreaker.console.views import Time, Usd, View
-from runbreaker.history.calls import charges
-from runbreaker.history.receipts import run_receipts
+from runbreaker.history.queries.calls import charges
+from runbreaker.history.queries.receipts import run_receipts
 from runbreaker.schemas import events
 
 

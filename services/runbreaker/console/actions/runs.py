@@ -12,7 +12,7 @@ from runbreaker.console.inputs import Data, parse, tag_pairs
 from runbreaker.console.paging import Page, Paging, viewed
 from runbreaker.console.periods import Period
 from runbreaker.console.views import Time, Usd, View
-from runbreaker.history import paging, runs
+from runbreaker.history.queries import paging, runs
 from runbreaker.schemas.codec import MalformedError
 from runbreaker.schemas.commands import Stop
 from runbreaker.schemas.events import RunRow

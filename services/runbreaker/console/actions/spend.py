@@ -7,15 +7,15 @@ from typing import Final, Literal
 from aiohttp import web
 from pydantic import Field
 
-from runbreaker.console import focus
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid
+from runbreaker.console.exports import focus
+from runbreaker.console.exports.spreadsheets import csv_file, inert
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.periods import Period
-from runbreaker.console.spreadsheets import csv_file, inert
 from runbreaker.console.views import Usd, View
-from runbreaker.history import spend
+from runbreaker.history.queries import spend
 from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.zones import zone, zone_names
 

@@ -13,7 +13,7 @@ from runbreaker.console.errors import not_found
 from runbreaker.console.inputs import Data, Input, TagName, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Removed, Time, Usd, View
-from runbreaker.history.spend import tag_values
+from runbreaker.history.queries.spend import tag_values
 from runbreaker.schemas import directory
 from runbreaker.schemas.answers import CapRow
 from runbreaker.schemas.commands import MAX_INSPECTED_RUNS, SetCap, Tag

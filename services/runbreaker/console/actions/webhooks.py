@@ -9,18 +9,18 @@ from pydantic import AfterValidator, Field
 from yarl import URL
 
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.cloudevents import Event, event_id
+from runbreaker.console.auth.credentials import new_id
 from runbreaker.console.context import Session
-from runbreaker.console.credentials import new_id
 from runbreaker.console.errors import ConsoleError, invalid, not_found
+from runbreaker.console.exports.cloudevents import Event, event_id
 from runbreaker.console.inputs import Data, Input, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory, viewed
 from runbreaker.console.views import Removed, Time, View
 from runbreaker.console.webhooks import journal, signing, targets
 from runbreaker.console.webhooks.posting import Poster
 from runbreaker.console.webhooks.sending import attempt_delivery
-from runbreaker.history import deliveries
-from runbreaker.history.receipts import events_at, events_beyond
+from runbreaker.history.queries import deliveries
+from runbreaker.history.queries.receipts import events_at, events_beyond
 from runbreaker.schemas.commands import AddWebhook, RemoveWebhook
 from runbreaker.schemas.directory import WebhookEntry
 from runbreaker.schemas.fields import TripType

@@ -8,8 +8,8 @@ from runbreaker.console.actions.runs import WhichRuns
 from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, LimitUsd, parse
 from runbreaker.console.views import Usd, View
-from runbreaker.history import what_if
-from runbreaker.history.what_if import PastRun
+from runbreaker.history.queries import what_if
+from runbreaker.history.queries.what_if import PastRun
 from runbreaker.schemas.money import MAX_LIMIT
 
 _LEAST_BUDGET: Final = 1000  # a budget has six decimals

@@ -13,7 +13,7 @@ from runbreaker.console.actions import Endpoint
 from runbreaker.console.actions.caps import WINDOWS
 from runbreaker.console.api.routes import PREFIX, ROUTES
 from runbreaker.console.api.stream import follow_events
-from runbreaker.console.cloudevents import Event
+from runbreaker.console.exports.cloudevents import Event
 from runbreaker.console.views import Failure
 
 FILE: Final = Path(__file__).with_name("openapi.json")

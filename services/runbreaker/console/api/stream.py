@@ -13,12 +13,12 @@ from pydantic import Field
 from runbreaker.console import metrics
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.actions.keys import MEMBER_TAG
-from runbreaker.console.cloudevents import Event, EventData, event_id
 from runbreaker.console.context import Session
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.events import Events, Reader
+from runbreaker.console.exports.cloudevents import Event, EventData, event_id
 from runbreaker.console.inputs import Data, Input, parse
-from runbreaker.history.receipts import stored_through
+from runbreaker.history.queries.receipts import stored_through
 
 KEEP_ALIVE_SECONDS: Final = 15
 WRITE_SECONDS: Final = 30

@@ -5,11 +5,11 @@ from typing import Final, NamedTuple
 from aiohttp import web
 
 from runbreaker.console.actions import caps, keys, tags
+from runbreaker.console.display import exact, plain
 from runbreaker.console.errors import invalid
 from runbreaker.console.inputs import Data, parse
-from runbreaker.console.pages.display import exact, plain
-from runbreaker.console.pages.rendering import url
-from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.console.links import url
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.directory import Cap
 
 PAGE_SIZE: Final = 50

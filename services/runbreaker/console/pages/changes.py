@@ -7,11 +7,11 @@ from aiohttp import web
 
 from runbreaker.console.actions import audit
 from runbreaker.console.actions.budgets import SHORTFALLS
-from runbreaker.console.bootstrap import OPERATOR
+from runbreaker.console.auth.bootstrap import OPERATOR
+from runbreaker.console.display import exact
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.console.pages.caps import Capped
-from runbreaker.console.pages.display import exact
 from runbreaker.console.pages.policy import FIELDS
-from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.money import parse_usd
 from runbreaker.schemas.receipts import ChangeKind
 

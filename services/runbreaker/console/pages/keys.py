@@ -5,11 +5,11 @@ from typing import Any, Final
 from aiohttp import web
 
 from runbreaker.console.actions import caps, keys, tags
+from runbreaker.console.display import plain
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.inputs import Form, tag_pairs
-from runbreaker.console.pages.display import plain
-from runbreaker.console.pages.forms import Typed
-from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.trips import format_time
 
 _RUN_TERMS: Final = ("budget_usd", "ttl_seconds", "mode", "holds", "on_loop", "max_calls", "at_line")

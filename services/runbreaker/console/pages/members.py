@@ -4,9 +4,9 @@ from aiohttp import web
 
 from runbreaker.console.actions import members
 from runbreaker.console.actions.keys import MEMBER_TAG
+from runbreaker.console.display import count
 from runbreaker.console.inputs import Form
-from runbreaker.console.pages.display import count
-from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.fields import DEFAULT_ORG
 
 

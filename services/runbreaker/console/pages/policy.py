@@ -7,12 +7,12 @@ from typing import Any, Final
 from aiohttp import web
 
 from runbreaker.console.actions import policy, prices
+from runbreaker.console.display import plain
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.inputs import Form
-from runbreaker.console.pages.display import plain
-from runbreaker.console.pages.forms import Typed
+from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.console.pages.prices import rate_texts
-from runbreaker.console.pages.visit import PageRoute, Visit
 from runbreaker.schemas.policy import SETTINGS, public_name
 from runbreaker.schemas.zones import zone_names
 

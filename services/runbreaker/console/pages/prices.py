@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from runbreaker.console.actions import prices
+from runbreaker.console.display import exact, plain
 from runbreaker.console.inputs import parse
-from runbreaker.console.pages.display import exact, plain
-from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 
 
 async def price_page(visit: Visit) -> web.Response:

@@ -4,29 +4,16 @@ from typing import Final
 
 from aiohttp import web
 
+from runbreaker.console.auth.sso import CALLBACK
 from runbreaker.console.context import Context
-from runbreaker.console.pages import (
-    budgets,
-    caps,
-    changes,
-    corrections,
-    keys,
-    members,
-    policy,
-    prices,
-    run,
-    runs,
-    spend,
-    webhooks,
-    what_if,
-)
-from runbreaker.console.pages.rendering import ASSETS, redirect, serve_asset
-from runbreaker.console.pages.serving import PageServer, answering
+from runbreaker.console.pages import caps, changes, keys, members, policy, prices, spend, webhooks
+from runbreaker.console.pages.base.rendering import ASSETS, redirect, serve_asset
+from runbreaker.console.pages.base.serving import PageServer, answering
+from runbreaker.console.pages.runs import budgets, corrections, listing, run, what_if
 from runbreaker.console.pages.sign_in import SignIn
-from runbreaker.console.sso import CALLBACK
 
 ROUTES: Final = (
-    *runs.ROUTES,
+    *listing.ROUTES,
     *run.ROUTES,
     *budgets.ROUTES,
     *corrections.ROUTES,

@@ -9,13 +9,14 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
-from runbreaker.console import sso
+from runbreaker.console.auth import sso
 from runbreaker.console.context import Context, Session
 from runbreaker.console.errors import ConsoleError
-from runbreaker.console.pages import cookie, requests
-from runbreaker.console.pages.forms import Typed
-from runbreaker.console.pages.rendering import redirect, render, url
-from runbreaker.console.pages.requests import SESSION_COOKIE
+from runbreaker.console.links import url
+from runbreaker.console.pages.base import cookie, requests
+from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.rendering import redirect, render
+from runbreaker.console.pages.base.requests import SESSION_COOKIE
 from runbreaker.schemas.commands import EndSession
 from runbreaker.schemas.directory import MemberEntry
 

@@ -7,13 +7,13 @@ from typing import Final
 from aiohttp import web
 
 from runbreaker.console.actions.spend import Spend, SpendQuery, get_spend, no_group, spend_file
+from runbreaker.console.display import local
 from runbreaker.console.inputs import Form, parse
-from runbreaker.console.pages.chart import DayChart, day_chart
-from runbreaker.console.pages.display import local
-from runbreaker.console.pages.visit import PageRoute, Visit
-from runbreaker.history.runs import RunFilter, list_runs
-from runbreaker.history.scope import Scope
-from runbreaker.history.spend import tag_names
+from runbreaker.console.pages.base.chart import DayChart, day_chart
+from runbreaker.console.pages.base.visit import PageRoute, Visit
+from runbreaker.history.queries.runs import RunFilter, list_runs
+from runbreaker.history.queries.scope import Scope
+from runbreaker.history.queries.spend import tag_names
 
 MOST_ROWS: Final = 400
 

@@ -7,8 +7,8 @@ from aiohttp import web
 
 from runbreaker.console.actions import webhooks
 from runbreaker.console.errors import ConsoleError
-from runbreaker.console.pages.rendering import url
-from runbreaker.console.pages.visit import PageRoute, Visit
+from runbreaker.console.links import url
+from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.fields import TripType
 
 PAGE_SIZE: Final = 50

@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
 
-from runbreaker.history import deliveries
-from runbreaker.history.database import Database, HistoryUnavailableError
-from runbreaker.history.deliveries import Delivery
+from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError
+from runbreaker.history.queries import deliveries
+from runbreaker.history.queries.deliveries import Delivery
 from runbreaker.schemas.directory import WebhookEntry
 
 T = TypeVar("T")

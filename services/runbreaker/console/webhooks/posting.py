@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 import aiohttp
 from standardwebhooks import Webhook
 
-from runbreaker.console.cloudevents import Event
 from runbreaker.console.context import Context
+from runbreaker.console.exports.cloudevents import Event
 from runbreaker.console.webhooks import signing, slack, targets
 from runbreaker.schemas.directory import WebhookEntry
 

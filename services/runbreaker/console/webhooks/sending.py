@@ -7,12 +7,12 @@ import time
 from typing import Final
 
 from runbreaker.console import metrics
-from runbreaker.console.cloudevents import Event
 from runbreaker.console.context import Context
 from runbreaker.console.events import Events
+from runbreaker.console.exports.cloudevents import Event
 from runbreaker.console.webhooks.journal import Journal
 from runbreaker.console.webhooks.posting import Poster
-from runbreaker.history.deliveries import Delivery
+from runbreaker.history.queries.deliveries import Delivery
 from runbreaker.log.interface import EventFeed
 from runbreaker.schemas.directory import WebhookEntry
 from runbreaker.schemas.events import Receipt

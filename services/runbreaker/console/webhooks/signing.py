@@ -8,7 +8,7 @@ import base64
 import hmac
 from typing import Final
 
-from runbreaker.console.credentials import new_hex
+from runbreaker.console.auth.credentials import new_hex
 from runbreaker.console.settings import ConsoleSettings
 
 NO_KEY: Final = (

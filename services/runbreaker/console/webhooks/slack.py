@@ -3,9 +3,9 @@
 import html
 from typing import Any, Final
 
-from runbreaker.console.cloudevents import TEST_TYPE, Event
-from runbreaker.console.pages.display import count, exact, usd
-from runbreaker.console.pages.rendering import url
+from runbreaker.console.display import count, exact, usd
+from runbreaker.console.exports.cloudevents import TEST_TYPE, Event
+from runbreaker.console.links import url
 from runbreaker.log.directory import Org
 
 _MOST_CHARACTERS: Final = 3000  # in one block

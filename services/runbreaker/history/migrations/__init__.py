@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 from typing import Final
 
-from runbreaker.history.database import Database
+from runbreaker.history.clickhouse.database import Database
 from runbreaker.schemas.errors import SetupError
 
 _SCRIPTS: Final = {int(file.name[:4]): file for file in files(__name__).iterdir() if file.name.endswith(".sql")}

@@ -1,0 +1,120 @@
+"""`runbreaker runs`: list, show, raise and stop runs."""
+
+from typing import Any, get_args
+
+import click
+
+from runbreaker.cli.display import harmless, json_option, moment, note, print_fields, print_json, print_table
+from runbreaker.cli.remote.api import Api
+from runbreaker.console.settings import ApiSettings
+from runbreaker.runtime.settings import with_settings
+from runbreaker.schemas.fields import RunState
+
+
+@click.group("runs")
+def command() -> None:
+    """List, show, raise and stop runs."""
+
+
+@command.command("list")
+@click.option("--state", type=click.Choice([*get_args(RunState), "paused"]), help="Only runs in this state.")
+@click.option("--key-id", metavar="ID", help="Only runs that this key opened.")
+@click.option("--parent-id", metavar="ID", help="Only this run's own sub-runs.")
+@click.option("--tag", metavar="NAME=VALUE", help="Only runs with this tag.")
+@click.option("--search", metavar="TEXT", help="Any part of the id or of a tag's value.")
+@click.option("--limit", type=click.IntRange(min=0), default=50, show_default=True, help="Most runs; 0 for all.")
+@json_option
+@with_settings(api=ApiSettings)
+def list_runs(api: ApiSettings, limit: int, as_json: bool, **filters: str | None) -> None:
+    """List runs, newest first."""
+    runs = Api(api).rows("/runs", filters, limit + 1 if limit else None)
+    shown = runs[: limit or None]
+    if as_json:
+        print_json(shown)
+    elif not runs:
+        note("No runs match." if any(filters.values()) else "No runs yet. A call with x-recovea-run-id opens one.")
+    else:
+        print_table(
+            ["ID", "STATE", "SPENT $", "BUDGET $", "KEY", "OPENED", "TAGS"],
+            (
+                [
+                    run["id"],
+                    "paused" if run["state"] == "open" and run.get("paused_at") else run["state"],
+                    run["spent_usd"],
+                    run["budget_usd"],
+                    run["key_id"],
+                    moment(run["opened_at"]),
+                    run["tags"],
+                ]
+                for run in shown
+            ),
+            right=["SPENT $", "BUDGET $"],
+        )
+    if len(runs) > len(shown):
+        note(f"There are more than these {limit}; --limit 0 lists all.")
+
+
+@command.command()
+@click.argument("run_id", metavar="ID")
+@json_option
+@with_settings(api=ApiSettings)
+def show(api: ApiSettings, run_id: str, as_json: bool) -> None:
+    """Show the run with this ID, and its receipts."""
+    console = Api(api)
+    run = console.call("GET", "/runs/-", {"run_id": run_id})
+    if not as_json:
+        print_fields({name: moment(value) if name.endswith("_at") else value for name, value in run.items()})
+        click.echo()
+    receipts = console.rows("/runs/-/receipts", {"run_id": run_id})
+    if as_json:
+        print_json(run | {"receipts": receipts})
+    else:
+        heads = ["SEQ", "TIME", "KIND", "WHAT", "IN", "OUT", "COST $", "RUN SPENT $", "NOTE"]
+        print_table(heads, map(_receipt_row, receipts), right=["SEQ", "IN", "OUT", "COST $", "RUN SPENT $"])
+
+
+@command.command()
+@click.argument("run_id", metavar="ID")
+@json_option
+@with_settings(api=ApiSettings)
+def stop(api: ApiSettings, run_id: str, as_json: bool) -> None:
+    """Stop the run with this ID. Its next call is refused."""
+    run = Api(api).call("POST", "/runs/-/stop", {"run_id": run_id})
+    if as_json:
+        print_json(run)
+    else:
+        state = "is stopped" if run["state"] == "stopped" else f"was already {run['state']}"
+        click.echo(harmless(f"Run {run['id']} {state}, at ${run['spent_usd']} of ${run['budget_usd']}."))
+
+
+@command.command("raise")
+@click.argument("run_id", metavar="ID")
+@click.argument("budget", metavar="DOLLARS", required=False)
+@click.option("--budget", "--budget-usd", "option", metavar="DOLLARS", help="The same as the argument.")
+@json_option
+@with_settings(api=ApiSettings)
+def raise_run(api: ApiSettings, run_id: str, budget: str | None, option: str | None, as_json: bool) -> None:
+    """Raise the budget of the open run with this ID to DOLLARS. A paused run goes on."""
+    if (budget is None) == (option is None):
+        raise click.UsageError("Give the run's whole new budget once, as in: runbreaker runs raise nightly-7 5.00")
+    run = Api(api).call("POST", "/runs/-/raise", {"run_id": run_id}, {"budget_usd": budget or option})
+    if as_json:
+        print_json(run)
+    else:
+        click.echo(
+            harmless(f"Run {run['id']} has a budget of ${run['budget_usd']}, and has spent ${run['spent_usd']}.")
+        )
+
+
+def _receipt_row(receipt: dict[str, Any]) -> list[object]:
+    return [
+        receipt["seq"],
+        moment(receipt["recorded_at"]),
+        receipt["kind"],
+        receipt["model"] or receipt["label"],
+        receipt["input_tokens"] or None,
+        receipt["output_tokens"] or None,
+        receipt["cost_usd"],
+        receipt["run_spent_usd"],
+        " ".join(filter(None, [receipt["code"], receipt["estimated"] and "estimated"])),
+    ]

@@ -1,0 +1,1 @@
+"""Commands that start runbreaker, or prepare a cluster for it."""

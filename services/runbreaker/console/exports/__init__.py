@@ -1,0 +1,1 @@
+"""The formats in which data leaves the console: CSV, FOCUS and CloudEvents."""

@@ -1,0 +1,1 @@
+"""What every page is built on: requests, cookies, forms and rendering."""

@@ -1,0 +1,117 @@
+"""One signed-in request for a page, and what a page can answer with."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Final
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from runbreaker.console.actions import Action
+from runbreaker.console.actions.keys import MEMBER_TAG
+from runbreaker.console.auth.bootstrap import OPERATOR
+from runbreaker.console.context import Session
+from runbreaker.console.links import url
+from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.rendering import redirect, render
+from runbreaker.schemas.zones import zone
+
+_NOTICE: Final = "runbreaker_notice"
+_OPERATOR: Final = "The operator"
+
+
+class Visit:
+    def __init__(self, request: web.Request, session: Session, csrf: str, form: Typed) -> None:
+        self.request = request
+        self.session = session
+        self.csrf = csrf
+        self.once = secrets.token_hex(16)  # tells a form that is sent twice from two forms
+        self.form = form
+        self.posted = form.posted
+        self.here = request.raw_path
+        self.member = session.member
+        self.org = session.org
+        self.database = session.context.database
+        self.zone = zone(self.org.entry.policy.timezone)
+        self.now = time.time_ns() // 1_000_000
+        self.edge_url = session.context.settings.edge_url or "http://127.0.0.1:8400"
+        self.notice = unquote(request.cookies.get(_NOTICE, ""))
+
+    def query(self, name: str, default: str = "") -> str:
+        return self.request.query.get(name) or default
+
+    def link(self, /, **changes: object) -> str:
+        """This page's address with some of its query replaced."""
+        return url(self.request.path, **{**self.request.query, **changes})
+
+    def may(self, action: Action[..., Any]) -> bool:
+        return self.session.may(action.role, action.developer)
+
+    def key_name(self, key_id: str) -> str:
+        return self._key_names.get(key_id, key_id)
+
+    def actor_name(self, actor: str) -> str:
+        return self._actor_names.get(actor, actor)
+
+    def tag_value(self, name: str, value: str) -> str:
+        """A Developer's keys are tagged with their id, which people know by their name."""
+        return self.actor_name(value) if name == MEMBER_TAG and value in self.org.members else value
+
+    @cached_property
+    def _key_names(self) -> dict[str, str]:
+        return _told_apart({key.id: key.name for key in self.org.keys.values()})
+
+    @cached_property
+    def _actor_names(self) -> dict[str, str]:
+        names = {member.id: member.name for member in self.org.members.values()}
+        return _told_apart(names | {OPERATOR: _OPERATOR}) | {OPERATOR: _OPERATOR}
+
+    def render(self, template: str, /, **values: object) -> web.Response:
+        status = self.form.error.status if self.form.error else 200
+        response = render(template, status, visit=self, form=self.form, **values)
+        if self.notice:
+            response.del_cookie(_NOTICE, path=self.request.path)
+        return response
+
+    def done(self, location: str, notice: str) -> web.Response:
+        """Go on to another page, which says once what was done. A reload then repeats nothing."""
+        response = redirect(location)
+        path = location.partition("?")[0]
+        response.set_cookie(_NOTICE, quote(notice), path=path, max_age=30, httponly=True, samesite="Strict")
+        return response
+
+    async def confirm(
+        self, act: Callable[[], Awaitable[object]], *, question: str, consequence: str, verb: str, back: str, done: str
+    ) -> web.Response:
+        """The page that asks before something that cannot be undone, and does it when posted."""
+        if self.posted:
+            with self.form:
+                await act()
+                return self.done(back, done)
+        return self.render("confirm.html", question=question, consequence=consequence, verb=verb, back=back)
+
+
+def _told_apart(names: dict[str, str]) -> dict[str, str]:
+    """Names by id. Those that look alike are followed by the end of their id."""
+    looks = {row_id: "".join(name.split()).casefold() for row_id, name in names.items()}
+    counts = Counter(looks.values())
+    return {row_id: f"{name} (…{row_id[-6:]})" if counts[looks[row_id]] > 1 else name for row_id, name in names.items()}
+
+
+@dataclass(frozen=True)
+class PageRoute:
+    """A page. Its form posts to its own address and takes `action`; with `form_only`, so does seeing it at all.
+
+    Otherwise a Viewer may see it, and with `developer` so may a Developer.
+    """
+
+    path: str
+    handler: Callable[[Visit], Awaitable[web.Response]]
+    action: Action[..., Any] | None = None
+    form_only: bool = False
+    developer: bool = False
+    home: str = "/runs"  # where its errors lead back to

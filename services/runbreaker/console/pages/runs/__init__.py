@@ -1,0 +1,1 @@
+"""The pages about runs, and the wording of their receipts."""

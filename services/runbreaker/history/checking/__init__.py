@@ -1,0 +1,1 @@
+"""Checks the history against its own hashes and against the ledger."""

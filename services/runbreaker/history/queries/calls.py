@@ -1,0 +1,73 @@
+"""Queries about single calls and charges, with their corrections."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec import Struct
+
+from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.queries.paging import MAX_SEQ, Page, page_of, seq_of
+from runbreaker.history.queries.receipts import MONEY, RECORDED
+from runbreaker.history.queries.scope import EVERYTHING, OF_KEYS, Scope
+from runbreaker.history.queries.spend import STILL_ESTIMATED
+from runbreaker.schemas.events import Receipt
+
+_IDS_A_QUERY: Final = 250  # a server takes parameters in its URL
+_STORED: Final = "FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String}"
+
+
+class Charge(Struct):
+    """A call's first receipt with a cost, its latest, and what it costs after any corrections."""
+
+    first: Receipt
+    latest: Receipt
+    cost: int
+
+    @property
+    def corrected(self) -> bool:
+        return self.latest.kind == "corrected"
+
+
+async def charges(
+    database: Database, org_id: str, call_ids: Sequence[str], run_id: str | None = None
+) -> dict[str, Charge]:
+    """Those of these calls that were charged. Naming their run makes the search shorter."""
+    found: dict[str, Charge] = {}
+    for at in range(0, len(call_ids), _IDS_A_QUERY):
+        receipts = await database.rows(
+            Receipt,
+            f"SELECT * {_STORED} AND {MONEY} AND call_id IN {{call_ids:Array(String)}}"
+            f"{'' if run_id is None else ' AND run_id = {run_id:String}'} ORDER BY seq",
+            {"org_id": org_id, "call_ids": list(call_ids[at : at + _IDS_A_QUERY]), "run_id": run_id or ""},
+        )
+        for receipt in receipts:
+            # A correction whose call is no longer stored says only what it changed, so it starts no charge.
+            if receipt.kind != "corrected":
+                found[receipt.call_id] = Charge(receipt, receipt, receipt.cost)
+            elif charge := found.get(receipt.call_id):
+                charge.latest, charge.cost = receipt, charge.cost + receipt.cost
+    return found
+
+
+async def estimates(
+    database: Database,
+    org_id: str,
+    scope: Scope = EVERYTHING,
+    *,
+    run_id: str = "",
+    cursor: str | None = None,
+    limit: int = 100,
+) -> Page[Charge]:
+    """The calls whose cost is still an estimate, on a run or not, newest first. Raises BadCursorError."""
+    rows = await database.tuples(
+        tuple[int, str],
+        f"SELECT seq, call_id {_STORED} AND kind IN ('served', 'charged') AND {STILL_ESTIMATED} AND {OF_KEYS}"
+        f" AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')"
+        f" AND {RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') AND seq < {{before:UInt64}}"
+        f"{' AND run_id = {run_id:String}' if run_id else ''} ORDER BY seq DESC LIMIT {{limit:UInt32}}",
+        scope.parameters()
+        | {"org_id": org_id, "run_id": run_id, "before": seq_of(cursor, MAX_SEQ), "limit": limit + 1},
+    )
+    page = page_of(rows, limit, lambda row: row[:1])
+    found = await charges(database, org_id, [call_id for _, call_id in page.data])
+    return Page([found[call_id] for _, call_id in page.data if call_id in found], page.next_cursor)

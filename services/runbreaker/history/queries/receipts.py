@@ -1,0 +1,195 @@
+"""Queries that return an organization's receipts: a run's, the public events, and who changed what."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec import Struct
+
+from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.queries.paging import MAX_SEQ, Page, page_of, seq_of
+from runbreaker.schemas.events import Receipt, RunRow
+
+STRETCH: Final = 131_072  # as in receipt_log's key
+MONEY: Final = "kind IN ('served', 'charged', 'corrected')"
+RECORDED: Final = "fromUnixTimestamp64Milli(recorded_at, 'UTC')"  # as in its partitions and its index
+
+_RECEIPTS: Final = "SELECT * FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String}"
+_MARKS: Final = "FROM runbreaker.receipt_marks WHERE org_id = {org_id:String}"
+
+
+class EventBatch(Struct):
+    """Public receipts in order. No other lies at or before `through`, so that is where to go on from."""
+
+    receipts: list[Receipt]
+    through: int
+
+
+async def run_receipts(
+    database: Database,
+    org_id: str,
+    run_id: str,
+    *,
+    cursor: str | None = None,
+    limit: int = 100,
+    newest_first: bool = False,
+    kinds: Sequence[str] = (),
+) -> Page[Receipt]:
+    """A run's own receipts, oldest first unless newest_first; only these kinds if any are given."""
+    beyond, order, start = ("<", "DESC", MAX_SEQ) if newest_first else (">", "ASC", 0)
+    rows = await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND run_id = {{run_id:String}} AND seq {beyond} {{seq:UInt64}}"
+        f"{' AND kind IN {kinds:Array(String)}' if kinds else ''} ORDER BY seq {order} LIMIT {{limit:UInt32}}",
+        {"org_id": org_id, "run_id": run_id, "seq": seq_of(cursor, start), "kinds": list(kinds), "limit": limit + 1},
+    )
+    return page_of(rows, limit, lambda receipt: (receipt.seq,))
+
+
+async def latest_of_kinds(database: Database, run: RunRow, kinds: Sequence[str]) -> dict[str, Receipt]:
+    """The run's latest receipt of each of these kinds that it has."""
+    rows = await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND run_id = {{run_id:String}} AND seq IN (SELECT max(seq) FROM runbreaker.receipt_log"
+        " WHERE org_id = {org_id:String} AND run_id = {run_id:String} AND kind IN {kinds:Array(String)} GROUP BY kind)",
+        {"org_id": run.org_id, "run_id": run.id, "kinds": list(kinds)},
+    )
+    return {receipt.kind: receipt for receipt in rows}
+
+
+async def stored_through(database: Database, org_id: str) -> int:
+    """The seq up to which every receipt is stored; 0 if none is."""
+    return await database.value(int, f"SELECT max(seq) {_MARKS} AND mark = 'head'", {"org_id": org_id})
+
+
+async def event_heads(database: Database, org_ids: Sequence[str]) -> dict[str, int]:
+    """For each of these organizations that has one, the seq of its latest public event. Cheap enough to poll."""
+    rows = await database.tuples(
+        tuple[str, int],
+        "SELECT org_id, max(seq) FROM runbreaker.receipt_marks"
+        " WHERE org_id IN {org_ids:Array(String)} AND mark = 'event' GROUP BY org_id",
+        {"org_ids": list(org_ids)},
+    )
+    return dict(rows)
+
+
+async def events_after(database: Database, org_id: str, seq: int, *, limit: int = 100) -> EventBatch:
+    """The next public events. It stops before any receipt that is not stored yet, so no event is ever skipped."""
+    head = await stored_through(database, org_id)
+    if head <= seq:
+        return EventBatch([], seq)
+    marks = await _marks(database, org_id, "event", seq, head + 1, "ASC", limit)
+    return EventBatch(await _marked(database, org_id, marks), marks[-1][0] if len(marks) == limit else head)
+
+
+async def latest_events(
+    database: Database, org_id: str, *, types: Sequence[str] = (), cursor: str | None = None, limit: int = 50
+) -> Page[Receipt]:
+    """The public events, newest first; only these types if any are given."""
+    marks = await _marks(database, org_id, "event", 0, seq_of(cursor, MAX_SEQ), "DESC", limit + 1, types)
+    return await _newest_first(database, org_id, marks, limit)
+
+
+async def recent_events(
+    database: Database, org_id: str, types: Sequence[str], since: int, *, limit: int
+) -> list[Receipt]:
+    """The latest events of these types since a time, newest first. The older ones are not read."""
+    marks = await database.tuples(
+        tuple[int, str],
+        f"SELECT seq, run_id {_MARKS} AND mark = 'event' AND event IN {{types:Array(String)}}"
+        " AND stored_at >= fromUnixTimestamp64Milli({since:Int64}, 'UTC')"
+        " ORDER BY org_id DESC, mark DESC, place DESC LIMIT 1 BY seq LIMIT {limit:UInt32}",
+        {"org_id": org_id, "types": list(types), "since": since, "limit": limit},
+    )
+    return [each for each in reversed(await _marked(database, org_id, marks)) if each.recorded_at >= since]
+
+
+async def events_at(database: Database, org_id: str, seqs: Sequence[int]) -> list[Receipt]:
+    """The public events that have these seqs, in order."""
+    marks = await database.tuples(
+        tuple[int, str],
+        f"SELECT seq, run_id {_MARKS} AND mark = 'event' AND place IN {{seqs:Array(UInt64)}}",
+        {"org_id": org_id, "seqs": list(seqs)},
+    )
+    return await _marked(database, org_id, marks)
+
+
+async def events_beyond(
+    database: Database, org_id: str, seq: int, *, types: Sequence[str], limit: int
+) -> tuple[int, list[Receipt]]:
+    """How many public events follow this seq, and the first of them; only these types if any are given."""
+    count = await database.value(
+        int,
+        f"SELECT uniqExact(seq) {_MARKS} AND mark = 'event' AND place > {{seq:UInt64}}"
+        f"{' AND event IN {types:Array(String)}' if types else ''}",
+        {"org_id": org_id, "seq": seq, "types": list(types)},
+    )
+    marks = await _marks(database, org_id, "event", seq, MAX_SEQ, "ASC", limit, types)
+    return count, await _marked(database, org_id, marks)
+
+
+async def changes(
+    database: Database,
+    org_id: str,
+    *,
+    cursor: str | None = None,
+    limit: int = 50,
+    actor: str = "",
+    key_id: str = "",
+    kinds: Sequence[str] = (),
+) -> Page[Receipt]:
+    """Who changed what: the receipts that have an actor, newest first; only this actor's, key's or kinds, if given."""
+    before = seq_of(cursor, MAX_SEQ)
+    if not (actor or key_id or kinds):
+        marks = await _marks(database, org_id, "change", 0, before, "DESC", limit + 1)
+        return await _newest_first(database, org_id, marks, limit)
+    rows = await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND (intDiv(seq, {STRETCH}), run_id, seq) IN"
+        f" (SELECT intDiv(seq, {STRETCH}), run_id, seq {_MARKS} AND mark = 'change' AND place < {{before:UInt64}})"
+        f"{' AND actor = {actor:String}' if actor else ''}{' AND key_id = {key_id:String}' if key_id else ''}"
+        f"{' AND kind IN {kinds:Array(String)}' if kinds else ''} ORDER BY seq DESC LIMIT {{limit:UInt32}}",
+        {
+            "org_id": org_id,
+            "before": before,
+            "actor": actor,
+            "key_id": key_id,
+            "kinds": list(kinds),
+            "limit": limit + 1,
+        },
+    )
+    return page_of(rows, limit, lambda receipt: (receipt.seq,))
+
+
+async def _newest_first(database: Database, org_id: str, marks: list[tuple[int, str]], limit: int) -> Page[Receipt]:
+    page = page_of(marks, limit, lambda mark: mark[:1])
+    return Page((await _marked(database, org_id, page.data))[::-1], page.next_cursor)
+
+
+async def _marks(
+    database: Database,
+    org_id: str,
+    mark: str,
+    after: int,
+    before: int,
+    order: str,
+    limit: int,
+    types: Sequence[str] = (),
+) -> list[tuple[int, str]]:
+    return await database.tuples(
+        tuple[int, str],
+        f"SELECT seq, run_id {_MARKS} AND mark = {{mark:String}} AND place > {{after:UInt64}}"
+        f" AND place < {{before:UInt64}}{' AND event IN {types:Array(String)}' if types else ''}"
+        f" ORDER BY org_id {order}, mark {order}, place {order} LIMIT 1 BY seq LIMIT {{limit:UInt32}}",
+        {"org_id": org_id, "mark": mark, "after": after, "before": before, "limit": limit, "types": list(types)},
+    )
+
+
+async def _marked(database: Database, org_id: str, marks: list[tuple[int, str]]) -> list[Receipt]:
+    if not marks:
+        return []
+    return await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND (intDiv(seq, {STRETCH}), run_id, seq) IN {{keys:Array(Tuple(UInt64, String, UInt64))}}"
+        " ORDER BY seq",
+        {"org_id": org_id, "keys": [(seq // STRETCH, run_id, seq) for seq, run_id in marks]},
+    )

@@ -1,0 +1,130 @@
+"""Queries about an organization's runs. Money is in nano-dollars and time in Unix milliseconds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
+from typing import Any, Final
+
+from msgspec import Struct
+
+from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.queries.paging import Page, Position, page_of, position_of
+from runbreaker.history.queries.scope import EVERYTHING, OF_KEYS, Scope
+from runbreaker.schemas.events import RunRow
+
+Tags = Mapping[str, str]
+
+MAX_COUNTED: Final = 10_000
+NEWEST_FIRST: Final = "ORDER BY org_id, newest_first, id"
+
+_CONTAINS: Final = "positionCaseInsensitiveUTF8"
+_RUNS: Final = "SELECT * FROM runbreaker.run_states FINAL WHERE org_id = {org_id:String}"
+_TREE: Final = "FROM runbreaker.run_tree WHERE org_id = {org_id:String}"
+_AFTER: Final = "(newest_first > {after:Int64} OR newest_first = {after:Int64} AND id > {after_id:String})"
+
+
+class RunFilter(Struct, frozen=True):
+    """A run must match every field that is set, and have opened within the scope. The state may also be `paused`.
+
+    It must have all the tags of one of `tags`. search is any part of its id or of a tag's value, in any case; a run
+    also matches it by having tags like all of search_tags. The tags of its key, in key_tags, count as its own.
+    """
+
+    state: str = ""
+    tags: Sequence[Tags] = ()
+    parent_id: str = ""
+    top_level: bool = False
+    search: str = ""
+    search_tags: Tags = {}
+    key_tags: Mapping[str, Tags] = {}
+    scope: Scope = EVERYTHING
+
+
+class RunCounts(Struct):
+    """The runs opened since a time, by state, and what they spent. With capped, the newest MAX_COUNTED only."""
+
+    by_state: dict[str, int]
+    spent: int
+    capped: bool
+    since: int
+
+
+async def list_runs(
+    database: Database, org_id: str, where: RunFilter | None = None, *, cursor: str | None = None, limit: int = 50
+) -> Page[RunRow]:
+    """Newest first. Raises BadCursorError."""
+    where = where or RunFilter()
+    opened_at, after_id = position_of(cursor, tuple[Position, str]) if cursor else (0, "")
+    after = _AFTER if cursor else "true"
+    matching, parameters = conditions(where, after)
+    rows = await database.rows(
+        RunRow,
+        f"{_RUNS} AND {matching} {NEWEST_FIRST} LIMIT {{limit:UInt32}}",
+        parameters | {"org_id": org_id, "after": -opened_at, "after_id": after_id, "limit": limit + 1},
+    )
+    return page_of(rows, limit, lambda run: (run.opened_at, run.id))
+
+
+def conditions(where: RunFilter, after: str = "true") -> tuple[str, dict[str, Any]]:
+    """The filter as SQL on run_states, and its parameters."""
+    parameters = where.scope.parameters() | {"state": where.state, "parent_id": where.parent_id}
+
+    def bound(value: str | list[str]) -> str:
+        name = f"value{len(parameters)}"
+        parameters[name] = value
+        return f"{{{name}:{'String' if isinstance(value, str) else 'Array(String)'}}}"
+
+    def tagged(sql: str, test: Callable[[str, str], bool]) -> str:
+        """Has a tag whose name and value pass the test, which is given for the run's tags and for its key's."""
+        keys = [key_id for key_id, tags in where.key_tags.items() if any(starmap(test, tags.items()))]
+        return f"(mapExists((name, value) -> {sql}, tags){f' OR key_id IN {bound(keys)}' if keys else ''})"
+
+    def has(name: str, value: str) -> str:
+        return tagged(f"name = {bound(name)} AND value = {bound(value)}", lambda *tag: tag == (name, value))
+
+    def has_like(name: str, value: str) -> str:
+        return tagged(
+            f"{_CONTAINS}(name, {bound(name)}) > 0 AND {_CONTAINS}(value, {bound(value)}) > 0",
+            lambda its_name, its_value: name.lower() in its_name.lower() and value.lower() in its_value.lower(),
+        )
+
+    found = [f"{_CONTAINS}(id, {bound(where.search)}) > 0", has_like("", where.search)]
+    found += [" AND ".join(starmap(has_like, where.search_tags.items()))] if where.search_tags else []
+    terms = {
+        f"{after} AND {OF_KEYS} AND newest_first <= -{{start:Int64}} AND newest_first > -{{end:Int64}}": True,
+        "state = 'open' AND paused_at != 0" if where.state == "paused" else "state = {state:String}": where.state,
+        "empty(ancestors)": where.top_level,
+        " OR ".join(" AND ".join(starmap(has, tags.items())) for tags in where.tags): where.tags,
+        " OR ".join(found): where.search,
+        f"(newest_first, id) IN (SELECT newest_first, id {_TREE} AND root_id = {{parent_id:String}} AND depth = 1"
+        f" AND {after})": where.parent_id,
+    }
+    return " AND ".join(f"({term})" for term, wanted in terms.items() if wanted), parameters
+
+
+async def get_runs(database: Database, org_id: str, run_ids: list[str]) -> list[RunRow]:
+    """Those of these runs that exist, in no order. A server takes a few hundred ids at a time."""
+    return await database.rows(
+        RunRow,
+        f"{_RUNS} AND (newest_first, id) IN"
+        f" (SELECT newest_first, id {_TREE} AND root_id IN {{run_ids:Array(String)}} AND depth = 0)",
+        {"org_id": org_id, "run_ids": run_ids},
+    )
+
+
+async def get_run(database: Database, org_id: str, run_id: str) -> RunRow | None:
+    return next(iter(await get_runs(database, org_id, [run_id])), None)
+
+
+async def count_runs(database: Database, org_id: str, scope: Scope = EVERYTHING) -> RunCounts:
+    matching, parameters = conditions(RunFilter(scope=scope))
+    rows = await database.tuples(
+        tuple[str, int, int, int],
+        "SELECT state, count(), sum(own_spent), min(opened_at) FROM (SELECT state, own_spent, opened_at"
+        f" FROM runbreaker.run_states FINAL WHERE org_id = {{org_id:String}} AND {matching}"
+        f" {NEWEST_FIRST} LIMIT {{limit:UInt32}}) GROUP BY state",
+        parameters | {"org_id": org_id, "limit": MAX_COUNTED},
+    )
+    by_state = {state: count for state, count, _, _ in rows}
+    capped = sum(by_state.values()) == MAX_COUNTED
+    since = min(oldest for *_, oldest in rows) if capped else parameters["start"]
+    return RunCounts(by_state, sum(spent for _, _, spent, _ in rows), capped, since)

@@ -1,0 +1,1 @@
+"""Wires the roles into processes: their settings, logs, signals and supervision."""

@@ -1,0 +1,109 @@
+"""The console of `runbreaker up`, in a process of its own so that no query or insert delays a call."""
+
+import asyncio
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from runbreaker.console.settings import ConsoleSettings
+from runbreaker.runtime.logs import set_up_logging
+from runbreaker.runtime.serving import serve, settle_heap, until
+from runbreaker.runtime.settings import LogSettings
+from runbreaker.schemas.errors import SetupError
+
+_RESTART_SECONDS: Final = 2
+_NICENESS: Final = 5  # when cores are short, calls come before history
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ConsoleConfig:
+    """Sent down the child's standard input, where no other user can read the secrets in it."""
+
+    settings: ConsoleSettings
+    logs: LogSettings
+    host: str
+    data: Path
+
+
+class ConsoleProcess:
+    """Calls go on without the console, so one that dies is simply started again."""
+
+    def __init__(self, config: ConsoleConfig) -> None:
+        self._config = config
+
+    async def start(self) -> None:
+        await self._spawn()
+        self._watching = asyncio.create_task(self._watch())
+
+    async def stop(self) -> None:
+        self._watching.cancel()
+        if self._child.returncode is None:
+            self._child.terminate()
+        await self._child.wait()
+
+    async def _spawn(self) -> None:
+        pipe = asyncio.subprocess.PIPE
+        self._child = child = await asyncio.create_subprocess_exec(
+            sys.executable, "-P", "-c", f"from {__name__} import main; main()", stdin=pipe, stdout=pipe
+        )
+        assert child.stdin is not None and child.stdout is not None
+        child.stdin.write(pickle.dumps(self._config))
+        reply = (await child.stdout.readline()).decode().strip()
+        if not reply.isdigit():
+            await child.wait()
+            raise SetupError(reply or "The console did not start. Its log is above.")
+        self.port = int(reply)
+
+    async def _watch(self) -> None:
+        while True:
+            status = await self._child.wait()
+            await asyncio.sleep(_RESTART_SECONDS)
+            logger.error("The console ended with status %d. Starting it again.", status)
+            try:
+                await self._spawn()
+            except SetupError as error:
+                logger.error("%s", error)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides the order of stopping
+    config: ConsoleConfig = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    set_up_logging(config.logs)
+    try:
+        serve(lambda stopping: _serve(config, stopping))
+    except SetupError as error:
+        print(" ".join(str(error).split()), flush=True)
+        sys.exit(1)
+
+
+def _exit_with_parent() -> None:
+    """At once, since the next `up` needs the port and the history's directory. The log has all that is not stored."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+async def _serve(config: ConsoleConfig, stopping: asyncio.Event) -> None:
+    from runbreaker.console.server import Console
+    from runbreaker.history.settings import HistorySettings
+    from runbreaker.log.embedded.feed import EmbeddedFeed
+    from runbreaker.log.embedded.remote import RemoteLog
+
+    os.nice(_NICENESS)
+    feed = EmbeddedFeed(config.data, config.data / "history" / "position")
+    console = Console(config.settings, HistorySettings.embedded(config.data), RemoteLog(config.data), feed)
+    await console.start(config.host)
+    settle_heap()
+    print(console.port, flush=True)
+    try:
+        await until(stopping, console.failure)
+    finally:
+        await console.stop()
