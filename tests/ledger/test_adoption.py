@@ -1,7 +1,8 @@
-"""What was under way at level 1 goes on at level 2."""
+"""What was under way at level 1 goes on at the newest."""
 
 from runbreaker.ledger.machine import Ledger
 from runbreaker.schemas import commands as c
+from runbreaker.schemas.levels import LEVEL
 from tests.ledger.scripted import DAY, ORG, run, usd, why
 
 
@@ -12,7 +13,7 @@ def test_holds_and_waiters_cross_the_adoption(released):
     later = released.admit(run())
     released.settle(holder, 0.1)
     assert [why(released.follow(c.Confirm, each)) for each in (waiter, later)] == ["admitted"] * 2
-    assert (released.directory.level(0), Ledger(released.store).level) == (2, 2)
+    assert (released.directory.level(0), Ledger(released.store).level) == (LEVEL, LEVEL)
     assert Ledger(released.store).directory()[0][1] == released.directory.levels[0]
 
 

@@ -18,7 +18,10 @@ from runbreaker.schemas.levels import LEVEL, description_path
 from runbreaker.schemas.trips import Trip
 
 # The SHA-256 of each released level's description.
-RELEASED = {1: "69e6ba174a763c74a5fecd81a3082a0e1395b5fddb3f9d11ac2e53562634a99b"}
+RELEASED = {
+    1: "69e6ba174a763c74a5fecd81a3082a0e1395b5fddb3f9d11ac2e53562634a99b",
+    2: "ed4c521142371bbc242e5f7b34e5fa32e917b3b17581ca0cb0486c57d1c6f8f3",
+}
 
 
 def describe():

@@ -20,16 +20,17 @@ def test_the_avsc_files_match_the_typed_messages(message):
     assert json.loads(avsc.path_of(message, LEVEL).read_bytes()) == avsc.schema_of(message)
 
 
-def test_released_schemas_never_change():
+@pytest.mark.parametrize(
+    "released",
+    [
+        "c301f01753a6346cb91d c301e8d7b3c3d2fc33a6 c3015617692066b3c571 c3018f63339d8cf71cd9 c3016eaed93a289e7166",
+        "c301e477c69e84bf3165 c3016a9d3575de9b3592 c3019e8e3925badb328b c301941df8b917adca71 c3016eaed93a289e7166",
+    ],
+    ids=["level 1", "level 2"],
+)
+def test_released_schemas_never_change(released):
     """Stored records name their schema by these fingerprints. Change a message by adding a version."""
-    released = [
-        "c301f01753a6346cb91d",
-        "c301e8d7b3c3d2fc33a6",
-        "c3015617692066b3c571",
-        "c3018f63339d8cf71cd9",
-        "c3016eaed93a289e7166",
-    ]
-    for codec, header in zip((COMMANDS, ANSWERS, EVENTS, DIRECTORY, TRIPS), released, strict=True):
+    for codec, header in zip((COMMANDS, ANSWERS, EVENTS, DIRECTORY, TRIPS), released.split(), strict=True):
         with pytest.raises(MalformedError, match="does not fit its schema"):
             codec.decode(bytes.fromhex(header))
 

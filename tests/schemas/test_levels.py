@@ -79,6 +79,13 @@ def test_what_level_1_cannot_say_is_refused_and_not_dropped(command):
         require_level(command, 1)
 
 
+def test_a_call_goes_to_level_2_without_what_level_3_added():
+    admit = c.Admit(**WITH, quote=c.Quote(1, worst=9, opening=2, limited=3), stream=True)
+    require_level(admit, 2)
+    sent = COMMANDS.decode(COMMANDS.encode(c.Commands("e", 0, [admit]), 2))
+    assert sent.commands == [c.Admit(**WITH, quote=c.Quote(1))]
+
+
 def test_what_only_informs_is_dropped_at_level_1():
     admit = c.Admit(**WITH, quote=c.Quote(1), provider="openai", agent_id="a", step=c.Step(1, 2))
     policy = c.SetPolicy(**BY, policy=Policy(default_mode="strict"), fields=["default_mode"])

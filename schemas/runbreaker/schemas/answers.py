@@ -47,6 +47,10 @@ class Verdict(Struct, gc=False):
     from schemas/receipts.py, or the field or tag at fault. needed is the least hold that did not fit.
     output_limit is set under strict only, and run_budget whenever the request's run exists. With loose, the hold does
     not keep others out, so the settlement should reach the log before the caller has the reply.
+
+    held_as says why the hold is less than the call's worst case: a watched stream must report its progress, and to a
+    limited call the edge must add its limits. alone marks a watched stream that will never be cut for money. A refusal
+    for a stream that was admitted tells the edge to cut it.
     """
 
     counter: int
@@ -65,6 +69,8 @@ class Verdict(Struct, gc=False):
     detail: str = ""
     needed: int = 0
     latest: Latest | None = None
+    held_as: Literal["", "watched", "limited"] = ""
+    alone: bool = False
 
 
 class Done(Struct):

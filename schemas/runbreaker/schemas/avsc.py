@@ -20,10 +20,10 @@ NAMESPACE: Final = "runbreaker"
 FOLDER: Final = Path(__file__).parent
 # Each message's file, and the levels at which it changed. A version has the number of its level.
 VERSIONS: Final[dict[type[Struct], tuple[str, tuple[int, ...]]]] = {
-    Commands: ("commands", (1, 2)),
-    Answers: ("answers", (1, 2)),
-    Events: ("events", (1, 2)),
-    DirectoryRow: ("directory", (1, 2)),
+    Commands: ("commands", (1, 2, 3)),
+    Answers: ("answers", (1, 2, 3)),
+    Events: ("events", (1, 2, 3)),
+    DirectoryRow: ("directory", (1, 2, 3)),
     Trip: ("trip", (1,)),  # subscribers hold this schema, so it stays as it is
 }
 _PRIMITIVES: Final = {NoneType: "null", bool: "boolean", int: "long", str: "string"}
@@ -34,7 +34,8 @@ def version_of(message: type[Struct], level: int) -> int:
 
 
 def path_of(message: type[Struct], level: int) -> Path:
-    return FOLDER / f"{VERSIONS[message][0]}.v{version_of(message, level)}.avsc"
+    folder = FOLDER if message is Trip else FOLDER / "formats"  # subscribers are told where the trip's file is
+    return folder / f"{VERSIONS[message][0]}.v{version_of(message, level)}.avsc"
 
 
 def schema_of(message: type[Struct]) -> Any:

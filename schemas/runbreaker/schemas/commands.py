@@ -96,6 +96,10 @@ class Quote(Struct, frozen=True):
     The hold is estimate, except under strict: there it is ceiling plus output_limit tokens at output_rate, and
     output_limit may be lowered as far as least_output. unbounded names the field that leaves no ceiling.
     free marks a model whose price is 0, and unpriced one that has none, which is refused.
+
+    worst is the most that the call can cost as its caller sent it; if 0, estimate is. opening is what a stream holds
+    at first, or 0 if closing it would not stop its bill. limited is the most that a plain call can cost once the edge
+    has added limits of its own, or 0 if the call cannot be changed.
     """
 
     estimate: Amount
@@ -106,6 +110,9 @@ class Quote(Struct, frozen=True):
     unbounded: Name = ""
     free: bool = False
     unpriced: bool = False
+    worst: Amount = 0
+    opening: Amount = 0
+    limited: Amount = 0
 
 
 class Bill(Struct, frozen=True):
@@ -149,7 +156,8 @@ class Request(Addressed, kw_only=True):
 class Admit(Request, kw_only=True):
     """May this model call go upstream? With started, it is under no armed limit, has gone, and gets no answer.
 
-    A batch is admitted only if its whole hold fits every limit, and never waits or trips a run.
+    A batch is admitted only if its whole hold fits every limit, and never waits or trips a run. repeat marks the second
+    try of a call whose reply ended at a limit that the edge had added.
     """
 
     model: Name = ""
@@ -160,6 +168,8 @@ class Admit(Request, kw_only=True):
     agent_id: Name = ""
     trace_id: Digest = ""
     step: Step | None = None
+    stream: bool = False
+    repeat: bool = False
 
 
 class Check(Request, kw_only=True):
@@ -469,12 +479,16 @@ class Correct(Change, kw_only=True):
 
 
 class Progress(Struct, frozen=True):
-    """What an open call would be charged if its edge died now. Its hold grows to `hold`, if that is more."""
+    """What an open call would be charged if its edge died now. Its hold grows to `hold`, if that is more.
+
+    spent is what a stream has cost so far. A watched stream's hold also falls to `hold`.
+    """
 
     counter: Counter
     cost: Amount
     provider_request_id: Name = ""
     hold: Amount = 0
+    spent: Amount = 0
 
 
 class Heartbeat(Struct):

@@ -1,7 +1,7 @@
 """A partition's level chooses the ledger's rules, its rows' format and the schema versions that everyone writes.
 
-`level.N.json` describes each level's messages and rows. A released process cannot be changed, so until a newer level is
-adopted, everything that is written must fit the older description, values included.
+`formats/level.N.json` describes each level's messages and rows. A released process cannot be changed, so until a newer
+level is adopted, everything that is written must fit the older description, values included.
 """
 
 import json
@@ -15,11 +15,12 @@ from msgspec.structs import fields
 from runbreaker.schemas.commands import SetPolicy
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
-LEVEL: Final = 2
+LEVEL: Final = 3
 
 # A lower level may drop these, since no caller asked for them and no limit rests on them.
 _ONLY_INFORMING: Final = {
-    "Admit": {"provider", "agent_id", "trace_id", "step"},
+    "Admit": {"provider", "agent_id", "trace_id", "step", "stream", "repeat"},
+    "Quote": {"worst", "opening", "limited"},
     "Bill": {"provider_request_id", "duration_ms", "reply", "request_size"},
     "Settle": {"owns"},
     "Defer": {"model", "tier", "owns"},
@@ -28,7 +29,7 @@ _ONLY_INFORMING: Final = {
 
 
 def description_path(level: int) -> Path:
-    return Path(__file__).with_name(f"level.{level}.json")
+    return Path(__file__).with_name("formats") / f"level.{level}.json"
 
 
 def require_level(command: Struct, level: int) -> None:

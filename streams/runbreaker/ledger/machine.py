@@ -203,8 +203,10 @@ class Ledger:
                 "Upgrade this process."
             )
         if level > head.level:
+            if head.level == 1:  # it kept no timestamp
+                head.stamp = head.now
             head.format = head.rules = level
-            head.adopted_at = head.stamp = head.now
+            head.adopted_at = head.now
             self._state.output.directory.append(self._level_row())
             approvals.date_all(self._state)
 
