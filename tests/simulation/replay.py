@@ -1,14 +1,14 @@
 """Replays command logs, and gives every byte that a worker would publish or store.
 
-The released commit runs this file too, as `python replay.py < logs > outputs`, so it imports nothing that it lacks.
+Each release runs this file too, as `python replay.py < logs > outputs`, so it imports only what all of them have.
 """
 
 import sys
+from collections import defaultdict
 
 from msgspec import msgpack
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.answers import Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, DIRECTORY, EVENTS, TRIPS, MalformedError
 from runbreaker.schemas.directory import DirectoryRow
@@ -20,16 +20,27 @@ CHECKPOINT_EVERY = 5
 RESTORE_EVERY = 50 * CHECKPOINT_EVERY
 
 
+class Store:
+    def __init__(self):
+        self.tables = defaultdict(dict)
+
+    def get(self, table, key):
+        return self.tables[table].get(key)
+
+    def scan(self, table):
+        return [(key, value) for key, value in self.tables[table].items() if value is not None]
+
+
 def replay(log):
     """`log` is pairs of a time and a record's bytes. Yields for each record a list of each of PARTS."""
-    store = MemoryStore()
+    store = Store()
     ledger = Ledger(store)
     for offset, (time, value) in enumerate(log, 1):
         try:
             output = ledger.apply(COMMANDS.decode(value), time)
         except MalformedError as error:
             output = ledger.reject(str(error), time)
-        level = [ledger.level] if hasattr(ledger, "level") else []  # the release has no levels
+        level = [ledger.level] if hasattr(ledger, "level") else []  # the first release has no levels
         replies = [(("", 0), output.answers), *output.others.items()]
         yield [
             [[*address, ANSWERS.encode(Answers(0, answers), *level)] for address, answers in replies if answers],
@@ -46,7 +57,8 @@ def _checkpoint(ledger, store):
     """The rows that it changes. A checkpoint may also repeat rows that were only read, and in any order."""
     rows = ledger.checkpoint().rows
     changed = [[table, key, value] for table, key, value in rows if store.get(table, key) != value]
-    store.write(rows)
+    for table, key, value in changed:
+        store.tables[table][key] = value
     ledger.checkpointed()
     return sorted(changed, key=lambda row: row[:2])
 

@@ -4,19 +4,19 @@ from itertools import count
 
 from runbreaker.schemas.commands import Inspect
 from runbreaker.schemas.levels import LEVEL
-from tests.simulation.agents import Agents
-from tests.simulation.broker import Broker
-from tests.simulation.members import Members
-from tests.simulation.process import Process
-from tests.simulation.tenant import Tenant
-from tests.simulation.worker import Worker
-from tests.simulation.world import SECOND, World
+from tests.simulation.model.agents import Agents
+from tests.simulation.model.broker import Broker
+from tests.simulation.model.members import Members
+from tests.simulation.model.process import Process
+from tests.simulation.model.tenant import Tenant
+from tests.simulation.model.worker import Worker
+from tests.simulation.model.world import SECOND, World
 
 EARLY = 6000  # commands; a longer seed spends the rest at the newest level
 
 
 class Simulation:
-    """It begins at level 1. Unless `level` is 1, it adopts the newest at its start or with calls in flight."""
+    """It begins at level 1 and ends at `level`. Each adoption comes at once or with calls in flight."""
 
     def __init__(self, seed, level=LEVEL):
         self._level = level
@@ -35,9 +35,9 @@ class Simulation:
         members = Members(world, self._console, self._tenants, broker)
         broker.on_batch = agents.poll
         self._start_work(agents, members)
-        world.run(until=lambda: broker.commands >= min(commands, EARLY) * weather.adopts_after)
-        if self._level > 1:
-            broker.adopt()
+        for level in range(2, self._level + 1):
+            if level == self._level or not weather.skips_levels:
+                self._adopt(level, broker.commands + min(commands, EARLY) * world.pick([0, 0.05, 0.2]))
         if weather.rests:
             self._work_until(commands * 0.6)
             broker.rest(weather.rests)
@@ -47,6 +47,10 @@ class Simulation:
         self._inspect_all()
         self.worker.witness.auditor.finish()
         return self
+
+    def _adopt(self, level, after_commands):
+        self.world.run(until=lambda: self.broker.commands >= after_commands)
+        self.broker.adopt(level)
 
     def _start_work(self, agents, members):
         world, weather = self.world, self.world.weather

@@ -7,6 +7,7 @@ A released level's files never change.
 import hashlib
 import json
 import lzma
+import sys
 from pathlib import Path
 
 from msgspec import msgpack
@@ -16,12 +17,13 @@ from runbreaker.schemas.levels import LEVEL
 from tests.simulation.fuzz import Fuzzer
 from tests.simulation.replay import PARTS, replay
 from tests.simulation.simulator import Simulation
+from tests.support.release import COMMITS
 
 FOLDER = Path(__file__).with_name("logs")
 
 
 def simulated_log(seed, commands, level):
-    """Above level 1 it begins at level 1, and adopts the level with calls in flight."""
+    """Above level 1 it begins at level 1, and adopts newer ones with calls in flight."""
     return Simulation(seed, level).run(commands).broker.encoded()
 
 
@@ -53,4 +55,6 @@ def write(level):
 
 
 if __name__ == "__main__":
+    if LEVEL in COMMITS:
+        sys.exit(f"Level {LEVEL} is released, so its files stay as they are. Make the change in a new level.")
     write(LEVEL)

@@ -48,7 +48,7 @@ def fuzz(seed, records, level, spent=0):
     return kinds
 
 
-@pytest.mark.parametrize(("first_seed", "level"), [(0, 1), (10, LEVEL), (20, LEVEL), (30, LEVEL)])
+@pytest.mark.parametrize(("first_seed", "level"), [(0, 1), (10, 2), (20, LEVEL), (30, LEVEL)])
 def test_any_valid_command_is_applied_and_its_output_encodes(first_seed, level):
     kinds = set().union(*(fuzz(seed, 400, level) for seed in range(first_seed, first_seed + 10)))
     assert kinds >= {"opened", "served", "charged", "refused", "tripped", "cap_reached", "rejected"}

@@ -1,4 +1,4 @@
-"""A level's log gives the same bytes for ever: in this code, and for level 1 in the release."""
+"""A level's log gives the same bytes for ever: in this code, and in the release that brought the level."""
 
 import subprocess
 from typing import get_args
@@ -11,6 +11,7 @@ from runbreaker.schemas.commands import Command
 from runbreaker.schemas.levels import LEVEL
 from tests.simulation import replay, stored
 from tests.simulation.fuzz import exists_at
+from tests.support.release import COMMITS
 
 LEVELS = range(1, LEVEL + 1)
 ADVICE = {
@@ -35,7 +36,7 @@ def commands_in(log):
 @pytest.mark.parametrize("level", LEVELS)
 def test_a_levels_stored_log_gives_its_digests(level):
     logs, digests = stored.read(level)
-    assert stored.digests_of([list(replay.replay(log)) for log in logs]) == digests, ADVICE[level == LEVEL]
+    assert stored.digests_of([list(replay.replay(log)) for log in logs]) == digests, ADVICE[level not in COMMITS]
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -44,14 +45,17 @@ def test_a_levels_stored_log_has_every_command(level):
     assert found == {kind for kind in get_args(Command) if exists_at(kind, level)}
 
 
-def test_the_release_gives_level_1s_digests(release):
-    logs, digests = stored.read(1)
-    assert stored.digests_of(replay_in(release, logs)) == digests
+@pytest.mark.parametrize("level", COMMITS)
+def test_a_release_gives_its_levels_digests(releases, level):
+    logs, digests = stored.read(level)
+    assert stored.digests_of(replay_in(releases(level), logs)) == digests
 
 
-def test_level_1_logs_replay_to_the_same_bytes_as_in_the_release(release):
-    logs = [stored.simulated_log(seed, 1500, 1) for seed in range(100, 106)]
-    logs += [stored.fuzzed_log(seed, 300, 1) for seed in range(100, 110)]
+@pytest.mark.parametrize("level", COMMITS)
+def test_fresh_logs_replay_to_the_same_bytes_as_in_the_release(releases, level):
+    release = releases(level)
+    logs = [stored.simulated_log(seed, 1500, level) for seed in range(100, 106)]
+    logs += [stored.fuzzed_log(seed, 300, level) for seed in range(100, 110)]
     for log, outputs in zip(logs, replay_in(release, logs), strict=True):
         for (_, value), ours, theirs in zip(log, replay.replay(log), outputs, strict=True):
             for part, *both in zip(replay.PARTS, ours, theirs, strict=True):

@@ -6,9 +6,9 @@ from runbreaker.schemas.answers import Answers, Verdict
 from runbreaker.schemas.codec import ANSWERS, EVENTS
 from runbreaker.schemas.events import Events
 from tests.simulation.auditor import Violation
+from tests.simulation.model.worker import POISON
 from tests.simulation.recording import audit_recording
 from tests.simulation.simulator import Simulation
-from tests.simulation.worker import POISON
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def topics():
     simulation.broker.poison()
     broker = simulation.run(1000).broker
     ledger, replies, events = Ledger(MemoryStore()), [], []
-    for time, record in broker.records:
+    for time, record, _ in broker.records:
         output = ledger.apply(record, time) if record else ledger.reject(POISON, time)
         for (sender, _), answers in [((record and record.sender, 0), output.answers), *output.others.items()]:
             replies += [(sender.encode(), ANSWERS.encode(Answers(0, answers)))] if answers else []

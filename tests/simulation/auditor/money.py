@@ -50,7 +50,8 @@ def read_edge_lost(step, org, receipt):
 
 def _is_remembered(org, call, now):
     """From level 2, what a dead edge left can be corrected for as long as it keeps calls out."""
-    return now < call.remembered_until or (call.doubtful and org.level > 1 and call.remembered_until > org.adopted_at)
+    lasting = call.doubtful and org.level > 1 and call.remembered_until > org.left_level_1_at
+    return now < call.remembered_until or lasting
 
 
 def _correction(step, org, call, answer):

@@ -169,7 +169,7 @@ class Org:
     def __init__(self, org_id, level):
         self.id = org_id
         self.level = level
-        self.adopted_at = 0
+        self.left_level_1_at = 0
         self.seq = 0
         self.hash = ""
         self.policy = Policy()
@@ -190,9 +190,10 @@ class Org:
         self._windows = None
 
     def adopt(self, level, now):
-        """Level 1 kept no time with an approval."""
-        self.level, self.adopted_at = level, now
-        self.approvals = {run_id: (budget, now) for run_id, (budget, _) in self.approvals.items()}
+        if self.level == 1:  # it kept no time with an approval
+            self.left_level_1_at = now
+            self.approvals = {run_id: (budget, now) for run_id, (budget, _) in self.approvals.items()}
+        self.level = level
 
     def turn_windows(self, time):
         names = window_names(time, self.policy.timezone)

@@ -9,8 +9,8 @@ from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Report
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy, Price, WebhookEntry
 from runbreaker.schemas.money import MAX_LIMIT
-from tests.simulation.tenant import CENT, TAG_VALUES, TAGS
-from tests.simulation.world import SECOND, ZONES
+from tests.simulation.model.tenant import CENT, TAG_VALUES, TAGS
+from tests.simulation.model.world import SECOND, ZONES
 
 WINDOWS = ["hour", "hour", "day", "day", "week", "month", "total"]
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.fields import call_id_of
-from tests.simulation.conversations import Conversations
-from tests.simulation.tenant import CENT, STORED, TAGS
+from tests.simulation.model.conversations import Conversations
+from tests.simulation.model.tenant import CENT, STORED, TAGS
 
 TOKEN = 10_000  # an output token's price; amounts are mostly round, so that spend often lands on a line exactly
 BUDGETS = [None, *(cents * CENT for cents in (0, 2, 5, 10, 10, 25, 25, 50, 50, 100, 100, 200, 5000))]

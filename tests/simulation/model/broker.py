@@ -5,10 +5,9 @@ from functools import partial
 from runbreaker.schemas.codec import COMMANDS
 from runbreaker.schemas.commands import AdoptRules, Commands, Tick
 from runbreaker.schemas.directory import BatchEntry, LevelEntry
-from runbreaker.schemas.levels import LEVEL
 from tests.simulation.auditor.state import require
-from tests.simulation.history import History
-from tests.simulation.world import HOUR, SECOND
+from tests.simulation.model.history import History
+from tests.simulation.model.world import HOUR, SECOND
 
 LEAP = 8 * HOUR
 
@@ -21,7 +20,7 @@ class Broker:
         self.level = 1
         self.history = History()
         self.on_batch = None
-        self.records = []  # each a time, and a record or None for bytes that are no command
+        self.records = []  # each a time, a record or None for bytes that are no command, and its writer's level
         self._world = world
         self._worker = worker
         self._skew = 0  # log time less the world's: a gap passes for the log alone, as if all else was frozen
@@ -36,16 +35,12 @@ class Broker:
         return self._world.now + self._skew
 
     def encoded(self):
-        """Only a writer at level 2 states its clock."""
-        return [
-            (time, COMMANDS.encode(record, LEVEL if record.clock else 1) if record else b"poison")
-            for time, record in self.records
-        ]
+        return [(time, COMMANDS.encode(record, level) if record else b"poison") for time, record, level in self.records]
 
-    def adopt(self):
-        self._log(Commands("migrate", 0, [AdoptRules(LEVEL)]))
-        if self.level < LEVEL:  # the log is away
-            self._world.after(SECOND, self.adopt)
+    def adopt(self, level):
+        self._log(Commands("migrate", 0, [AdoptRules(level)]), self.level)
+        if self.level < level:  # the log is away
+            self._world.after(SECOND, self.adopt, level)
 
     def leap(self):
         """The log's clock is hours ahead for a while, and the writers' clocks are not."""
@@ -78,7 +73,7 @@ class Broker:
         self._tick_at = None
 
     def append(self, sender, record, on_sent, batch):
-        self._world.after(self._latency(), self._arrive, sender, record, on_sent, batch)
+        self._world.after(self._latency(), self._arrive, sender, record, sender.level, on_sent, batch)
 
     def _latency(self):
         world = self._world
@@ -86,20 +81,20 @@ class Broker:
             return world.below(world.pick([1, 4]) * SECOND)
         return world.below(world.weather.latency + 1)
 
-    def _arrive(self, sender, record, on_sent, batch):
+    def _arrive(self, sender, record, level, on_sent, batch):
         world, weather = self._world, self._world.weather
         if world.now < self._down_until or world.chance(weather.lose):
             sender.after(200 + world.below(SECOND), on_sent, batch, False)
             return
-        self._log(record)
+        self._log(record, level)
         if world.chance(weather.repeat):  # an earlier try that was given up for lost
-            world.after(world.below(world.pick([0.1, 3, 100]) * SECOND), self._log, record)
+            world.after(world.below(world.pick([0.1, 3, 100]) * SECOND), self._log, record, level)
         sender.after(self._latency(), on_sent, batch, not world.chance(weather.repeat))
 
     def poison(self):
-        self._log(None)
+        self._log(None, self.level)
 
-    def _log(self, record):
+    def _log(self, record, level):
         world = self._world
         if world.now < self._down_until:
             return
@@ -107,7 +102,7 @@ class Broker:
         stamp = self.time - (world.below(50) if world.chance(0.02) else 0)  # brokers' clocks differ
         if world.now < self._leaps_until and (record is None or record.clock):
             stamp += LEAP
-        self.records.append((stamp, record))
+        self.records.append((stamp, record, level))
         output = self._worker.apply(record, stamp)
         early = [receipt for receipt in output.receipts if receipt.recorded_at > self.time and not self._fooled]
         require(not early, "a leap of the clock was believed", *early)
@@ -120,7 +115,7 @@ class Broker:
             if type(entry) is LevelEntry:
                 self.level, self.before_adoption = entry.level, self.commands
                 for sender in self.senders.values():
-                    sender.after(self._world.below(3 * SECOND), setattr, sender, "level", entry.level)
+                    sender.after(self._world.below(3 * SECOND), sender.adopt, entry.level)
             elif type(entry) is BatchEntry:
                 is_listed = partial(self._worker.directory.get, name)
                 self._world.after(self._world.below(20 * SECOND), self.on_batch, entry, is_listed)
@@ -152,5 +147,5 @@ class Broker:
         self._tick_at = None
         due = self._worker.next_due()
         if due is not None and due <= self.time:
-            self._log(Commands("ledger", 0, [Tick()], self.time if self.level > 1 else 0))
+            self._log(Commands("ledger", 0, [Tick()], self.time if self.level > 1 else 0), self.level)
         self._plan_tick()

@@ -50,7 +50,7 @@ class Weather:
     thrift: int  # how many times its cost a quote usually is
     leaps: float
     rests: int  # days for which nothing happens, once
-    adopts_after: float  # a share of the commands
+    skips_levels: bool  # it goes from level 1 straight to the newest
 
     @classmethod
     def draw(cls, rng):
@@ -75,7 +75,7 @@ class Weather:
             thrift=rng.choice([1, 1, 8]),
             leaps=rng.choice([0, 0.01, 0.05]),
             rests=rng.choice([0, 0, 0, 31, 400]),
-            adopts_after=rng.choice([0, 0.1, 0.3]),
+            skips_levels=rng.random() < 0.25,
             limits=Limits(rng.choice([2, 2, 15]), rng.choice([10, 10_000, 10_000]), rng.choice([4, 128, 128])),
         )
 

@@ -3,7 +3,7 @@
 from runbreaker.log.sender import HEARTBEAT_SECONDS, URGENT_SECONDS, Sender
 from runbreaker.schemas.commands import Commands
 from runbreaker.schemas.levels import LEVEL, fits
-from tests.simulation.world import SECOND
+from tests.simulation.model.world import SECOND
 
 BEAT = int(HEARTBEAT_SECONDS * SECOND)
 
@@ -59,6 +59,9 @@ class Process:
 
     def pause(self, duration):
         self._paused_until = self._world.now + duration
+
+    def adopt(self, level):
+        self.level = max(self.level, level)
 
     def die(self):
         self.alive = False
