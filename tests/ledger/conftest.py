@@ -1,19 +1,20 @@
 import pytest
 
+from runbreaker.schemas.levels import LEVEL
 from tests.ledger.scripted import ScriptedLedger
 
 
-@pytest.fixture(params=[1, 2], ids=["level 1", "level 2"])
+@pytest.fixture(params=range(1, LEVEL + 1), ids="level {}".format)
 def ledger(request):
     """For rules that every level has."""
-    return ScriptedLedger(level=request.param, audited=request.param == 1)
+    return ScriptedLedger(level=request.param)
 
 
 @pytest.fixture
 def newest():
-    return ScriptedLedger(audited=False)
+    return ScriptedLedger()
 
 
 @pytest.fixture
 def released():
-    return ScriptedLedger(level=1, audited=False)
+    return ScriptedLedger(level=1)

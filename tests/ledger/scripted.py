@@ -40,12 +40,12 @@ def why(verdict):
 
 
 class ScriptedLedger:
-    def __init__(self, start="2026-06-10T10:00Z", audited=True, level=LEVEL):
+    def __init__(self, start="2026-06-10T10:00Z", level=LEVEL):
         self.time = moment(start)
         self.store = MemoryStore()
         self.receipts = []
         self.latest = {}  # the last answer to each counter
-        self._witness = Witness() if audited else Ledger(MemoryStore())
+        self._witness = Witness()
         self._counters = count(1)
         self.directory = Directory()
         self.warnings = []

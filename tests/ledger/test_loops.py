@@ -8,6 +8,7 @@ from runbreaker.schemas import commands as c
 from tests.ledger.scripted import ScriptedLedger, run, why
 
 TURNS = count(1)
+ACTION = 2**40  # as large as a real hash: a small number could equal what stands in for an unknown action
 
 
 def conversation(actions, results=None):
@@ -53,7 +54,7 @@ def test_one_agent_that_loops_is_found_among_others(newest):
     assert outcomes(newest, steps, on_loop="stop").index("loop_detected") == 32
 
 
-@pytest.mark.parametrize(("actions", "loops"), [([1] * 7, True), (range(1, 8), False)])
+@pytest.mark.parametrize(("actions", "loops"), [([ACTION] * 7, True), (range(ACTION, ACTION + 7), False)])
 def test_a_conversation_kept_at_the_provider_takes_its_actions_from_the_replies(newest, actions, loops):
     for number, action in enumerate(actions, 1):
         verdict = newest.admit(run(budget=20, on_loop="stop"), step=c.Step(0, 7, number, 99 + number, 1))
@@ -81,12 +82,12 @@ def test_tries_that_overlap_do_not_break_a_conversation_kept_at_the_provider(new
     for number in range(1, 8):
         step = c.Step(0, 7, number, 99 + number, 1)
         for verdict in [newest.admit(run(budget=20), step=step) for _ in range(2)]:
-            newest.settle(verdict, 0.01, reply=c.Step(1, turn=100 + number, tools=["bash"]))
+            newest.settle(verdict, 0.01, reply=c.Step(ACTION, turn=100 + number, tools=["bash"]))
     assert newest.events() == ["run.looping"]
 
 
 def test_a_request_that_overtakes_the_reply_it_follows_is_no_repeat_even_when_retried():
-    ledger = ScriptedLedger(audited=True)
+    ledger = ScriptedLedger()
     steps = [c.Step(0, 7, number, 99 + number) for number in range(1, 8)]
     replies = [c.Step(1, turn=100 + number, tools=["bash"]) for number in range(1, 8)]
     early = [ledger.admit(run(budget=20), step=step) for step in steps[:2]]

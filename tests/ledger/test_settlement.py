@@ -113,7 +113,7 @@ def test_a_background_response_outlives_its_edge_and_is_charged_once(ledger):
 
 
 def test_a_repeat_from_a_forgotten_sender_does_not_disturb_its_live_hold():
-    ledger = ScriptedLedger(audited=False)
+    ledger = ScriptedLedger()
     hold = ledger.command(c.Hold, key_id="k", run=run(), amount=usd(0.5), ttl=60)
     ledger.send(hold)
     ledger.wait(40)

@@ -17,7 +17,7 @@ from runbreaker.schemas.levels import LEVEL
 from tests.simulation.fuzz import Fuzzer
 from tests.simulation.replay import PARTS, replay
 from tests.simulation.simulator import Simulation
-from tests.support.release import COMMITS
+from tests.support.tools.release import COMMITS
 
 FOLDER = Path(__file__).with_name("logs")
 

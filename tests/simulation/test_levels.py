@@ -11,7 +11,7 @@ from runbreaker.schemas.commands import Command
 from runbreaker.schemas.levels import LEVEL
 from tests.simulation import replay, stored
 from tests.simulation.fuzz import exists_at
-from tests.support.release import COMMITS
+from tests.support.tools.release import COMMITS
 
 LEVELS = range(1, LEVEL + 1)
 ADVICE = {

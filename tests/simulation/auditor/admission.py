@@ -74,17 +74,18 @@ def judge_admission(step, org, call, verdict):
     judge_right(call, verdict, step.now)
     require(not is_paused(call), "call on a paused run", call, verdict)
     request, batch, over = call.request, is_batch(call), limits(org, call)
-    if is_model_call(call) and call.chain and call.chain[0].holds == "learned" and not batch and not is_strict(call):
-        learning.judge_hold(step, call, verdict.hold)
-    else:
-        require(verdict.hold == hold_for(call, verdict.output_limit), "wrong hold", call, verdict)
+    if is_model_call(call):
+        require(all(not 0 < run.max_calls <= run.calls for run in call.chain), "call past max_calls", call)
     for meter, mode, limit in over:
         whole = meter.spent + meter.held + verdict.hold <= limit
         fits = whole if batch else has_room(mode, meter.spent, meter.held, verdict.hold, limit)
         require(fits, "admitted without room", call, meter)
+    if is_model_call(call) and call.chain and call.chain[0].holds == "learned" and not batch and not is_strict(call):
+        learning.judge_hold(step, org, call, verdict.hold)
+    else:
+        require(verdict.hold == hold_for(call, verdict.output_limit), "wrong hold", call, verdict)
     if is_model_call(call):
         _judge_output_limit(call, verdict)
-        require(all(not 0 < run.max_calls <= run.calls for run in call.chain), "call past max_calls", call)
         if any(mode == "loose" for _, mode, _ in over) and not batch:
             require(verdict.loose, "a loose limit was not announced", call, verdict)
     elif type(request) is Hold and org.level > 1:

@@ -11,6 +11,7 @@ from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.fields import call_id_of
+from runbreaker.schemas.levels import LEVEL, fits
 from tests.simulation.auditor import access, announcements, changes, invariants, money, reports, runs, verdicts
 from tests.simulation.auditor.clock import Clock
 from tests.simulation.auditor.leases import Lease
@@ -57,6 +58,9 @@ class Auditor:
                 step.to_answer.add(call_id_of(each[0], each[1].counter))
             else:
                 answer = each[1]
+        if self.level < LEVEL and not fits(command, self.level):
+            self.observe_rejection(effects)
+            return
         if type(command) is c.Tick:
             org, self._behind = None, receipts >= MASS
         else:
@@ -71,8 +75,8 @@ class Auditor:
         self._conclude(step, org, answer, dict(directory), rows)
 
     def observe_rejection(self, receipts):
-        """A record that was no command."""
-        require([receipt.kind for receipt in receipts] == ["rejected"], "poison had an effect", receipts)
+        """A record that was no command, or a command that the level lacks."""
+        require([getattr(each, "kind", "") for each in receipts] == ["rejected"], "poison had an effect", receipts)
         self._link(receipts[0])
 
     def finish(self):

@@ -1,39 +1,43 @@
-"""Judges learned holds: large enough for what recent calls cost, and not much larger."""
+"""Judges learned holds by what they are for, however the ledger sizes them.
 
-from fractions import Fraction
+A hold would have covered a call like any of the last few, and is not much more than any call has cost.
+"""
+
+from collections import deque
 
 from runbreaker.schemas.commands import Admit
 from tests.simulation.auditor.state import require
 
-RECENT = 16
+LAST_FEW = 8
+LONG_AGO = 32  # calls, after which a dear one must no longer count
 MOST_MARGIN = 2
 
 
-def learn(call, bill):
-    """From a call's own bill. One that ended in an error says nothing of the next. A run starts from its key's."""
+def note_bill(org, call, bill):
+    """A call that failed, or whose counts were guessed, is no example of what calls cost."""
     request = call.request
     if type(request) is not Admit or request.batch:
         return
-    exact = bool(bill.request_size)
-    telling = bill.cost and request.quote.estimate and not bill.code and (exact or not bill.estimated)
-    if not (telling or exact):
-        return
-    histories = [call.key.shares.setdefault(request.model, [])]
-    if call.chain and (run := call.chain[0]).state == "open":
-        histories.append(run.shares.setdefault(request.model, list(histories[0])))
-        if exact:
-            run.latest[request.model] = bill
-    for shares in histories if telling else ():
-        shares[:] = [*shares, Fraction(bill.cost, request.quote.estimate)][-RECENT:]
+    exact, model, run = bool(bill.request_size), request.model, call.chain[0] if call.chain else None
+    if run and exact:
+        run.latest[model] = bill
+    if bill.cost and request.quote.estimate and not bill.code and (exact or not bill.estimated):
+        share = min(bill.cost / request.quote.estimate, 1)
+        org.dearest[model] = max(org.dearest.get(model, 0), share)
+        for owner in filter(None, (call.key, run)):
+            owner.shares.setdefault(model, deque(maxlen=LONG_AGO)).append(share)
 
 
-def judge_hold(step, call, hold):
-    quote, model = call.request.quote.estimate, call.request.model
-    shares = call.chain[0].shares.get(model, call.key.shares.get(model))
-    usual = quote * min(max(shares), 1) if shares else quote
+def judge_hold(step, org, call, hold):
+    quote, model, run = call.request.quote.estimate, call.request.model, call.chain[0]
     step.seen["learned hold"] += hold < quote
-    most = min(quote, MOST_MARGIN * usual + quote // 100_000 + 1)
-    require(usual <= hold <= most, "wrong learned hold", call, hold, float(usual))
+    if examples := run.shares.get(model) or (model not in run.latest and call.key.shares.get(model)):
+        least = max(list(examples)[-LAST_FEW:])
+        most = MOST_MARGIN * (max(examples) if len(examples) == LONG_AGO else org.dearest[model])
+    else:
+        least, most = model not in org.dearest, 1
+    rounding = quote // 100_000 + 1
+    require(quote * least - 1 <= hold <= min(quote * most + rounding, quote), "wrong learned hold", call, hold, least)
 
 
 def judge_latest(call, verdict):

@@ -82,7 +82,7 @@ def _ending(step, org, call):
     if kind in (c.Settle, c.SettleHold):
         if state == ("held" if kind is c.Settle else "timed"):
             if org.level > 1 and admission.is_model_call(call):
-                learning.learn(call, command.bill)
+                learning.note_bill(org, call, command.bill)
                 if command.bill.reply:
                     loops.note_reply(call, command.bill.reply)
             return command.bill

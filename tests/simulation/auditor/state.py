@@ -186,6 +186,7 @@ class Org:
         self.idempotent = {}
         self.owned = {}
         self.unpriced = {}
+        self.dearest = {}  # by model, the largest share of its quote that a call has cost
         self.changed = False  # since the waiters were last looked at
         self._windows = None
 
