@@ -19,17 +19,18 @@ from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.report import table
 from benchmarks.gateway.servers import MODEL
 from benchmarks.in_process import running_gateway
-from runbreaker.metering.apis import gemini, prompt
+from runbreaker.metering.apis import gemini
 from runbreaker.metering.providers.routes import find_route
-from runbreaker.metering.steps.gemini import Said
+from runbreaker.metering.steps.gemini import StepFields
 from runbreaker.metering.steps.last_step import Fingerprints, last_step
+from runbreaker.metering.wire.parts import Part
 from tests.support.agents.conversations import APIS, RECORDED_RUNS, Transcript, recorded_runs, replay
 from tests.support.standins.provider import PATHS
 from tests.support.tools.broker import running_broker
 
 CONVERSATION_BYTES = 200_000
 _LINE = 'src/module.py:120: assert result == "expected", result\n'
-_STEP_FIELDS = prompt.Part.__struct_fields__[prompt.Part.__struct_fields__.index("text") :]
+_STEP_FIELDS = Part.__struct_fields__[Part.__struct_fields__.index("text") :]
 
 
 async def recordings() -> None:
@@ -87,7 +88,7 @@ def _finding(path: str, body: bytes) -> float:
     assert route.api
     conversation = route.api.read(body, "m").conversation
     assert conversation
-    kind, added = (gemini._Content, Said.__struct_fields__) if "Content" in path else (prompt.Part, _STEP_FIELDS)
+    kind, added = (gemini._Content, StepFields.__struct_fields__) if "Content" in path else (Part, _STEP_FIELDS)
     with_them, without = (_outline(kind, left_out) for left_out in ((), added))
     extra = statistics.median(_seconds(lambda: with_them(body)) - _seconds(lambda: without(body)) for _ in range(9))
     return max(extra, 0) + _seconds(lambda: last_step(conversation, Fingerprints("rbk_secret"), ""))

@@ -1,6 +1,7 @@
 """The official SDKs read the stand-in, the meter agrees with its bill, and our error events make them raise."""
 
 import json
+import re
 import uuid
 from urllib.request import Request, urlopen
 
@@ -125,3 +126,13 @@ def test_a_broken_json_array_is_left_unparseable(stand_in):
     assert json.loads(sent + b"]")[-1]["error"]["message"] == "It broke."
     with pytest.raises(json.JSONDecodeError):
         json.loads(sent)
+
+
+@pytest.mark.parametrize("break_after", [None, 300])
+@pytest.mark.parametrize(("api", "query"), STREAMED)
+def test_events_that_come_one_at_a_time_are_billed_as_if_they_came_together(stand_in, api, query, break_after):
+    made = call(api, call_c(api, stream=True, max_tokens=5000, max_output_tokens=5000))
+    together, body = fetch(stand_in, api, query, made, break_after=break_after, break_by="close")
+    apart = made.meter(SSE)
+    assert relay(apart, re.findall(rb"(?s).+?\n\r?\n", body)) == relay(together, [body])
+    assert (apart.bill(), apart.finished) == (together.bill(), together.finished)

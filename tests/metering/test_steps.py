@@ -179,7 +179,8 @@ def test_no_message_makes_the_finder_fail_or_gives_a_step_that_the_log_would_ref
         check(Admit(org_id="o", key_id="k", quote=Quote(0), step=step_of(transcript)))
     for start in b"", b"data: ":
         reply = KeptReply(print, deltas=True)
-        reply.feed(start + json.dumps({"output": [odd], "content_block": odd, "delta": odd}).encode() + b"\n")
+        take = reply.events if start else reply.whole
+        take(start + json.dumps({"output": [odd], "content_block": odd, "delta": odd}).encode() + b"\n")
         assert reply.end()[0] == ""
 
 

@@ -13,7 +13,7 @@ from runbreaker.metering.pricing.billing import BillSum
 from runbreaker.metering.pricing.costing import Costing
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.tariff import BATCH
-from runbreaker.metering.providers.provider import Route, StoredId
+from runbreaker.metering.providers.provider import ObjectId, Route
 from runbreaker.metering.providers.routes import KINDS, find_route
 from runbreaker.metering.request import PricedRequest
 from runbreaker.metering.wire.body import UNREADABLE, BodyDecoder, InvalidBodyError
@@ -33,11 +33,11 @@ class Submission(Struct):
     """Anthropic's holds its requests. OpenAI's names a file of them, and their endpoint."""
 
     requests: list[_Inline] | None = None
-    input_file_id: StoredId | None = None
+    input_file_id: ObjectId | None = None
     endpoint: str = ""
 
 
-class _Line(Struct, gc=False):
+class _FileRequest(Struct, gc=False):
     body: Raw
     url: str | None = None
 
@@ -45,11 +45,11 @@ class _Line(Struct, gc=False):
 class Batch(Struct):
     """A batch as its provider shows it."""
 
-    id: StoredId
+    id: ObjectId
     status: str = ""
     processing_status: str = ""
-    output_file_id: StoredId | None = None
-    error_file_id: StoredId | None = None
+    output_file_id: ObjectId | None = None
+    error_file_id: ObjectId | None = None
 
     @property
     def ended(self) -> bool:
@@ -60,7 +60,7 @@ class Batch(Struct):
         return [file for file in (self.output_file_id, self.error_file_id) if file]
 
 
-class Note(Struct):
+class BatchRecord(Struct):
     """What any edge needs to settle a batch. path is where it was submitted, and model its only one, if it has one."""
 
     kind: str
@@ -90,7 +90,7 @@ class Note(Struct):
         return self.to_file(batch.output_file_id) if batch.output_file_id else None
 
     def to_model(self) -> Route:
-        """The route that each request would take if it were a call."""
+        """The route that each request would take if it were a request."""
         route = find_route("POST", "/v1" + self.endpoint.removeprefix("/v1"))
         if route is None or route.role or route.response_id:
             raise InvalidBodyError(f"`endpoint` is {self.endpoint[:80]!r}, which runbreaker cannot meter.")
@@ -112,19 +112,19 @@ class _Result(Struct, gc=False):
 
 
 _decode_submission: Final = BodyDecoder(Submission)
-_decode_line: Final = BodyDecoder(_Line)
+_decode_line: Final = BodyDecoder(_FileRequest)
 _decode_result: Final = msgspec.json.Decoder(_Result).decode
 decode_batch: Final = msgspec.json.Decoder(Batch).decode
 
 
-def read_submission(route: Route, body: bytes, api_version: str) -> tuple[Submission, Note]:
+def read_submission(route: Route, body: bytes, api_version: str) -> tuple[Submission, BatchRecord]:
     submission = _decode_submission(body)
-    note = Note(route.provider.name, route.upstream, route.path, api_version[:64], submission.endpoint[:80])
-    if note.inline:
-        note.endpoint, submission.input_file_id = "/v1/messages", None
-    if not (submission.requests if note.inline else submission.input_file_id):
-        raise InvalidBodyError(f"The batch has no `{'requests' if note.inline else 'input_file_id'}`.")
-    return submission, note
+    record = BatchRecord(route.provider.name, route.upstream, route.path, api_version[:64], submission.endpoint[:80])
+    if record.inline:
+        record.endpoint, submission.input_file_id = "/v1/messages", None
+    if not (submission.requests if record.inline else submission.input_file_id):
+        raise InvalidBodyError(f"The batch has no `{'requests' if record.inline else 'input_file_id'}`.")
+    return submission, record
 
 
 def body_of(line: bytes, endpoint: str) -> bytes:
@@ -138,8 +138,8 @@ def body_of(line: bytes, endpoint: str) -> bytes:
 class BatchQuote:
     """The sum of the requests' quotes. Their output limits cannot be lowered, so each is part of the ceiling."""
 
-    def __init__(self, note: Note, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
-        self._route = note.to_model()
+    def __init__(self, record: BatchRecord, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+        self._route = record.to_model()
         self._prices = book, own, policy
         self._estimate = self._ceiling = self._count = 0
         self._unbounded = ""
@@ -152,11 +152,11 @@ class BatchQuote:
             raise InvalidBodyError(f"A batch may have {MOST_REQUESTS:,} requests.")
         if not self._route.metered:
             return
-        call = PricedRequest(self._route, body, *self._prices, batch=True)
-        quote = call.quote
-        self.models[call.model] = self.models.get(call.model, 0) + quote.estimate
-        if not call.priced:
-            self.unpriced = self.unpriced or call
+        request = PricedRequest(self._route, body, *self._prices, batch=True)
+        quote = request.quote
+        self.models[request.model] = self.models.get(request.model, 0) + quote.estimate
+        if not request.priced:
+            self.unpriced = self.unpriced or request
         self._estimate += quote.estimate
         self._ceiling += quote.ceiling + price_of(quote.output_limit, quote.output_rate)
         self._unbounded = self._unbounded or quote.unbounded
@@ -174,11 +174,11 @@ class BatchQuote:
 class BatchBill:
     """A request that failed, expired or was cancelled has no reply, and costs nothing."""
 
-    def __init__(self, note: Note, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
-        route = note.to_model()
+    def __init__(self, record: BatchRecord, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+        route = record.to_model()
         self._api = route.api
-        self._costing = Costing(Ask(note.model, 0, window=BATCH, trusts_zero=True), route, book, own, policy)
-        self._sum = BillSum(note.model)
+        self._costing = Costing(Ask(record.model, 0, window=BATCH, trusts_zero=True), route, book, own, policy)
+        self._sum = BillSum(record.model)
         self.unread = 0  # lines whose cost cannot be told
 
     def add(self, line: bytes) -> None:

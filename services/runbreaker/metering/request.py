@@ -1,20 +1,21 @@
-"""A metered call from its request to its bill: all that the edge needs to know of any API."""
+"""A request with its price: its quote, the body to send, and its reply's meter. The edge needs no more of any API."""
 
 import re
 from collections.abc import Mapping
 from typing import Final
 
-from runbreaker.metering.apis.api import Api, Ask
+from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.responses import RESPONSES
+from runbreaker.metering.meters.choice import meter_for, needs_first_bytes
 from runbreaker.metering.meters.meter import HEADROOM, Meter
-from runbreaker.metering.meters.streams import EventMeter
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.pricing.costing import Costing
 from runbreaker.metering.pricing.estimates import Seen, digits_in, may_reason
 from runbreaker.metering.pricing.prices import PriceBook
-from runbreaker.metering.pricing.tariff import BATCH
+from runbreaker.metering.pricing.tariff import BATCH, WINDOWS
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.steps.conversation import Conversation
+from runbreaker.metering.steps.reply import KeptReply
 from runbreaker.metering.wire.body import UNREADABLE, InvalidBodyError, invalid
 from runbreaker.schemas.answers import Latest, Stored
 from runbreaker.schemas.commands import Bill
@@ -22,7 +23,6 @@ from runbreaker.schemas.directory import Policy, Price
 
 __all__ = ["InvalidBodyError", "Meter", "PricedRequest", "fetch_meter"]
 
-_opens_an_event: Final = re.compile(rb"(?:\xef\xbb\xbf)?\s*[:deir]").match  # a comment, data, event, id or retry
 _MAP_ADVICE: Final = " If it is a deployment or a profile, the operator names its model in the upstream's `models`."
 _is_openai_model: Final = re.compile(r"o\d|gpt-\d").match
 
@@ -43,11 +43,12 @@ class PricedRequest:
         batch: bool = False,
     ) -> None:
         if route.api is None:
-            raise TypeError(f"{route.path} is a free route")
+            raise TypeError(f"{route.path} is not a metered route")
         named = route.model and book.model_of(route, route.model, own)
         ask = route.api.read(body, named)
         ask.model = named or book.model_of(route, ask.model, own)
         ask.tier = ask.tier or route.tier
+        ask.window = ask.window if ask.window in WINDOWS else ""
         if batch:
             ask.window = BATCH
             if ask.limit is None and ask.fixed_output is None:  # it cannot be given one
@@ -127,16 +128,14 @@ class PricedRequest:
         except UNREADABLE as error:
             raise invalid(body, error) from None
 
-    def meter(self, content_type: str, first: bytes = b"") -> Meter:
+    def meter(self, content_type: str, first: bytes = b"", kept_reply: KeptReply | None = None) -> Meter:
         """The meter for a reply with a 2xx status. Give its first bytes where is_unlabelled says so."""
-        return _meter(self._api, self._route, self._costing, content_type, first)
+        meter = meter_for(self._route, content_type, first)(self._api, self._costing)
+        meter.kept_reply = kept_reply
+        return meter
 
     def is_unlabelled(self, content_type: str) -> bool:
-        """Whether a stream was asked for and the reply does not say that it is one, as some servers do not."""
-        kind = content_type.lower()
-        if not self.stream or "stream" in kind.replace("octet-stream", ""):
-            return False
-        return self._route.framing is None or "json" not in kind
+        return self.stream and needs_first_bytes(self._route, content_type)
 
     def lost(self, code: str) -> Bill:
         """The bill for a request that left and got no reply."""
@@ -168,10 +167,4 @@ def fetch_meter(
 ) -> Meter:
     """The meter for a fetched or cancelled response, given what it asked for. If it settles, its bill is its cost."""
     ask = Ask(asked.model if asked else "", 0, window=asked.tier if asked else "", trusts_zero=True)
-    return _meter(RESPONSES, route, Costing(ask, route, book, own, policy), content_type, first)
-
-
-def _meter(api: Api, route: Route, costing: Costing, content_type: str, first: bytes) -> Meter:
-    if "event-stream" in content_type.lower() or _opens_an_event(first):
-        return EventMeter(api, costing)
-    return (route.framing or Meter)(api, costing)
+    return meter_for(route, content_type, first)(RESPONSES, Costing(ask, route, book, own, policy))

@@ -65,7 +65,7 @@ class Calls:
                 own["x-runbreaker-output-limit"] = str(verdict.output_limit)
             try:
                 sending = self._upstreams.send(exchange, caller, upstream, route, settlement.upload, call.stream)
-                opening = _open(sending, call, settlement)
+                opening = _open(sending, call, settlement, caller)
                 if call.stream and call.input_unknown:
                     opening = self._past_a_hang_up(exchange, caller, call, settlement, opening)
                 first = await opening
@@ -180,7 +180,7 @@ class Calls:
         raise unpriced
 
 
-async def _open(sending: Awaitable[Reply], call: PricedRequest, settlement: Settlement) -> bytes:
+async def _open(sending: Awaitable[Reply], call: PricedRequest, settlement: Settlement, caller: Caller) -> bytes:
     """Wait for the reply to begin, and give the settlement its meter. Returns what was read to choose that."""
     reply = await sending
     settlement.answered(reply.status, reply.headers)
@@ -188,7 +188,7 @@ async def _open(sending: Awaitable[Reply], call: PricedRequest, settlement: Sett
         return b""
     content_type = reply.headers.get("content-type", "")
     first = await read_reply(reply) if call.is_unlabelled(content_type) else b""
-    settlement.meter = call.meter(content_type, first)
+    settlement.meter = call.meter(content_type, first, caller.notes.reply if caller.notes else None)
     settlement.meter.see_headers(reply.headers)
     return first
 

@@ -103,8 +103,6 @@ async def _read(
                 whole = True
                 break
             first = b""
-            if exchange.watcher:
-                exchange.watcher(chunk)
             meter.feed(chunk)
             exchange.allow(min(patience.silence, until - monotonic()))
     if settlement.meter is not None:

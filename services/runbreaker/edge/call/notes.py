@@ -17,7 +17,7 @@ from runbreaker.schemas.commands import Admit, Bill, Defer, Settle, Step
 class CallNotes:
     """It stays on the caller, where the call's span finds `admit` and `bill`."""
 
-    __slots__ = ("_conversation_id", "_prints", "_reply", "admit", "bill")
+    __slots__ = ("_conversation_id", "_prints", "admit", "bill", "reply")
 
     def __init__(
         self, link: Link, exchange: Exchange, caller: Caller, admit: Admit, conversation: Conversation | None
@@ -25,7 +25,7 @@ class CallNotes:
         """Completes `admit`."""
         self.admit = caller.sign(admit)
         self.bill: Bill | None = None
-        self._reply: KeptReply | None = None
+        self.reply: KeptReply | None = None
         self._prints: Fingerprints | None = None  # kept only if the reply's half step is wanted
         self._conversation_id = b""
         admit.agent_id, admit.trace_id = caller.agent_id, caller.trace_id
@@ -33,9 +33,8 @@ class CallNotes:
             return
         kept_by = conversation.kept_by if conversation else ""
         if kept_by or exchange.request.path.endswith("/responses"):
-            self._reply = KeptReply(partial(record_soon, link, admit.org_id), deltas=kept_by == "thread")
-            exchange.watcher = self._reply.feed
-        if conversation and caller.run.id and (self._reply or len(conversation.messages) > 1):
+            self.reply = KeptReply(partial(record_soon, link, admit.org_id), deltas=kept_by == "thread")
+        if conversation and caller.run.id and (self.reply or len(conversation.messages) > 1):
             prints = Fingerprints(caller.secret)
             admit.step = last_step(conversation, prints, caller.agent_id)
             if admit.step is None or not admit.step.action:
@@ -43,7 +42,7 @@ class CallNotes:
                 self._conversation_id = kept_name(conversation) if kept_by == "conversation" else b""
 
     def complete(self, ending: Settle | Defer) -> None:
-        reply_id, deed = self._reply.end() if self._reply else ("", None)
+        reply_id, deed = self.reply.end() if self.reply else ("", None)
         if reply_id:
             ending.owns = [name_of(reply_id)]
         if isinstance(ending, Settle):

@@ -80,8 +80,6 @@ async def read_whole(exchange: Exchange, reply: Reply, first: bytes = b"") -> by
         if size > MAX_REPLY_BYTES:
             raise ReplyTooLargeError
         parts.append(part)
-        if exchange.watcher:
-            exchange.watcher(part)
         exchange.count(len(part))
         if size > MIB:
             await exchange.wait_for_room()
@@ -133,8 +131,6 @@ async def send_stream(
             break
         if not chunk:
             break
-        if exchange.watcher:
-            exchange.watcher(chunk)
         chunk = meter.feed(chunk)
         if meter.done and not settled:
             # SDKs hang up at the last event. Reading on to the end keeps the provider's connection for the next call.

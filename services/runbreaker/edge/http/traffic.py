@@ -47,7 +47,6 @@ class Exchange:
         "request",
         "task",
         "traffic",
-        "watcher",
     )
 
     def __init__(self, traffic: "Traffic", request: web.BaseRequest) -> None:
@@ -62,7 +61,6 @@ class Exchange:
         self.outlives_caller = False
         self.interruption: Interruption | None = None
         self.check_body: Callable[[bytes, bool], Awaitable[None]] | None = None  # see `read_body`
-        self.watcher: Callable[[bytes], None] | None = None  # sees the reply's bytes before the caller does
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -112,7 +110,7 @@ class Exchange:
         self.buffered = 0
         if self.reply is not None:
             self.reply.close()  # if it is unfinished, this cancels it at the provider
-        self.task = self.reply = self.watcher = self.check_body = None
+        self.task = self.reply = self.check_body = None
         self.traffic.exchanges.pop(self, None)
 
 

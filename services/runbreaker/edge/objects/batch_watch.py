@@ -22,7 +22,7 @@ from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.edge.upstream.lines import lines_of
 from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.link import Link
-from runbreaker.metering.batches import Batch, BatchBill, Note, decode_batch
+from runbreaker.metering.batches import Batch, BatchBill, BatchRecord, decode_batch
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.commands import Bill, SettleHold
 from runbreaker.schemas.directory import BatchEntry
@@ -94,7 +94,7 @@ class BatchWatch:
         return not watched.failing
 
     async def _settle(self, entry: BatchEntry) -> None:
-        note = msgspec.json.decode(entry.note, type=Note)
+        note = msgspec.json.decode(entry.note, type=BatchRecord)
         try:
             async with self._upstreams.fetch(note.to_batch(entry.id), note.api_version) as reply:
                 batch = decode_batch(await reply.read())
@@ -114,7 +114,7 @@ class BatchWatch:
         self._metrics.spend += bill.cost
         self._metrics.estimated += bill.estimated
 
-    async def _bill(self, entry: BatchEntry, note: Note, batch: Batch) -> Bill:
+    async def _bill(self, entry: BatchEntry, note: BatchRecord, batch: Batch) -> Bill:
         org = self._link.directory.orgs[entry.org_id]
         total = BatchBill(note, self._book, org.prices, org.entry.policy)
         if route := note.to_results(batch):

@@ -23,7 +23,7 @@ from runbreaker.edge.upstream.lines import Turns, lines_of
 from runbreaker.edge.upstream.upstreams import Upload, Upstream, Upstreams
 from runbreaker.log.link import Link
 from runbreaker.metering.apis.references import further_models
-from runbreaker.metering.batches import BatchQuote, Note, body_of, decode_batch, read_submission
+from runbreaker.metering.batches import BatchQuote, BatchRecord, body_of, decode_batch, read_submission
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.wire.body import UNREADABLE, InvalidBodyError
@@ -70,7 +70,7 @@ class Batches:
 
     async def _price(
         self, route: Route, exchange: Exchange, caller: Caller, upstream: Upstream, body: bytes
-    ) -> tuple[Note, BatchQuote]:
+    ) -> tuple[BatchRecord, BatchQuote]:
         submission, note = read_submission(route, body, exchange.request.query.get("api-version", ""))
         total = BatchQuote(note, self._book, caller.org.prices, caller.org.entry.policy)
         if submission.input_file_id:
@@ -89,7 +89,7 @@ class Batches:
         return note, total
 
     async def _add_file(
-        self, exchange: Exchange, caller: Caller, upstream: Upstream, note: Note, file_id: str, total: BatchQuote
+        self, exchange: Exchange, caller: Caller, upstream: Upstream, note: BatchRecord, file_id: str, total: BatchQuote
     ) -> None:
         """The submission has no prompt and no model, so the file is read back from the provider."""
         try:
@@ -124,7 +124,7 @@ class Batches:
         caller: Caller,
         upstream: Upstream,
         upload: Upload,
-        note: Note,
+        note: BatchRecord,
         verdict: Verdict,
     ) -> web.StreamResponse:
         exchange.outlives_caller = True  # only the reply tells which batch to watch
@@ -154,7 +154,7 @@ class Batches:
             await self._link.end_and_wait(replace(defer, owns=owns, batch=msgspec.json.encode(note).decode()))
         return await send_whole(exchange, status, reply_headers(reply, own), body)
 
-    def _settle(self, caller: Caller, note: Note, verdict: Verdict, status: int, left: bool) -> int:
+    def _settle(self, caller: Caller, note: BatchRecord, verdict: Verdict, status: int, left: bool) -> int:
         """For a batch that cannot be watched: either it was not taken, or its id never came."""
         outcome: Outcome = "provider_error" if status >= 300 else "unreachable"
         bill = Bill(0, model=note.model, code=f"provider_{status}" if status >= 300 else "upstream_unreachable")

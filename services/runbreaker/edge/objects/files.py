@@ -22,7 +22,7 @@ from runbreaker.edge.objects.ownership import Ownership, names_for
 from runbreaker.edge.upstream.posting import Reply
 from runbreaker.edge.upstream.upstreams import Upload, Upstreams
 from runbreaker.log.link import Link
-from runbreaker.metering.batches import Batch, Note
+from runbreaker.metering.batches import Batch, BatchRecord
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.wire.body import UNREADABLE
 
@@ -58,8 +58,8 @@ class StoredThings:
         upstream, org_id = self._upstreams.find(route), caller.key.org_id
         if self._link.level(org_id) < 2:
             raise refusals.UPGRADE_NOT_ADOPTED()
-        if route.stored_id:
-            await self._ownership.require(caller.key, route.stored_id)
+        if route.object_id:
+            await self._ownership.require(caller.key, route.object_id)
         try:
             if route.role == "download":
                 return await self._download(route, exchange, caller)
@@ -94,7 +94,7 @@ class StoredThings:
             await self._ownership.record(org_id, names_for(caller.key, [_id_of(thing)]))
         elif route.role == "delete":
             with suppress(refusals.RefusedError):  # it is gone, whatever the ledger knows
-                await self._ownership.record(org_id, names_for(caller.key, [route.stored_id]), forget=True)
+                await self._ownership.record(org_id, names_for(caller.key, [route.object_id]), forget=True)
         else:
             await self._show(route, exchange.request, caller, [thing])
         return reply, thing
@@ -156,9 +156,9 @@ class StoredThings:
         """What is deleted may be the only record of what a batch cost."""
         entries = []
         for entry in caller.org.batches.values():
-            note = msgspec.json.decode(entry.note, type=Note)
+            note = msgspec.json.decode(entry.note, type=BatchRecord)
             here = (note.kind, note.upstream) == (route.provider.name, route.upstream)
-            if here and (entry.id == route.stored_id or not note.inline):
+            if here and (entry.id == route.object_id or not note.inline):
                 entries.append(entry)
         if not all(await asyncio.shield(asyncio.gather(*map(self._watch.look, entries)))):
             raise refusals.unverifiable("a batch's results could not be read", "Nothing was deleted; try again.")

@@ -17,6 +17,7 @@ from runbreaker.edge.settings import MIB
 from runbreaker.edge.upstream.upstreams import Upload, Upstreams
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
+from runbreaker.metering.meters.choice import needs_first_bytes
 from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
@@ -40,7 +41,7 @@ class FreeRoutes:
             reply = await self._upstreams.send(exchange, caller, upstream, route, upload, stream=False)
             if route.response_id and reply.status < 300:
                 content_type, org = reply.headers.get("content-type", ""), caller.org
-                first = b"" if "json" in content_type else await read_reply(reply)
+                first = await read_reply(reply) if needs_first_bytes(route, content_type) else b""
                 meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy, first, asked)
             body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
         except (Exception, asyncio.CancelledError) as error:

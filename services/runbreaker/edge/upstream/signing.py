@@ -5,7 +5,7 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from runbreaker.metering.providers.provider import Cloud, Sign
+from runbreaker.metering.providers.provider import Cloud, SignRequest
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ class Signer:
         self._title = title
         self._cloud = cloud
         self._region = region
-        self._sign: Sign | None = None
+        self._sign: SignRequest | None = None
         self._failing = False
         self._thread = ThreadPoolExecutor(1, "signer")
 
@@ -41,7 +41,7 @@ class Signer:
 
     def _headers(self, method: str, url: str, body: bytes) -> dict[str, str]:
         try:
-            self._sign = self._sign or self._cloud.sign_in(self._region)
+            self._sign = self._sign or self._cloud.make_signer(self._region)
             headers = self._sign(method, url, body)
         except Exception as error:  # each library has errors of its own, and passes on its HTTP client's
             if not self._failing:

@@ -1,4 +1,4 @@
-"""What each API's module provides: it reads a request, rewrites it, and folds usage out of the reply."""
+"""What each API's module provides: it reads a request, rewrites it, and finds the usage in the reply."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,79 +7,73 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from runbreaker.metering.pricing.usage import Usage
 from runbreaker.metering.steps.conversation import Conversation
+from runbreaker.metering.usage import Usage
 
 
 class Ask(Struct, gc=False):
-    """What a request asks for, as far as its cost goes.
-
-    text is the body's bytes less inline media. media and media_most are the estimate and the ceiling, in tokens, for
-    input that those bytes do not show; audio is the part of media that is sound. limit binds each of the choices, and
-    fixed_output stands in for it in an API that has none. cache is the dearest kind of cache write that may occur.
-    continues says that the provider keeps the conversation so far, and window how long a background call may take.
-    """
+    """What a request asks for, as far as its cost goes."""
 
     model: str
-    text: int
+    text: int  # the body's bytes, less inline media
     stream: bool = False
-    media: int = 0
-    media_most: int = 0
-    audio: int = 0
+    media: int = 0  # the likely tokens of input that `text` does not show
+    media_most: int = 0  # and the most that they can be
+    audio: int = 0  # the part of `media` that is sound
     seconds: int = 0  # of sound to be transcribed
-    limit: int | None = None
+    limit: int | None = None  # on the output of each choice
     default_limit: int | None = None  # the API's own, where the request sets none
     least_limit: int = 1
-    fixed_output: int | None = None
+    fixed_output: int | None = None  # stands in for `limit` in an API that has none
     choices: int = 1
     tier: str = ""
     us_only: bool = False
-    cache: str = ""
-    cached: bool = True  # the provider may read its prompt from a cache
-    tells_cache_last: bool = False  # a stream's early usage does not say what was read from it
-    continues: bool = False
-    refers: bool = False  # to input of any length that is not in the body, as such a conversation or a file is
-    digits: float = 0
+    cache: str = ""  # the unit of the dearest cache write that may occur
+    cached: bool = True  # the provider may read the prompt from a cache
+    tells_cache_last: bool = False  # a stream's early usage leaves out cache reads
+    continues: bool = False  # the provider keeps the conversation so far
+    refers: bool = False  # some input of unknown length is not in the body, such as that conversation or a file
+    digits: float = 0  # the share of the body that is digits, which take more tokens than words do
     reasons: bool = False
     speaks: bool = False
     draws: bool = False
     searches: bool = False
     server_tools: bool = False
-    unbounded: str = ""
-    hide_usage: bool = False
+    unbounded: str = ""  # a field whose cost the body does not bound; strict refuses such a request
+    hide_usage: bool = False  # the edge asks a stream for its usage, and the caller did not
     trusts_zero: bool = False  # from its own provider, this API's usage is true even if it is all zeros
     background: bool = False
-    window: str = ""
-    negative_limit: str = ""  # a field that lifts the limit in the way of some local servers
+    window: str = ""  # how long the provider may take in return for a discount
+    negative_limit: str = ""  # a field whose value is below 0, which some local servers take as no limit
     content_type: str = "application/json"
     variant: str = ""  # something that only this request's own API module understands
     conversation: Conversation | None = None
 
 
 class Reader:
-    """Folds one reply. Its methods may raise msgspec's errors on a reply that is not as the API describes."""
+    """Finds the usage in one reply. Its methods may raise msgspec's errors on a reply of an unexpected shape."""
 
     # Only events that contain one of these are given to event().
     markers: ClassVar[tuple[bytes, ...]] = ()
     # Something that the event which closes a stream always contains, where the API has such an event.
     closing: ClassVar[bytes] = b""
     # What an event needs, besides an error object, for the API's SDK to raise on it.
-    error_sign: ClassVar[bytes] = b""
+    error_marker: ClassVar[bytes] = b""
 
     # Found in a reply or an event once the model has made something. Until then, an error is not billed.
-    output_sign: ClassVar[re.Pattern[bytes]] = re.compile(b"")
+    output_pattern: ClassVar[re.Pattern[bytes]] = re.compile(b"")
     # Finds the provider's own name for the reply.
-    id_sign: ClassVar[re.Pattern[bytes]] = re.compile(rb'"id":\s*"((?!call_)[\w.:-]{1,200})"')
+    id_pattern: ClassVar[re.Pattern[bytes]] = re.compile(rb'"id":\s*"((?!call_)[\w.:-]{1,200})"')
 
     __slots__ = ("answered", "ask", "begun", "code", "counted", "finished", "hidden", "pending_id", "usage")
 
     def __init__(self, ask: Ask) -> None:
         self.ask = ask
         self.usage: Usage | None = None
-        self.counted = False  # usage is the provider's last word, not a running total
+        self.counted = False  # usage is final, and not a running total
         self.finished = False
         self.pending_id = ""
-        self.begun = False  # output_sign has been found
+        self.begun = False  # output_pattern has been found
         self.hidden = True  # the model may be making tokens that no event shows
         self.answered = False  # a caller may have all that it wants, with only the usage to come
         self.code = ""  # for the receipt, if the reply says that the call did not end well
@@ -100,7 +94,11 @@ class Reader:
         return b""
 
     def watch(self, events: bytes) -> None:
-        """Glance at every event, in order and many at once, to keep hidden and answered true. It must be quick."""
+        """Update `hidden` and `answered` from a run of events. It sees nearly all of a stream, so it must be quick."""
+
+    def is_delta(self, event: bytes) -> bool:
+        """Whether this event only adds to the output under way, so that no other method need see it."""
+        return False
 
     def last(self, data: bytes) -> None:
         """Take in the last event so far, marked or not. It may be given more than once."""

@@ -22,9 +22,11 @@ from runbreaker.metering.wire.body import (
     LimitOrNone,
     ModelName,
     fields_of,
+    is_set,
     limit_of,
     with_added,
 )
+from runbreaker.metering.wire.parts import Part
 
 _LIMITS: Final = ("max_completion_tokens", "max_tokens")
 _ASK_FOR_USAGE: Final = {"stream_options": {"include_usage": True}}
@@ -58,7 +60,7 @@ class _Head(Struct, gc=False):
 
 
 class _Request(_Head, gc=False):
-    messages: list[prompt.Part] | None = None
+    messages: list[Part] | None = None
     tools: list[prompt.Tool] | None = None
     functions: Raw = Raw()
     reasoning: prompt.Reasoning | None = None
@@ -99,15 +101,15 @@ def _ask_of(request: _Head, size: int) -> Ask:
     else:
         prompt.leave_unbounded(ask, "messages")
     if request.audio:
-        ask.speaks = prompt.is_set(request.audio)
-    if request.web_search_options and prompt.is_set(request.web_search_options):
+        ask.speaks = is_set(request.audio)
+    if request.web_search_options and is_set(request.web_search_options):
         prompt.add_server_tool(ask, "web_search_options", searches=True)
     elif "-search-" in ask.model or ask.model.endswith(":online"):
         prompt.add_server_tool(ask, "model", searches=True)
     elif _runs_own_tools(ask.model):
         prompt.leave_unbounded(ask, "model", prompt.UNSEEN_TOKENS)
     for field in _OPEN_ENDED:
-        if (value := getattr(request, field)) and prompt.is_set(value):
+        if (value := getattr(request, field)) and is_set(value):
             prompt.leave_unbounded(ask, field)
     return ask
 
@@ -135,7 +137,7 @@ def rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes
     if ask.hide_usage:
         fields["stream_options"] = fields_of(fields.get("stream_options")) | {"include_usage": True}
     if limit is not None:
-        named = [name for name in _LIMITS if name in fields and prompt.is_set(fields[name])]
+        named = [name for name in _LIMITS if name in fields and is_set(fields[name])]
         fields.update(dict.fromkeys(named or [_LIMITS[older_name]], limit))
     return msgspec.json.encode(fields)
 

@@ -8,10 +8,9 @@ from msgspec import Raw, Struct
 
 from runbreaker.metering.apis.api import Ask, Reader
 from runbreaker.metering.apis.openai import Details, with_details
-from runbreaker.metering.apis.prompt import is_set
 from runbreaker.metering.apis.stated import Stated
-from runbreaker.metering.pricing.usage import Count, Usage
-from runbreaker.metering.wire.body import UNREADABLE, fields_of
+from runbreaker.metering.usage import Count, Usage
+from runbreaker.metering.wire.body import UNREADABLE, fields_of, is_set
 
 # All that a chunk holds when it exists only for the usage.
 _USAGE_CHUNK: Final = frozenset(
@@ -75,15 +74,15 @@ class ChatReader(Reader):
 
     markers = (b'_tokens"', b'"finish_reason":"', b'"finish_reason": "')
     closing = b"[DONE]"
-    output_sign = re.compile(_ANSWER + rb'|"reasoning(?:_content)?":\s*"[^"]')
+    output_pattern = re.compile(_ANSWER + rb'|"reasoning(?:_content)?":\s*"[^"]')
     __slots__ = ("_alone", "_ended", "_given", "_running")
 
     def __init__(self, ask: Ask) -> None:
         super().__init__(ask)
         self._ended: set[bytes] = set()
         self._given = False  # as a usage object, which timings never replace
-        self._running = False  # no output has followed the usage, but some may
-        self._alone = False  # and it came in a chunk of its own
+        self._running = False  # usage has come and no output has followed it, though some still may
+        self._alone = False  # that usage came in a chunk of its own
 
     def whole(self, body: bytes) -> None:
         self._take(_decode_reply(body))
@@ -92,8 +91,12 @@ class ChatReader(Reader):
     def watch(self, events: bytes) -> None:
         if self.hidden and not self.ask.server_tools and _has_answer(events):
             self.hidden = False
-        if self._running and not self.answered and self.output_sign.search(events):
+        if self._running and not self.answered and self.output_pattern.search(events):
             self._running = self._alone = False
+
+    def is_delta(self, event: bytes) -> bool:
+        unmarked = b'"finish_reason":null}]' in event and b'_tokens"' not in event
+        return unmarked and not (self.hidden or self._running) and self.ask.choices == 1
 
     def event(self, data: bytes) -> bool:
         chunk = _decode_reply(data)

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from runbreaker.metering.apis.prompt import Part
 from runbreaker.metering.steps.conversation import Message
 from runbreaker.metering.steps.parts import read_part
+from runbreaker.metering.wire.parts import Part
 
 _SAMPLE_BYTES: Final = 8192
 
@@ -24,7 +24,7 @@ class Undecoded(Part, gc=False):
 
 
 def is_long_text(body: bytes) -> bool:
-    """Whether it pays. Blocks would be parsed twice, and to check UTF-8 apart costs more than to decode it."""
+    """Whether skipping the text saves time. It does not for blocks, which are then parsed twice, or for non-ASCII."""
     middle = len(body) // 2
     return middle >= _SAMPLE_BYTES and not _has_blocks(body, middle, middle + _SAMPLE_BYTES) and body.isascii()
 

@@ -9,7 +9,7 @@ from runbreaker.metering.apis import chat, prompt
 from runbreaker.metering.apis.api import Api, Ask
 from runbreaker.metering.apis.chat_reply import ChatReader
 from runbreaker.metering.apis.openai import ERROR_EVENT
-from runbreaker.metering.wire.body import MOST_FIELDS, BodyDecoder, Choices, LimitOrNone, ModelName, limit_of
+from runbreaker.metering.wire.body import MOST_FIELDS, BodyDecoder, Choices, LimitOrNone, ModelName, is_set, limit_of
 
 _DEFAULT_LIMIT: Final = 16
 
@@ -39,7 +39,7 @@ def _read(body: bytes, _: str) -> Ask:
         ask.negative_limit = "max_tokens" if (request.max_tokens or 0) < 0 else ""
     if request.stream:
         chat.ask_for_usage(ask, request.stream_options)
-    if prompt.is_set(request.n_predict):
+    if is_set(request.n_predict):
         prompt.leave_unbounded(ask, "n_predict")
     # Every candidate is billed, for each prompt, whether or not it is returned.
     ask.choices = int(max(request.n or 1, request.best_of or 1)) * _count(request.prompt)

@@ -9,9 +9,10 @@ from msgspec import Raw, Struct
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.messages import LEAST_THINKING, fit_thinking
-from runbreaker.metering.pricing.usage import Count, Usage
 from runbreaker.metering.steps.conversation import Conversation, Message, ToolCall, text_of
+from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Limit, fields_of, limit_of
+from runbreaker.metering.wire.parts import CacheMark
 
 _MEDIA: Final = ("image", "document", "video", "audio")
 
@@ -68,7 +69,7 @@ class _Block(Struct, rename="camel", gc=False):
     tool_use: _ToolUse | None = None
     tool_result: "_Block | None" = None
     system_tool: Raw = Raw()
-    cache_point: prompt.CacheMark | None = None
+    cache_point: CacheMark | None = None
 
 
 class _Tools(Struct, gc=False):
@@ -206,7 +207,7 @@ _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
 class _Reader(Reader):
     markers = (b'{"metadata":',)
     closing = b'{"metadata":'
-    output_sign = re.compile(rb'\{"contentBlock|"content":\s*\[\s*\{')
+    output_pattern = re.compile(rb'\{"contentBlock|"content":\s*\[\s*\{')
     __slots__ = ()
 
     def __init__(self, ask: Ask) -> None:

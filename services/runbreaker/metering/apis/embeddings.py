@@ -9,7 +9,7 @@ from msgspec import Struct
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.openai import ERROR_EVENT
 from runbreaker.metering.apis.stated import Stated
-from runbreaker.metering.pricing.usage import Count, Usage
+from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, ModelName
 
 
@@ -36,7 +36,7 @@ def _read(body: bytes, _: str) -> Ask:
 
 
 class InputReader(Reader):
-    output_sign = re.compile(rb'"(?:data|embeddings?)"(?!:\s*null)')
+    output_pattern = re.compile(rb'"(?:data|embeddings?)"(?!:\s*null)')
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:

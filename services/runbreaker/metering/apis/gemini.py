@@ -8,10 +8,10 @@ from msgspec import Raw, Struct
 
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.pricing.usage import Count, Usage
 from runbreaker.metering.steps.conversation import Conversation
-from runbreaker.metering.steps.gemini import Said, read_content
-from runbreaker.metering.wire.body import BodyDecoder, Choices, Limit, fields_of, limit_of
+from runbreaker.metering.steps.gemini import StepFields, read_content
+from runbreaker.metering.usage import Count, Usage
+from runbreaker.metering.wire.body import BodyDecoder, Choices, Limit, fields_of, is_set, limit_of
 
 _ERROR_EVENT: Final = b'data: {"error":{"code":502,"message":%b,"status":"UNAVAILABLE"}}\r\n\r\n'
 _MOST_QUERIES: Final = 10_000
@@ -32,7 +32,7 @@ class _Blob(Struct, gc=False):
     data: Raw = Raw()
 
 
-class _Content(Said, gc=False):
+class _Content(StepFields, gc=False):
     """A turn, one of its parts, or a function's response, which has parts of its own."""
 
     parts: "list[_Content] | _Content | None" = None
@@ -100,7 +100,7 @@ def _read(body: bytes, model: str) -> Ask:
                 plain = name.replace("_", "").lower()
                 if plain == "computeruse":
                     ask.media_most += prompt.BUILT_IN_TOOL_MOST
-                elif plain != "functiondeclarations" and prompt.is_set(value):
+                elif plain != "functiondeclarations" and is_set(value):
                     prompt.add_server_tool(ask, f"tools[].{name}", searches=plain.startswith("googlesearch"))
     return ask
 
@@ -147,7 +147,7 @@ def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> byte
     return msgspec.json.encode(fields | {"generationConfig": config | {"maxOutputTokens": limit}})
 
 
-class _Share(Struct, rename="camel", gc=False):
+class _ModalityCount(Struct, rename="camel", gc=False):
     modality: str = ""
     token_count: Count = 0
 
@@ -158,10 +158,10 @@ class _Tokens(Struct, rename="camel", gc=False):
     tool_use_prompt_token_count: Count = 0
     candidates_token_count: Count = 0
     thoughts_token_count: Count = 0
-    prompt_tokens_details: list[_Share] | None = None
-    cache_tokens_details: list[_Share] | None = None
-    tool_use_prompt_tokens_details: list[_Share] | None = None
-    candidates_tokens_details: list[_Share] | None = None
+    prompt_tokens_details: list[_ModalityCount] | None = None
+    cache_tokens_details: list[_ModalityCount] | None = None
+    tool_use_prompt_tokens_details: list[_ModalityCount] | None = None
+    candidates_tokens_details: list[_ModalityCount] | None = None
     service_tier: str | None = None
     traffic_type: str | None = None  # Vertex's name for the tier
 
@@ -196,9 +196,9 @@ _decode_tokens: Final = msgspec.json.Decoder(_Tokens, strict=False).decode
 class _Reader(Reader):
     # Every chunk has usage but only the last one's counts, so last() reads it and no marker is needed for it.
     markers = (b'"finishReason"', b'"groundingMetadata"')
-    error_sign = b'data: {"error"'
-    output_sign = re.compile(rb'"parts"|"(?:thoughts|candidates)TokenCount"')
-    id_sign = re.compile(rb'"responseId":\s*"([\w.:-]{1,200})"')
+    error_marker = b'data: {"error"'
+    output_pattern = re.compile(rb'"parts"|"(?:thoughts|candidates)TokenCount"')
+    id_pattern = re.compile(rb'"responseId":\s*"([\w.:-]{1,200})"')
     __slots__ = ("_drew", "_ended", "_mapped", "_queries")
 
     def __init__(self, ask: Ask) -> None:
@@ -238,7 +238,7 @@ class _Reader(Reader):
             self.usage = _usage(reply.model_version or "", tokens)
             self.counted = self.finished
             if self._drew and not tokens.candidates_tokens_details:
-                self.usage.usual = "output_image"
+                self.usage.output_unit = "output_image"
                 self.usage.modal = {**(self.usage.modal or {}), "output_image": tokens.candidates_token_count}
         if self.usage is not None and (self._queries or self._mapped):
             searches = len(self._queries)
@@ -249,16 +249,16 @@ class _Reader(Reader):
 
 def _usage(model: str, tokens: _Tokens) -> Usage:
     modal: dict[str, int] = {}
-    for side, shares in (
+    for total, counts in (
         ("input", tokens.prompt_tokens_details),
         ("input", tokens.tool_use_prompt_tokens_details),
         ("cache_read", tokens.cache_tokens_details),
         ("output", tokens.candidates_tokens_details),
     ):
-        for share in shares or ():
-            if share.modality in ("AUDIO", "IMAGE", "VIDEO"):
-                unit = f"{side}_{share.modality.lower()}"
-                modal[unit] = modal.get(unit, 0) + share.token_count
+        for count in counts or ():
+            if count.modality in ("AUDIO", "IMAGE", "VIDEO"):
+                unit = f"{total}_{count.modality.lower()}"
+                modal[unit] = modal.get(unit, 0) + count.token_count
     return Usage(
         model=model,
         tier=(tokens.service_tier or tokens.traffic_type or "")
@@ -274,7 +274,7 @@ def _usage(model: str, tokens: _Tokens) -> Usage:
 
 
 class _EmbeddingReader(Reader):
-    output_sign = re.compile(rb'"embeddings?"')
+    output_pattern = re.compile(rb'"embeddings?"')
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:

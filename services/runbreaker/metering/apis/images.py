@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.openai import ERROR_EVENT, Tokens
-from runbreaker.metering.pricing.usage import Count, Usage
+from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Choices, ModelName
 from runbreaker.metering.wire.forms import is_form, read_form
 
@@ -112,7 +112,7 @@ def _ask(request: _Request, size: int, model: str) -> Ask:
 class _Reader(Reader):
     markers = (b'.completed"',)
     closing = markers[0]
-    output_sign = re.compile(rb'"(?:b64_json|url)"|"data":\s*\[\s*\{')
+    output_pattern = re.compile(rb'"(?:b64_json|url)"|"data":\s*\[\s*\{')
     __slots__ = ("_images",)
 
     def __init__(self, ask: Ask) -> None:

@@ -11,7 +11,7 @@ from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.converse import tier_of
 from runbreaker.metering.apis.messages import MESSAGES, MessagesReader
 from runbreaker.metering.apis.path_model import with_model_in_path
-from runbreaker.metering.pricing.usage import Count, Usage
+from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Limit, limit_of
 
 TIER_HEADER: Final = "x-amzn-bedrock-service-tier"

@@ -9,9 +9,10 @@ from msgspec import Raw, Struct
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.stated import Stated
-from runbreaker.metering.pricing.usage import Count, Usage
 from runbreaker.metering.steps.parts import conversation_of
-from runbreaker.metering.wire.body import BodyDecoder, Limit, ModelName, fields_of, limit_of
+from runbreaker.metering.usage import Count, Usage
+from runbreaker.metering.wire.body import BodyDecoder, Limit, ModelName, fields_of, is_set, limit_of
+from runbreaker.metering.wire.parts import CacheMark, Part
 
 _ERROR_EVENT: Final = b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":%b}}\n\n'
 _MOST_ATTEMPTS: Final = 64
@@ -44,10 +45,10 @@ class _Head(Struct, gc=False):
 
 
 class _Request(_Head, gc=False):
-    system: str | list[prompt.Part] | None = None
-    messages: list[prompt.Part] | None = None
+    system: str | list[Part] | None = None
+    messages: list[Part] | None = None
     tools: list[prompt.Tool] | None = None
-    cache_control: prompt.CacheMark | None = None
+    cache_control: CacheMark | None = None
     output_config: Raw = Raw()
     output_format: Raw = Raw()
 
@@ -64,10 +65,10 @@ def _read(body: bytes, _: str) -> Ask:
         ask.least_limit = LEAST_THINKING + 1
     if request.speed == "fast":
         ask.tier = "fast"
-    if request.thread and prompt.is_set(request.thread):
+    if request.thread and is_set(request.thread):
         prompt.continue_stored(ask, "thread")
     for field in _OPEN_ENDED:
-        if (value := getattr(request, field)) and prompt.is_set(value):
+        if (value := getattr(request, field)) and is_set(value):
             prompt.leave_unbounded(ask, field, prompt.UNSEEN_TOKENS)
     if request.context_management and b'"compact_' in bytes(request.context_management):
         prompt.leave_unbounded(ask, "context_management")
@@ -174,8 +175,8 @@ _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 class MessagesReader(Reader):
     markers = (b'"output_tokens"', b'"fallback"')
     closing = b'"message_stop"'
-    error_sign = b"event: error"
-    output_sign = re.compile(rb'content_block_delta|"content":\s*\[\s*\{')
+    error_marker = b"event: error"
+    output_pattern = re.compile(rb'content_block_delta|"content":\s*\[\s*\{')
     __slots__ = ("_declined", "_model", "_tokens", "_updated")
 
     def __init__(self, ask: Ask) -> None:
@@ -195,6 +196,9 @@ class MessagesReader(Reader):
             self.answered = False
         if stopped > started:
             self.hidden, self.answered = False, True
+
+    def is_delta(self, event: bytes) -> bool:
+        return event.startswith(b"event: content_block_delta\n")
 
     def whole(self, body: bytes) -> None:
         message = _decode_message(body)

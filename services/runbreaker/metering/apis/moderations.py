@@ -8,7 +8,7 @@ from msgspec import Struct
 from runbreaker.metering.apis.api import Api, Ask
 from runbreaker.metering.apis.embeddings import InputReader
 from runbreaker.metering.apis.openai import ERROR_EVENT
-from runbreaker.metering.pricing.usage import Usage
+from runbreaker.metering.usage import Usage
 from runbreaker.metering.wire.body import BodyDecoder, ModelName
 
 _DEFAULT_MODEL: Final = "omni-moderation-latest"
@@ -26,12 +26,12 @@ def _read(body: bytes, _: str) -> Ask:
 
 
 class _Reader(InputReader):
-    output_sign = re.compile(rb'"results"')
+    output_pattern = re.compile(rb'"results"')
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:
         super().whole(body)
-        self.usage, self.counted = self.usage or Usage(), True  # nothing is believed only of a free model
+        self.usage, self.counted = self.usage or Usage(), True  # only a free model's zeros will be believed
 
 
 MODERATIONS: Final = Api(_read, _Reader, ERROR_EVENT)

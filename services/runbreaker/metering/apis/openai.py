@@ -5,7 +5,7 @@ from typing import Final
 from msgspec import Struct
 
 from runbreaker.metering.apis.stated import Stated
-from runbreaker.metering.pricing.usage import Count, Usage
+from runbreaker.metering.usage import Count, Usage
 
 ERROR_EVENT: Final = b'data: {"error":{"message":%b,"type":"server_error","param":null,"code":"stream_broken"}}\n\n'
 
@@ -46,7 +46,7 @@ class Tokens(Stated, gc=False):
     def drawing(self, model: str | None) -> Usage:
         """The usage of an image model, whose output is an image unless the details say otherwise."""
         usage = self.usage(model)
-        usage.usual = "output_image"
+        usage.output_unit = "output_image"
         usage.modal = {"output_image": usage.output, **(usage.modal or {})}
         if cached := self.cached_tokens_details:
             usage.cache_read = cached.cached_image_tokens + cached.cached_text_tokens

@@ -5,6 +5,8 @@ from typing import Final
 from msgspec import Raw, Struct
 
 from runbreaker.metering.apis.api import Ask
+from runbreaker.metering.wire.body import is_set
+from runbreaker.metering.wire.parts import CacheMark, Part, Source
 
 # The tokens that one piece of media is taken to be, whatever its bytes.
 MEDIA_TOKENS: Final = {"image": 5_000, "audio": 10_000, "document": 30_000, "video": 100_000}
@@ -30,69 +32,20 @@ _KINDS: Final = {
     "input_video": "video",
     "video_url": "video",
 }
-_NONE: Final = Raw()
-
-
-class CacheMark(Struct, gc=False):
-    ttl: str | None = None
-
-
-class Source(Struct, gc=False):
-    type: str | None = None
-    data: Raw = _NONE
-    content: "str | list[Part] | None" = None
-
-
-class Part(Struct, gc=False):
-    """A message, an item or a block of content. A block's text is skipped, and media stay undecoded."""
-
-    type: str | None = None
-    role: str | None = None
-    content: "str | list[Part] | Part | None" = None
-    output: "str | list[Part] | Part | None" = None
-    source: Source | str | None = None
-    cache_control: CacheMark | None = None
-    id: Raw = _NONE
-    image_url: Raw = _NONE
-    input_audio: Raw = _NONE
-    audio: Raw = _NONE
-    audio_url: Raw = _NONE
-    video_url: Raw = _NONE
-    file: Raw = _NONE
-    file_data: Raw = _NONE
-    result: Raw = _NONE
-    encrypted_content: Raw = _NONE
-    # For steps_parts.py, which would otherwise have to parse the body again.
-    text: Raw = _NONE
-    name: Raw = _NONE
-    input: Raw = _NONE
-    arguments: Raw = _NONE
-    call_id: Raw = _NONE
-    tool_calls: Raw = _NONE
-    function_call: Raw = _NONE
-    action: Raw = _NONE
-    actions: Raw = _NONE
-    operation: Raw = _NONE
-    stdout: Raw = _NONE
-    stderr: Raw = _NONE
 
 
 class Tool(Struct, gc=False):
     type: str | None = None
     model: str | None = None
     cache_control: CacheMark | None = None
-    execution: Raw = _NONE
-    environment: Raw = _NONE
+    execution: Raw = Raw()
+    environment: Raw = Raw()
 
 
 class Reasoning(Struct, gc=False):
     effort: str | None = None
     mode: str | None = None
-    experimental: Raw = _NONE
-
-
-def is_set(value: Raw) -> bool:
-    return len(value) > 4 or bytes(value) not in (b"", b"null", b"[]")
+    experimental: Raw = Raw()
 
 
 def leave_unbounded(ask: Ask, field: str, tokens: int = 0) -> None:

@@ -11,10 +11,10 @@ from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.images import UNKNOWN_IMAGE_TOKENS
 from runbreaker.metering.apis.openai import ERROR_EVENT, Tokens
-from runbreaker.metering.pricing.tariff import WINDOWS
-from runbreaker.metering.pricing.usage import Count, Usage
 from runbreaker.metering.steps.parts import conversation_of
-from runbreaker.metering.wire.body import BodyDecoder, LimitOrNone, ModelName, fields_of, limit_of
+from runbreaker.metering.usage import Count, Usage
+from runbreaker.metering.wire.body import BodyDecoder, LimitOrNone, ModelName, fields_of, is_set, limit_of
+from runbreaker.metering.wire.parts import CacheMark, Part
 
 RESPONSE_ID: Final = r"\w[\w-]{0,255}"
 
@@ -46,9 +46,9 @@ class _Head(Struct, gc=False):
 
 
 class _Request(_Head, gc=False):
-    input: str | list[prompt.Part] | None = None
+    input: str | list[Part] | None = None
     tools: list[prompt.Tool] | None = None
-    prompt_cache_options: prompt.CacheMark | None = None
+    prompt_cache_options: CacheMark | None = None
     reasoning: prompt.Reasoning | None = None
 
 
@@ -64,16 +64,16 @@ def _read(body: bytes, _: str) -> Ask:
     ask.trusts_zero = True
     if (request.max_output_tokens or 0) < 0:
         ask.negative_limit = "max_output_tokens"
-    if ask.background and request.background_options and request.background_options.completion_window in WINDOWS:
+    if ask.background and request.background_options:
         ask.window = request.background_options.completion_window or ""
     if request.multi_agent and request.multi_agent.enabled is not False:
         prompt.leave_unbounded(ask, "multi_agent", prompt.UNSEEN_TOKENS)
     for field in _CONVERSATIONS:
-        if (value := getattr(request, field)) and prompt.is_set(value):
+        if (value := getattr(request, field)) and is_set(value):
             prompt.continue_stored(ask, field)
-    if request.prompt and prompt.is_set(request.prompt):
+    if request.prompt and is_set(request.prompt):
         prompt.refer(ask, "prompt")
-    if request.context_management and prompt.is_set(request.context_management):
+    if request.context_management and is_set(request.context_management):
         prompt.leave_unbounded(ask, "context_management", prompt.UNSEEN_TOKENS)
     if not isinstance(request, _Request):
         prompt.leave_unbounded(ask, "input")
@@ -161,7 +161,7 @@ class _Reader(Reader):
     # Only the events that carry the whole response have this field.
     markers = (b'"response":',)
     closing = b'"response":'
-    output_sign = re.compile(rb'\.delta"|output_item\.done"|"output":\s*\[\s*\{')
+    output_pattern = re.compile(rb'\.delta"|output_item\.done"|"output":\s*\[\s*\{')
     __slots__ = ()
 
     def watch(self, events: bytes) -> None:
@@ -170,6 +170,9 @@ class _Reader(Reader):
             reasoning = events.find(b"reasoning", max(0, last - 32), last) >= 0
             self.hidden = last != delta or reasoning
             self.answered = last == done and not reasoning
+
+    def is_delta(self, event: bytes) -> bool:
+        return not self.hidden and event.startswith(b"event: response.output_text.delta\n")
 
     def whole(self, body: bytes) -> None:
         response = _decode_response(body)

@@ -9,9 +9,6 @@ from msgspec import Raw, Struct
 from runbreaker.metering.wire.body import UNREADABLE
 from runbreaker.schemas.money import DOLLAR, MAX_AMOUNT
 
-# The price lists of the services whose figure is known to be what they bill, in dollars.
-KNOWN_TO_STATE: Final = frozenset({"openrouter", "x-ai", "perplexity"})
-
 _A_TICK: Final = Decimal("0.1")  # of a nano-dollar
 
 

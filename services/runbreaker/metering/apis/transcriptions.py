@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.openai import ERROR_EVENT, Details
 from runbreaker.metering.apis.stated import Stated
-from runbreaker.metering.pricing.usage import Count, Usage
+from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import ModelName
 from runbreaker.metering.wire.forms import read_form
 
@@ -67,7 +67,7 @@ _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
 class _Reader(Reader):
     markers = (b'"transcript.text.done"',)
     closing = markers[0]
-    output_sign = re.compile(rb'"(?:text|delta)":')
+    output_pattern = re.compile(rb'"(?:text|delta)":')
     __slots__ = ()
 
     def whole(self, body: bytes) -> None:

@@ -6,8 +6,7 @@ from typing import Final
 import msgspec
 from msgspec import Raw, Struct
 
-from runbreaker.metering.apis.prompt import is_set
-from runbreaker.metering.wire.body import UNREADABLE
+from runbreaker.metering.wire.body import UNREADABLE, is_set
 from runbreaker.metering.wire.framing import data_of
 
 

@@ -11,10 +11,11 @@ from runbreaker.metering.meters.failures import failure_in, without_error
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.pricing.costing import Costing
 from runbreaker.metering.pricing.estimates import Seen, size_of
+from runbreaker.metering.steps.reply import KeptReply
 from runbreaker.metering.wire.body import UNREADABLE
 from runbreaker.schemas.commands import Bill
 
-# A forecast allows for so many times the output so far, so that a long stream needs few of them.
+# A forecast assumes this many times the output so far, so that a long stream needs only a few forecasts.
 HEADROOM: Final = 1.5
 
 
@@ -24,7 +25,7 @@ def leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None:
     except msgspec.ValidationError:
         raise
     except msgspec.DecodeError:
-        # msgspec refuses half a surrogate pair, which a reply cut at its limit may end in. Text is not what we read.
+        # msgspec refuses half a surrogate pair, which a reply cut at its limit may end in. We do not need the text.
         return read(data.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\uE"))
 
 
@@ -45,6 +46,7 @@ class Meter:
         "cut_off",
         "done",
         "finished",
+        "kept_reply",
         "reply_id",
     )
 
@@ -56,6 +58,7 @@ class Meter:
         self._reader: Reader = api.reader(costing.ask)
         self._pieces: list[bytes] = []
         self._bytes = 0
+        self.kept_reply: KeptReply | None = None  # is shown the reply, if the provider keeps it
         self._failure = self.reply_id = ""
         self.done = self.finished = self.cut_off = False
 
@@ -75,6 +78,8 @@ class Meter:
         if body:
             self._bytes = len(body)
             self._failure = failure_in(body)
+            if self.kept_reply:
+                self.kept_reply.whole(body)
             self._look_for_output(without_error(body) if self._failure else body)
             try:
                 leniently(self._reader.whole, body)
@@ -149,8 +154,8 @@ class Meter:
         """Read what was left unread for speed."""
 
     def _look_for_output(self, data: bytes) -> None:
-        self._reader.begun = self._reader.output_sign.search(data) is not None
-        if not self.reply_id and (named := self._reader.id_sign.search(data)):
+        self._reader.begun = self._reader.output_pattern.search(data) is not None
+        if not self.reply_id and (named := self._reader.id_pattern.search(data)):
             self.reply_id = named[1].decode()
 
     def _seen(self) -> Seen:

@@ -20,10 +20,11 @@ from runbreaker.metering.wire.framing import (
     data_of,
     event_around,
     last_event,
+    marked,
     with_line_feeds,
 )
 
-# So many events with text are measured, to learn how much of each event is only its wrapping.
+# The first few events with text are measured, to learn how many bytes of each event are not text.
 _SAMPLES: Final = 4
 _TRIES: Final = 32
 _MOST_KEPT: Final = 4096
@@ -73,7 +74,7 @@ class _StreamMeter(Meter):
         return Seen(self._events, max(0, self._text_bytes()), max(0, hidden))
 
     def _time_hiding(self) -> None:
-        """The model has gone out of sight, or come into it."""
+        """Start or stop the clock that times output which no event shows."""
         now = self._costing.elapsed()
         if self._hiding:
             self._hidden_seconds += now - self._since
@@ -94,16 +95,27 @@ class _StreamMeter(Meter):
 class EventMeter(_StreamMeter):
     """The meter of Server-Sent Events. It searches the bytes for the few events that matter, and parses only those."""
 
-    __slots__ = ("_frames", "_samples", "_tries", "_wrapping")
+    __slots__ = ("_frames", "_samples", "_steady", "_tries", "_wrapping")
 
     def __init__(self, api: Api, costing: Costing) -> None:
         super().__init__(api, costing)
         self._frames = EventFrames()
         self._samples = self._tries = self._wrapping = 0
+        self._steady = False  # whether a delta needs only to be counted
 
     def feed(self, chunk: bytes) -> bytes:
-        events = self._frames.cut(chunk)
-        return self._take(events) if events else b""
+        # A live model sends one delta at a time, so this is nearly every chunk.
+        if self._steady and chunk.find(b"\n\n") == len(chunk) - 2 and self._reader.is_delta(chunk):
+            self._bytes += len(chunk)
+            self._events += 1
+            self._last = chunk
+            return chunk
+        if events := self._frames.cut(chunk):
+            events = self._take(events)
+        sampled = self._samples >= _SAMPLES or self._tries >= _TRIES
+        wanted = self.kept_reply is not None and self.kept_reply.needs_deltas
+        self._steady = sampled and self._reader.begun and not (self._frames.rest or wanted)
+        return events
 
     def end(self) -> bytes:
         rest = bytes(self._frames.rest)
@@ -124,7 +136,7 @@ class EventMeter(_StreamMeter):
         return rest if self.finished else b""
 
     def error_frame(self, message: str) -> bytes:
-        raises = self._reader.error_sign in self._last and self._failed()
+        raises = self._reader.error_marker in self._last and self._failed()
         return b"" if raises else self._api.error_event % msgspec.json.encode(message)
 
     def _take(self, sent: bytes) -> bytes:
@@ -132,6 +144,8 @@ class EventMeter(_StreamMeter):
         if not self._bytes and events.startswith(BOM_UTF8):
             events = events.replace(BOM_UTF8, b"\n" * len(BOM_UTF8), 1)
         self._bytes += len(events)
+        if self.kept_reply:
+            self.kept_reply.events(events)
         if count := events.count(b"\ndata:") + events.startswith(b"data:"):
             self._events += count
             self._last = events if count == 1 else last_event(events)
@@ -160,7 +174,7 @@ class EventMeter(_StreamMeter):
         """Note the first error among these events, and return what else they say."""
         kept: list[bytes] = []
         start = 0
-        for begin, end in _marked(events, (b"error",)):
+        for begin, end in marked(events, (b"error",)):
             if failure := failure_in_event(events[begin:end]):
                 self._failure = self._failure or failure
                 kept += events[start:begin], without_error(data_of(events[begin:end]))
@@ -173,7 +187,7 @@ class EventMeter(_StreamMeter):
             self._last = b""  # it is read here, and may echo a whole prompt for as long as the model thinks
         kept: list[bytes] = []
         start = watched = 0
-        for begin, end in _marked(events, reader.markers):
+        for begin, end in marked(events, reader.markers):
             reader.watch(events[watched:end])
             watched, data = end, data_of(events[begin:end])
             if self._read(reader.event, data):
@@ -197,17 +211,6 @@ class EventMeter(_StreamMeter):
 
     def _text_bytes(self) -> int:
         return self._bytes - self._events * self._wrapping
-
-
-def _marked(events: bytes, markers: tuple[bytes, ...]) -> list[tuple[int, int]]:
-    """The bounds of each event that holds one of the markers, in order."""
-    marked: set[tuple[int, int]] = set()
-    for marker in markers:
-        end = 0
-        while (position := events.find(marker, end)) >= 0:
-            begin, end = event_around(events, position, end)
-            marked.add((begin, end))
-    return sorted(marked)
 
 
 def _is_whole(data: bytes) -> bool:

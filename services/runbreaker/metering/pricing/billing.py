@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from runbreaker.metering.pricing.tariff import STANDARD, Card
-from runbreaker.metering.pricing.usage import Usage
+from runbreaker.metering.usage import Usage
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.fields import MAX_NAME, MAX_TOKENS
 from runbreaker.schemas.money import MAX_AMOUNT, format_usd
@@ -16,7 +16,7 @@ _MOST_PRICING: Final = 16_384
 _encode: Final = msgspec.json.Encoder().encode
 
 
-class _Line(Struct, omit_defaults=True, gc=False):
+class _PricedUsage(Struct, omit_defaults=True, gc=False):
     """One model at one set of rates. units gives each unit's count, and its rate in dollars for a million."""
 
     model: str
@@ -27,7 +27,7 @@ class _Line(Struct, omit_defaults=True, gc=False):
 
 
 class _Pricing(Struct, omit_defaults=True, gc=False):
-    lines: list[_Line]
+    lines: list[_PricedUsage]
     reasoning_tokens: int = 0
     no_rate: list[str] | None = None
     estimated_because: list[str] | None = None
@@ -45,7 +45,7 @@ def printable(name: str) -> str:
 def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str, request_size: int = 0) -> Bill:
     """The first usage is the reply's own. The bill's counts are those of its model; its cost is that of all."""
     first = priced[0][0]
-    lines: dict[tuple[str, int], _Line] = {}
+    lines: dict[tuple[str, int], _PricedUsage] = {}
     no_rate: dict[str, None] = {}
     doubts: dict[str, None] = {}
     millionths = taken = made = read = written = 0
@@ -61,7 +61,7 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
         if usage.stated:
             millionths = usage.stated * 1_000_000
             units = {"stated_cost": (1, format_usd(millionths).rstrip("0").rstrip("."))}
-            lines[name, 0] = _Line(name, "stated", "reply", usage.tier[:MAX_NAME] or STANDARD, units)
+            lines[name, 0] = _PricedUsage(name, "stated", "reply", usage.tier[:MAX_NAME] or STANDARD, units)
             continue
         if usage.doubt:
             doubts[usage.doubt] = None
@@ -75,7 +75,7 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
             no_rate[f"tier:{printable(usage.tier)}"] = None
         line = lines.get((name, id(card)))
         if line is None:
-            line = lines[name, id(card)] = _Line(name, tariff.name, tariff.source, card.tier, {})
+            line = lines[name, id(card)] = _PricedUsage(name, tariff.name, tariff.source, card.tier, {})
         for unit, count in _units(usage, card, usage is first).items():
             if count:
                 rate = card[unit]
@@ -108,7 +108,7 @@ class BillSum:
         self._costs = {model: 0}
         self._counts = [0, 0, 0, 0]
         self._estimated = False
-        self._lines: dict[tuple[object, ...], _Line] = {}
+        self._lines: dict[tuple[object, ...], _PricedUsage] = {}
         self._rest = _Pricing([])
 
     def add(self, bill: Bill) -> None:
@@ -147,9 +147,9 @@ def _as_text(pricing: _Pricing) -> str:
 
 def _units(usage: Usage, card: Card, first: bool) -> dict[str, int]:
     units = usage.units()
-    if usage.usual and usage.usual not in card.tariff.rates:
-        units["output"] += units.pop(usage.usual, 0)
+    if usage.output_unit and usage.output_unit not in card.tariff.rates:
+        units["output"] += units.pop(usage.output_unit, 0)
     if first and card.call_fee:
         units["request"] = 1
-        units.pop("web_search", None)  # which is what such a fee is for
+        units.pop("web_search", None)  # the fee for each request pays for its searches
     return units

@@ -13,8 +13,8 @@ from runbreaker.metering.pricing.billing import make_bill, printable
 from runbreaker.metering.pricing.estimates import INPUT_ALLOWANCE, Seen
 from runbreaker.metering.pricing.prices import PriceBook, undated
 from runbreaker.metering.pricing.tariff import BATCH, STANDARD, Card, Tariff
-from runbreaker.metering.pricing.usage import Usage
 from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.usage import Usage
 from runbreaker.schemas.answers import Latest
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
@@ -29,9 +29,7 @@ _OUTPUT_MEDIA: Final = ("output_audio", "output_image", "output_video")
 
 
 class Costing:
-    """Prices are those at the call's start. Once it is admitted, limit is the output limit that went upstream, if any
-    did, strict says whether it holds its ceiling, and latest is its run's latest call on the same model.
-    """
+    """Prices one call, at the rates in force when it began."""
 
     __slots__ = (
         "_book",
@@ -49,9 +47,9 @@ class Costing:
 
     def __init__(self, ask: Ask, route: Route, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
         self.ask = ask
-        self.limit = ask.limit
+        self.limit = ask.limit  # the output limit that goes upstream
         self.strict = False
-        self.latest: Latest | None = None
+        self.latest: Latest | None = None  # the run's latest call on the same model
         self._route = route
         self._book = book
         self._own = own
@@ -258,7 +256,7 @@ class Costing:
         return listed or tariff
 
     def _writes_cost_more(self, card: Card) -> bool:
-        """OpenAI's models write unasked, but only a few charge for it: there, a guessed rate is no sign of one."""
+        """OpenAI writes to its cache unasked, and charges only on models that list a rate. A guessed rate is none."""
         rate = card[self.ask.cache]
         unasked = self.ask.cache == "cache_write" and self._route.provider.caches_unasked
         return rate.nanos > card["input"].nanos and not (unasked and rate.guessed)

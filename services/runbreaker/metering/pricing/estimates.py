@@ -9,12 +9,12 @@ from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.prompt import UNSEEN_TOKENS
 from runbreaker.schemas.answers import Latest
 
-# An estimate aims at no more than so many times the bill.
+# An estimate aims to be at least the bill, and at most this many times it.
 AIM: Final = 3
 BYTES_A_TOKEN: Final = 3
 # For what the provider adds to a prompt, and for short text that packs badly.
 INPUT_ALLOWANCE: Final = 1_024
-# No token is shorter than a byte, and the JSON around a message outweighs its framing. This covers the call's own.
+# No token is shorter than a byte, so a body's size bounds its tokens. This covers what the provider wraps it in.
 CEILING_ALLOWANCE: Final = 128
 # For what was made after the last event that arrived.
 OUTPUT_ALLOWANCE: Final = 512

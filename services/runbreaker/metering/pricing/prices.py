@@ -10,7 +10,6 @@ from typing import Final
 from genai_prices import UpdatePrices
 from genai_prices.data_snapshot import get_snapshot
 
-from runbreaker.metering.apis.stated import KNOWN_TO_STATE
 from runbreaker.metering.pricing import listing
 from runbreaker.metering.pricing.settings import PricedUpstream, PriceSettings
 from runbreaker.metering.pricing.tariff import Tariff, flat_tariff
@@ -20,6 +19,8 @@ from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.model_names import DATE_SUFFIX
 
 MOST_NAMES: Final = 1024
+# These services state a cost in each reply, and it is known to be what they bill, in dollars.
+_KNOWN_TO_STATE: Final = frozenset({"openrouter", "x-ai", "perplexity"})
 
 # These tell a router where to send a call, or to search first, and leave the model as it is.
 _ROUTED: Final = re.compile(r"(?::(?:nitro|floor|exacto|online|fastest|cheapest|preferred))+$")
@@ -90,7 +91,7 @@ class PriceBook:
     def states_cost(self, route: Route) -> bool:
         """Whether the cost that a reply states on this route is what the service bills."""
         chosen = self._upstreams[route.upstream].stated_cost if route.upstream in self._upstreams else None
-        return self.list_of(route) in KNOWN_TO_STATE if chosen is None else chosen
+        return self.list_of(route) in _KNOWN_TO_STATE if chosen is None else chosen
 
     def takes_stream_options(self, route: Route) -> bool:
         return route.upstream not in self._upstreams or self._upstreams[route.upstream].stream_usage

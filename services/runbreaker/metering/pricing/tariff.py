@@ -18,14 +18,14 @@ BATCH: Final = "batch"
 _STANDARD_NAMES: Final = frozenset(
     {"", "auto", "default", STANDARD, "standard_only", "on_demand", "unspecified", "provisioned_throughput", "reserved"}
 )
-# Times the standard rates, for a tier that has none of its own.
+# A tier with no listed rates is charged this many times the standard ones.
 _TIER_GUESSES: Final = {"flex": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
 # What OpenAI takes off its token rates for a background response that may wait, as the percent that is left.
 WINDOWS: Final = {"2h": 70, "8h": 60}
-# And what is left in a batch, where no rates are listed for one.
+# A batch with no listed rates pays half.
 _DISCOUNTS: Final = {**WINDOWS, BATCH: 50}
 
-# For tokens with no rate: the unit whose rate stands in, and at how many percent.
+# A unit with no rate is charged this percent of another unit's.
 _TOKEN_GUESSES: Final = {
     "output": ("input", 500),
     "cache_read": ("input", 100),

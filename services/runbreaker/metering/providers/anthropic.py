@@ -14,7 +14,7 @@ ANTHROPIC: Final = Provider(
     own_headers={"anthropic-version": "2023-06-01"},
     cursor="after_id",
     implied="/v1",
-    signs=("anthropic-version",),
+    sdk_marks=("anthropic-version",),
     endpoints=(
         Endpoint("POST", "/v1/messages", MESSAGES),
         Endpoint("POST", "/v1/messages/count_tokens"),

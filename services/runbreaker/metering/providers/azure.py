@@ -7,15 +7,15 @@ from typing import Final
 from runbreaker.metering.apis.messages import MESSAGES
 from runbreaker.metering.apis.path_model import with_model_in_path
 from runbreaker.metering.providers.openai import OPENAI
-from runbreaker.metering.providers.provider import SIGN_IN_SECONDS, Cloud, Endpoint, Provider, Sign, key_in
+from runbreaker.metering.providers.provider import CREDENTIALS_SECONDS, Cloud, Endpoint, Provider, SignRequest, key_in
 
 _BY_DEPLOYMENT: Final = ("/chat/completions", "/completions", "/embeddings", "/images/", "/audio/")
 
 
-def _sign_in(region: str) -> Sign:
+def _make_signer(region: str) -> SignRequest:
     from azure.identity import DefaultAzureCredential, get_bearer_token_provider
 
-    credential = DefaultAzureCredential(connection_timeout=SIGN_IN_SECONDS, read_timeout=SIGN_IN_SECONDS)
+    credential = DefaultAzureCredential(connection_timeout=CREDENTIALS_SECONDS, read_timeout=CREDENTIALS_SECONDS)
     token = get_bearer_token_provider(credential, "https://cognitiveservices.azure.com/.default")
     return lambda method, url, body: {"authorization": f"Bearer {token()}"}
 
@@ -36,7 +36,7 @@ AZURE: Final = Provider(
     address="",
     authorize=key_in("api-key"),
     price_list="azure",
-    cloud=Cloud(_sign_in),
+    cloud=Cloud(_make_signer),
     parts={**OPENAI.parts, "v1": "(?:/v1)?"},
     caches_unasked=True,
     endpoints=tuple(_endpoints()),

@@ -4,15 +4,14 @@ from typing import Final
 
 from runbreaker.metering.apis.converse import CONVERSE, CONVERSE_STREAM
 from runbreaker.metering.apis.invoke import INVOKE, INVOKE_STREAM, TIER_HEADER
-from runbreaker.metering.meters.eventstream import FrameMeter
-from runbreaker.metering.providers.provider import Cloud, Endpoint, Provider, Sign, key_in
+from runbreaker.metering.providers.provider import Cloud, Endpoint, Provider, SignRequest, key_in
 
 
 def _address(region: str) -> str:
     return f"https://bedrock-runtime.{region}.amazonaws.com"
 
 
-def _sign_in(region: str) -> Sign:
+def _make_signer(region: str) -> SignRequest:
     from botocore.auth import SigV4Auth
     from botocore.awsrequest import AWSRequest
     from botocore.exceptions import NoCredentialsError
@@ -38,14 +37,14 @@ BEDROCK: Final = Provider(
     address="",
     authorize=key_in("authorization"),
     price_list="aws",
-    cloud=Cloud(_sign_in, _address, needs_region=True),
+    cloud=Cloud(_make_signer, _address, needs_region=True),
     parts={"model": r"\w[\w.:-]{0,127}(?:/\w[\w.:-]{0,126})?"},  # an id, or an ARN
     tier_header=TIER_HEADER,
     endpoints=(
         Endpoint("POST", "/model/{model}/converse", CONVERSE),
-        Endpoint("POST", "/model/{model}/converse-stream", CONVERSE_STREAM, FrameMeter),
+        Endpoint("POST", "/model/{model}/converse-stream", CONVERSE_STREAM, "aws"),
         Endpoint("POST", "/model/{model}/invoke", INVOKE),
-        Endpoint("POST", "/model/{model}/invoke-with-response-stream", INVOKE_STREAM, FrameMeter),
+        Endpoint("POST", "/model/{model}/invoke-with-response-stream", INVOKE_STREAM, "aws"),
         Endpoint("POST", "/model/{model}/count-tokens"),
     ),
 )

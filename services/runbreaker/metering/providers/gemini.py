@@ -3,7 +3,6 @@
 from typing import Final
 
 from runbreaker.metering.apis.gemini import EMBED, GENERATE, STREAM_GENERATE
-from runbreaker.metering.meters.streams import ArrayMeter
 from runbreaker.metering.providers.provider import Endpoint, Provider, key_in
 
 GEMINI: Final = Provider(
@@ -13,11 +12,11 @@ GEMINI: Final = Provider(
     authorize=key_in("x-goog-api-key"),
     price_list="google",
     parts={"version": "v1(?:beta)?"},
-    signs=("x-goog-api-key", "key"),
+    sdk_marks=("x-goog-api-key", "key"),
     draws_unasked=True,
     endpoints=(
         Endpoint("POST", "/{version}/models/{model}:generateContent", GENERATE),
-        Endpoint("POST", "/{version}/models/{model}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", "/{version}/models/{model}:streamGenerateContent", STREAM_GENERATE, "array"),
         Endpoint("POST", "/{version}/models/{model}:embedContent", EMBED),
         Endpoint("POST", "/{version}/models/{model}:batchEmbedContents", EMBED),
         Endpoint("POST", "/{version}/models/{model}:countTokens"),

@@ -4,33 +4,32 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Final, Literal
+from typing import Annotated, Final, Literal
 from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
 from runbreaker.metering.apis.api import Api
 
-if TYPE_CHECKING:
-    from runbreaker.metering.meters.meter import Meter
+# Takes a method, a URL and a body, and returns the headers that prove who sends them. It may block.
+SignRequest = Callable[[str, str, bytes], dict[str, str]]
 
-# The headers that prove who sends this method, URL and body. It may block.
-Sign = Callable[[str, str, bytes], dict[str, str]]
-
-SIGN_IN_SECONDS: Final = 10
+CREDENTIALS_SECONDS: Final = 10
 
 # No segment starts with a dot, so none can climb out of its route at the provider.
 _ID: Final = r"\w[\w-]{0,255}"
 _PARTS: Final = {
     "id": _ID,
     "model": r"\w[\w.@-]{0,255}",
-    # Gemini names a method after a colon, and a method is no model to be read.
+    # Gemini puts a method after a colon. A path that ends in one must not match as a model's name.
     "name": r"(?![^/]*:(?:generateContent|streamGenerateContent|countTokens)$)"
     r"\w[\w.:@-]{0,255}(?:/\w[\w.:@-]{0,255}){0,2}",
 }
 
 
-StoredId = Annotated[str, Meta(pattern=rf"(?a)\A{_ID}\Z")]
+ObjectId = Annotated[str, Meta(pattern=rf"(?a)\A{_ID}\Z")]
+# How a route frames its stream, if not as Server-Sent Events: as one JSON array, or in AWS's binary frames.
+Framing = Literal["", "array", "aws"]
 # What a route does with a file or a batch.
 Role = Literal["", "upload", "submit", "list", "show", "download", "delete"]
 
@@ -39,37 +38,31 @@ Role = Literal["", "upload", "submit", "list", "show", "download", "delete"]
 class Endpoint:
     """One method and path that a provider serves. A word in braces stands for a part of the path that varies.
 
-    api is None if it is free. framing is the meter for its stream when that is not Server-Sent Events. settles says
-    that the reply may tell what the background response {id} cost.
+    `api` is None on an unmetered route. With `settles`, the reply may tell what the background response {id} cost.
     """
 
     method: str
     path: str
     api: Api | None = None
-    framing: "type[Meter] | None" = None
+    framing: Framing = ""
     settles: bool = False
     role: Role = ""
 
 
 class Route(Struct, frozen=True):
-    """Where one request goes. path follows the base URL as the provider's SDK takes it, and needs no escaping.
-
-    upstream names a named upstream. api is None on a free route. model is set where the path names it, and
-    response_id where the reply may tell what a background response cost. region is the one that the path names, and
-    tier the one that a header asks for. stored_id is the file or batch that the path names.
-    """
+    """Where one request goes."""
 
     provider: "Provider"
-    path: str
-    api: Api | None = None
-    upstream: str = ""
-    model: str = ""
-    response_id: str = ""
-    framing: "type[Meter] | None" = None
-    region: str = ""
+    path: str  # what follows the base URL, as the provider's SDK takes it; it needs no escaping
+    api: Api | None = None  # None on an unmetered route
+    upstream: str = ""  # the name of a named upstream
+    model: str = ""  # if the path names it
+    response_id: str = ""  # if the reply may tell what this background response cost
+    framing: Framing = ""
+    region: str = ""  # if the path names it
     role: Role = ""
-    stored_id: str = ""
-    tier: str = ""
+    object_id: str = ""  # the file or batch that the path names
+    tier: str = ""  # if a header asks for one
 
     @property
     def metered(self) -> bool:
@@ -78,33 +71,26 @@ class Route(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Cloud:
-    """Both functions take a region. sign_in finds the machine's own credentials, for an upstream that has no key."""
+    """Both functions take a region. `make_signer` finds the machine's credentials, for an upstream with no key."""
 
-    sign_in: Callable[[str], Sign]
+    make_signer: Callable[[str], SignRequest]
     address: Callable[[str], str] | None = None
     needs_region: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Provider:
-    """name is its kind, and is in its settings' names. authorize makes the headers that carry a key.
-
-    A cloud has no one address, and is reached only as a named upstream. prefix is the start of each path that its SDK
-    counts as part of the base URL, and implied a start that some SDKs leave out. parts adds patterns for the words in
-    braces. Where providers share a path, a header or query parameter among signs tells whose SDK is calling.
-    """
-
-    name: str
+    name: str  # an upstream's `kind`, and a part of its settings' names
     title: str
-    address: str
-    authorize: Callable[[str], dict[str, str]]
+    address: str  # empty for a cloud, which is reached only as a named upstream
+    authorize: Callable[[str], dict[str, str]]  # makes the headers that carry a key
     price_list: str
     endpoints: tuple[Endpoint, ...]
     cloud: Cloud | None = None
-    prefix: str = ""
-    implied: str = ""
-    parts: Mapping[str, str] = field(default_factory=dict)
-    signs: tuple[str, ...] = ()
+    prefix: str = ""  # the start of each path that its SDK counts as part of the base URL
+    implied: str = ""  # the start of each path that some SDKs leave out
+    parts: Mapping[str, str] = field(default_factory=dict)  # patterns for the words in braces in its paths
+    sdk_marks: tuple[str, ...] = ()  # headers or parameters that only its SDK sends, for paths that providers share
     tier_header: str = ""
     own_headers: Mapping[str, str] = field(default_factory=dict)  # for a request of the edge's own
     cursor: str = "after"  # the parameter that asks for a list's next page

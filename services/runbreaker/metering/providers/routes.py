@@ -20,7 +20,7 @@ _named: Final = re.compile(r"/upstreams/([^/]+)(/.*)").fullmatch
 
 
 def find_route(
-    method: str, path: str, has: Callable[[str], bool] = lambda sign: False, kinds: Mapping[str, Provider] = {}
+    method: str, path: str, has: Callable[[str], bool] = lambda mark: False, kinds: Mapping[str, Provider] = {}
 ) -> Route | None:
     """The route for a decoded path with no query. `has` says whether the request has this header or parameter.
 
@@ -35,4 +35,4 @@ def find_route(
     first = next(routes, None)
     if first is None or first.metered:  # providers share only paths that cost nothing
         return first
-    return next((route for route in routes if any(map(has, route.provider.signs))), first)
+    return next((route for route in routes if any(map(has, route.provider.sdk_marks))), first)

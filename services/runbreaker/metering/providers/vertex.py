@@ -6,8 +6,7 @@ from typing import Any, Final
 from runbreaker.metering.apis.gemini import EMBED, GENERATE, STREAM_GENERATE
 from runbreaker.metering.apis.messages import MESSAGES
 from runbreaker.metering.apis.path_model import with_model_in_path
-from runbreaker.metering.meters.streams import ArrayMeter
-from runbreaker.metering.providers.provider import SIGN_IN_SECONDS, Cloud, Endpoint, Provider, Sign, key_in
+from runbreaker.metering.providers.provider import CREDENTIALS_SECONDS, Cloud, Endpoint, Provider, SignRequest, key_in
 
 _CLAUDE: Final = with_model_in_path(MESSAGES)
 _GOOGLE: Final = "/{version}{place}/publishers/google/models/{model}"
@@ -20,11 +19,11 @@ def _address(region: str) -> str:
     return f"https://{'' if region in ('', 'global') else f'{region}-'}aiplatform.googleapis.com"
 
 
-def _sign_in(region: str) -> Sign:
+def _make_signer(region: str) -> SignRequest:
     import google.auth
     from google.auth.transport.requests import Request
 
-    request = partial(Request(), timeout=SIGN_IN_SECONDS)
+    request = partial(Request(), timeout=CREDENTIALS_SECONDS)
     credentials: Any = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])[0]
 
     def sign(method: str, url: str, body: bytes) -> dict[str, str]:
@@ -43,7 +42,7 @@ VERTEX: Final = Provider(
     address="",
     authorize=key_in("x-goog-api-key"),
     price_list="google",
-    cloud=Cloud(_sign_in, _address),
+    cloud=Cloud(_make_signer, _address),
     parts={
         "version": "v1(?:beta1)?",
         # An API key may stand for both.
@@ -54,7 +53,7 @@ VERTEX: Final = Provider(
     draws_unasked=True,
     endpoints=(
         Endpoint("POST", f"{_GOOGLE}:generateContent", GENERATE),
-        Endpoint("POST", f"{_GOOGLE}:streamGenerateContent", STREAM_GENERATE, ArrayMeter),
+        Endpoint("POST", f"{_GOOGLE}:streamGenerateContent", STREAM_GENERATE, "array"),
         Endpoint("POST", f"{_GOOGLE}:embedContent", EMBED),
         Endpoint("POST", f"{_GOOGLE}:countTokens"),
         Endpoint("POST", f"{_ANTHROPIC}/count-tokens:rawPredict"),

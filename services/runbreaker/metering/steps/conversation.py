@@ -1,4 +1,4 @@
-"""A request's conversation in terms that are the same for every API, from which steps.py takes the last step."""
+"""A request's conversation in terms that are the same for every API, from which last_step.py takes a step."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Final, NamedTuple

@@ -9,7 +9,7 @@ from runbreaker.metering.steps.conversation import Message, ToolCall, text_of
 from runbreaker.metering.wire.body import UNREADABLE
 
 
-class Said(Struct, gc=False):
+class StepFields(Struct, gc=False):
     """The fields of a turn, a part or a function's response that bear on a step and not on the price."""
 
     role: Raw = Raw()
@@ -20,13 +20,13 @@ class Said(Struct, gc=False):
     response: Raw = Raw()
 
 
-class _Call(Struct, gc=False):
+class _FunctionCall(Struct, gc=False):
     id: Raw = Raw()
     name: Raw = Raw()
     args: Raw = Raw()
 
 
-_decode_call: Final = msgspec.json.Decoder(_Call | None).decode
+_decode_call: Final = msgspec.json.Decoder(_FunctionCall | None).decode
 
 
 def read_content(content: Any) -> Message:
@@ -47,9 +47,9 @@ def _parts(content: Any) -> list[Any]:
     return content.parts if isinstance(content.parts, list) else [content.parts] if content.parts else []
 
 
-def _call(call: Raw, message: Message) -> _Call | None:
+def _call(call: Raw, message: Message) -> _FunctionCall | None:
     try:
-        decoded: _Call | None = _decode_call(call) if call else None
+        decoded: _FunctionCall | None = _decode_call(call) if call else None
     except UNREADABLE:
         message.unread = True
         return None

@@ -51,27 +51,27 @@ class Fingerprints:
 
 def last_step(conversation: Conversation, prints: Fingerprints, agent_id: str) -> Step | None:
     """None for a conversation in which the agent has yet to act."""
-    depth, more = _sides(conversation)
-    sides = list(islice(more, 4))
-    agent, outcome = agent_id.encode(), sides[0]
-    if len(sides) <= 2 and (name := kept_name(conversation)):  # some clients send the last call again
+    depth, more = _groups(conversation)
+    groups = list(islice(more, 4))
+    agent, outcome = agent_id.encode(), groups[0]
+    if len(groups) <= 2 and (name := kept_name(conversation)):  # some clients send the last call again
         previous, result = prints.of(name), _result(outcome, outcome.answered, name, prints)
         turn = prints.of(agent, name, b"%d" % result, *outcome.answered)
         return Step(0, result, turn, previous, depth)
-    if len(sides) == 1:
+    if len(groups) == 1:
         return None
 
-    deed = sides[1]
-    action = action_of(deed, prints)
-    turn = _turn(conversation, deed, action, agent, prints)
-    previous = _turn(conversation, sides[3], action_of(sides[3], prints), agent, prints) if len(sides) == 4 else 0
-    result = _step_result(outcome, deed, b"%d/%d" % (turn, depth), prints)
+    reply = groups[1]
+    action = action_of(reply, prints)
+    turn = _turn(conversation, reply, action, agent, prints)
+    previous = _turn(conversation, groups[3], action_of(groups[3], prints), agent, prints) if len(groups) == 4 else 0
+    result = _step_result(outcome, reply, b"%d/%d" % (turn, depth), prints)
     period = 0
-    if _is_repeat(action ^ result, turn + depth) or sides[:2] == sides[2:]:
-        period = _period_in([*sides, *islice(more, 2 * MOST_STEPS - len(sides))], prints)
+    if _is_repeat(action ^ result, turn + depth) or groups[:2] == groups[2:]:
+        period = _period_in([*groups, *islice(more, 2 * MOST_STEPS - len(groups))], prints)
     if period:  # in a sliding history without ids, nothing else tells this request from a retry of the last
         turn = prints.of(b"%d" % turn)
-    return Step(action, result, turn, previous, depth, tools_of(deed), period)
+    return Step(action, result, turn, previous, depth, tools_of(reply), period)
 
 
 def kept_name(conversation: Conversation) -> bytes:
@@ -85,20 +85,23 @@ def kept_name(conversation: Conversation) -> bytes:
     return name.encode() if isinstance(name, str) else b""
 
 
-def action_of(deed: Message, prints: Fingerprints) -> int:
+def action_of(reply: Message, prints: Fingerprints) -> int:
     """What the agent says beside a tool call is not part of its action, nor is the order of parallel calls."""
-    if deed.calls:
-        return prints.of(b"calls", *sorted([b"%b\0%b" % (call.name, _sorted(call.arguments)) for call in deed.calls]))
-    return prints.of(b"text", b"".join(deed.text).strip())
+    if reply.calls:
+        return prints.of(b"calls", *sorted([b"%b\0%b" % (call.name, _sorted(call.arguments)) for call in reply.calls]))
+    return prints.of(b"text", b"".join(reply.text).strip())
 
 
-def tools_of(deed: Message) -> list[str]:
-    names = [call.name.decode(errors="replace")[:MAX_TOOL_NAME] for call in deed.calls[:MAX_TOOLS]]
+def tools_of(reply: Message) -> list[str]:
+    names = [call.name.decode(errors="replace")[:MAX_TOOL_NAME] for call in reply.calls[:MAX_TOOLS]]
     return [name for name in names if name and name.isprintable()]
 
 
-def _sides(conversation: Conversation) -> tuple[int, Iterator[Message]]:
-    """The conversation's depth, and its sides from the newest: what came back, what the agent did, and so on."""
+def _groups(conversation: Conversation) -> tuple[int, Iterator[Message]]:
+    """The conversation's depth, and its messages from the newest, with each party's consecutive ones merged.
+
+    So the groups alternate: what came back to the agent, what the agent did, what came back before that, and so on.
+    """
     messages, read = conversation.messages, conversation.read
     newest_first = map(read, islice(reversed(messages), MOST_MESSAGES))
     depth, last = len(messages), Message(False)
@@ -107,14 +110,14 @@ def _sides(conversation: Conversation) -> tuple[int, Iterator[Message]]:
             break
         depth, last = depth - 1, Message(False)  # a reply that the caller has begun for the model
 
-    def merged(side: Message) -> Iterator[Message]:
+    def merged(group: Message) -> Iterator[Message]:
         for message in newest_first:
-            if message.by_agent == side.by_agent:
-                _put_before(side, message)
+            if message.by_agent == group.by_agent:
+                _put_before(group, message)
             else:
-                yield side
-                side = message
-        yield side
+                yield group
+                group = message
+        yield group
 
     return depth, merged(last)
 
@@ -133,37 +136,37 @@ def _is_repeat(step: int, place: int) -> bool:
     return _first_places.setdefault(step, place) != place
 
 
-def _period_in(sides: list[Message], prints: Fingerprints) -> int:
+def _period_in(groups: list[Message], prints: Fingerprints) -> int:
     steps = [
-        prints.of(b"%d/%d" % (action_of(deed, prints), _step_result(outcome, deed, b"%d" % place, prints)))
-        for place, (outcome, deed) in enumerate(zip(sides[::2], sides[1::2], strict=False))
+        prints.of(b"%d/%d" % (action_of(reply, prints), _step_result(outcome, reply, b"%d" % place, prints)))
+        for place, (outcome, reply) in enumerate(zip(groups[::2], groups[1::2], strict=False))
     ]
     return period_of(steps[::-1])
 
 
-def _put_before(side: Message, message: Message) -> None:
-    side.text[:0] = message.text
-    side.calls[:0] = message.calls
-    side.results[:0] = message.results
-    side.answered[:0] = message.answered
-    side.unread |= message.unread
+def _put_before(group: Message, message: Message) -> None:
+    group.text[:0] = message.text
+    group.calls[:0] = message.calls
+    group.results[:0] = message.results
+    group.answered[:0] = message.answered
+    group.unread |= message.unread
 
 
-def _turn(conversation: Conversation, deed: Message, action: int, agent: bytes, prints: Fingerprints) -> int:
+def _turn(conversation: Conversation, reply: Message, action: int, agent: bytes, prints: Fingerprints) -> int:
     """Without ids of their own, the steps of agents that act alike would be linked into one another's chains."""
-    ids = [call.id for call in deed.calls]
+    ids = [call.id for call in reply.calls]
     task = b"" if any(len(each) >= _LEAST_ID for each in ids) else _task(conversation)
     return prints.of(agent, b"%d" % action, task, *ids)
 
 
-def _step_result(outcome: Message, deed: Message, place: bytes, prints: Fingerprints) -> int:
+def _step_result(outcome: Message, reply: Message, place: bytes, prints: Fingerprints) -> int:
     # The Vercel AI SDK sends reasoning and text by reference, which hides nothing if each result has its call.
-    outcome.unread |= deed.unread and not 0 < len(outcome.results) <= len(deed.calls)
-    return _result(outcome, [call.id for call in deed.calls], place, prints)
+    outcome.unread |= reply.unread and not 0 < len(outcome.results) <= len(reply.calls)
+    return _result(outcome, [call.id for call in reply.calls], place, prints)
 
 
 def _result(outcome: Message, ids: list[bytes], place: bytes, prints: Fingerprints) -> int:
-    """What could not be read is taken as new: a doubt must not stop a run."""
+    """Content that could not be read counts as new, so that it never stops a run as a loop."""
     pieces = sorted([_quiet(result, ids) for result in outcome.results]) or [_quiet(b"".join(outcome.text), ())]
     return prints.of(*pieces, place if outcome.unread else b"")
 

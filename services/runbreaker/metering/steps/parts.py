@@ -5,9 +5,9 @@ from typing import Final
 import msgspec
 from msgspec import Raw, Struct
 
-from runbreaker.metering.apis.prompt import Part, Source, is_set
 from runbreaker.metering.steps.conversation import Conversation, Message, ToolCall, text_of
-from runbreaker.metering.wire.body import UNREADABLE
+from runbreaker.metering.wire.body import UNREADABLE, is_set
+from runbreaker.metering.wire.parts import Part, Source
 
 
 class _Function(Struct, gc=False):

@@ -74,6 +74,10 @@ def invalid(body: bytes, error: Exception) -> InvalidBodyError:
     return InvalidBodyError(f"The body must be a JSON object in UTF-8: {cause}.")
 
 
+def is_set(value: Raw) -> bool:
+    return len(value) > 4 or bytes(value) not in (b"", b"null", b"[]")
+
+
 def limit_of(*limits: float | None) -> int | None:
     """The largest of a request's output limits, since which one binds is the provider's choice. 0 sets none."""
     given = [limit or 0 for limit in limits]

@@ -65,6 +65,17 @@ def event_around(events: bytes, position: int, start: int = 0) -> tuple[int, int
     return begin, blank.end() if blank else len(events)
 
 
+def marked(events: bytes, markers: tuple[bytes, ...]) -> list[tuple[int, int]]:
+    """The bounds of each event that holds one of the markers, in order."""
+    found: set[tuple[int, int]] = set()
+    for marker in markers:
+        end = 0
+        while (position := events.find(marker, end)) >= 0:
+            begin, end = event_around(events, position, end)
+            found.add((begin, end))
+    return sorted(found)
+
+
 def last_event(events: bytes) -> bytes:
     """The last event that has data, or nothing."""
     position = events.rfind(b"\ndata:") + 1

@@ -9,31 +9,22 @@ Count = Annotated[int, Meta(ge=0, le=10**10)]
 
 
 class Usage(Struct, gc=False):
-    """input and output are totals. The cache counts are inside input, and cache_write_long is inside cache_write.
-
-    modal holds the audio, image and video tokens inside those totals (input_audio includes cache_read_audio), and
-    fees the units billed beside tokens. others are further model calls in the same reply; one with no model was made
-    by this one's. doubt, if set, says why the counts are not certain. stated is the reply's own figure for
-    its cost, and waived says that the provider does not bill these counts. usual is the media unit that the output
-    is taken to be, which is its plain output unless it has a rate of its own.
-    """
-
     model: str = ""
     tier: str = ""
-    input: int = 0
-    output: int = 0
+    input: int = 0  # the total, with cache reads and writes
+    output: int = 0  # the total, with reasoning
     cache_read: int = 0
     cache_write: int = 0
-    cache_write_long: int = 0
+    cache_write_long: int = 0  # a part of cache_write
     reasoning: int = 0
     us_only: bool = False
-    modal: dict[str, int] | None = None
-    fees: dict[str, int] | None = None
-    others: "list[Usage] | None" = None
-    doubt: str = ""
-    stated: int = 0
-    waived: bool = False
-    usual: str = ""
+    modal: dict[str, int] | None = None  # audio, image and video tokens in the totals; input_audio has the cached ones
+    fees: dict[str, int] | None = None  # units billed beside tokens, such as searches
+    others: "list[Usage] | None" = None  # further model calls in the same reply; one that names no model used this one
+    doubt: str = ""  # why the counts are not certain
+    stated: int = 0  # the cost that the reply itself gives
+    waived: bool = False  # the provider does not bill these counts
+    output_unit: str = ""  # the medium that the output is taken to be; it is plain output if that has no rate
 
     def units(self) -> dict[str, int]:
         """The counts split so that each token is in exactly one unit. Some may be 0."""
