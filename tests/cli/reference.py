@@ -14,12 +14,15 @@ def reference():
     for name in sorted((name for names in SECTIONS.values() for name in names), key=lambda name: name == "demo"):
         for option in options_of(main.get_command(click.Context(main), name)):
             rows.setdefault(option.envvar, (option.help, {}))[1][name] = None
-    lines = ["| `RUNBREAKER_…` | read by | meaning |", "| --- | --- | --- |"]
+    groups = {}
     for variable, (text, commands) in rows.items():
         if variable.removesuffix("_FILE") == variable or variable.removesuffix("_FILE") not in rows:
             filed = " (or `_FILE`)" if f"{variable}_FILE" in rows else ""
             name, meaning = variable.removeprefix("RUNBREAKER_"), text.replace("|", "\\|")
-            lines.append(f"| `{name}`{filed} | {', '.join(commands)} | {meaning} |")
+            groups.setdefault(", ".join(commands), []).append(f"| `{name}`{filed} | {meaning} |")
+    lines = ["| `RUNBREAKER_…` | meaning |", "| --- | --- |"]
+    for commands, settings in groups.items():
+        lines += [f"| | **For {commands}** |", *settings]
     return HEADING + "\n" + "\n".join(lines) + "\n"
 
 

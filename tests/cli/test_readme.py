@@ -1,4 +1,4 @@
-"""The README's quick start works as printed, and no page links to a file or a heading that is not there."""
+"""The README's quick start works as printed, the docs stay short, and every link leads somewhere."""
 
 import re
 import shlex
@@ -12,6 +12,7 @@ from tests.support.processes import environment
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
+PAGES = sorted(ROOT.glob("docs/*.md"))
 
 
 def test_the_quick_start_ends_at_the_runs_line(embedded):
@@ -27,7 +28,12 @@ def test_the_quick_start_ends_at_the_runs_line(embedded):
     assert re.search(r'ends with 402: "(.*)"', script)[1] in result.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_docs_stay_short_and_the_readme_lists_every_page():
+    assert sum(page.stat().st_size for page in PAGES) < 180_000
+    assert [page.name for page in PAGES if f"(docs/{page.name})" not in README] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "CHANGELOG.md", *PAGES], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -143,6 +143,6 @@ def test_a_bad_file_changes_nothing_and_its_error_names_the_line(acme, restart, 
 
 
 def test_the_documented_file_applies(acme, receiver):
-    [text] = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/configuration.md").read_text(), re.S)
+    [text] = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/console.md").read_text(), re.S)
     applied(acme, text, SLACK_URL=receiver.url)
     assert applied(acme, text, SLACK_URL=receiver.url).startswith("No changes.")

@@ -6,19 +6,35 @@ from pathlib import Path
 from runbreaker.metering.providers.routes import KINDS
 
 PAGE = Path(__file__).parents[2] / "docs/routes.md"
-HEAD = "| kind | method | path | cost |\n| --- | --- | --- | --- |\n"
+HEAD = "| kind | method | paths | cost |\n| --- | --- | --- | --- |\n"
+
+
+def routes_of(kind):
+    """(path, cost, method) of each route, as the page spells them."""
+    return [
+        (
+            endpoint.path.replace("{v1}", "[/v1]").replace("{place}", "[/projects/P/locations/L]"),
+            "metered" if endpoint.api else "[a batch](#batches)" if endpoint.role == "submit" else "free",
+            endpoint.method,
+        )
+        for endpoint in KINDS[kind].endpoints
+    ]
 
 
 def table():
-    rows = {}
-    for kind, provider in KINDS.items():
-        for endpoint in provider.endpoints:
-            cost = "metered" if endpoint.api else "[a batch](batches.md)" if endpoint.role == "submit" else "free"
-            path = endpoint.path.replace("{v1}", "[/v1]").replace("{place}", "[/projects/P/locations/L]")
-            rows.setdefault((kind, path, cost), []).append(endpoint.method)
-    lines = (
-        f"| `{kind}` | {', '.join(methods)} | `{path}` | {cost} |\n" for (kind, path, cost), methods in rows.items()
-    )
+    like_openai = [(path.replace("/v1", "/openai[/v1]", 1), *rest) for path, *rest in routes_of("openai")]
+    lines = []
+    for kind in KINDS:
+        routes = routes_of(kind)
+        if set(like_openai) <= set(routes):
+            lines.append(f"| `{kind}` | | every route of `openai`, with `/openai[/v1]` for `/v1` | the same |\n")
+            routes = [route for route in routes if route not in like_openai]
+        methods, rows = {}, {}
+        for path, cost, method in routes:
+            methods.setdefault((path, cost), []).append(method)
+        for (path, cost), names in methods.items():
+            rows.setdefault((", ".join(names), cost), []).append(f"`{path}`")
+        lines += [f"| `{kind}` | {names} | {', '.join(paths)} | {cost} |\n" for (names, cost), paths in rows.items()]
     return HEAD + "".join(lines)
 
 
