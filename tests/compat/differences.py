@@ -1,4 +1,8 @@
-"""Every edit made to the released tests before they run against this code. Each must match, so none can go stale."""
+"""Every edit made to the released tests before they run against this code. Each must match, so none can go stale.
+
+To see the text to match: git show b413d8e:tests/e2e/test_runs.py
+To run one released test: RUNBREAKER_TEST_RELEASED=test_name pytest tests/compat/test_released_suites.py -k embedded
+"""
 
 from typing import NamedTuple
 
@@ -10,23 +14,27 @@ class Edit(NamedTuple):
     why: str
 
 
-# Results that were wrong in the release. Apart from these, its tests see no difference.
-CORRECTED = [
-    Edit(
-        "e2e/test_faults.py",
-        '(receipt["estimated"], receipt["cost_usd"]) == (True, stream.response.headers["x-runbreaker-call-hold"])',
-        'receipt["estimated"] and '
-        '0.0045 <= float(receipt["cost_usd"]) <= float(stream.response.headers["x-runbreaker-call-hold"])',
-        "a dead edge's call is charged its last estimate, no less than its bill, and not its whole hold",
-    ),
-]
+def moved(released, present):
+    return Edit("*/*.py", f"from runbreaker.{released}", f"from runbreaker.{present}", "moved")
 
-# The released API tests build a console in their own process, from names that are no part of the product's interface.
+
+# Results that users see, changed on purpose. CHANGELOG.md has a line for each.
+CHANGED: list[Edit] = []
+
+# The released tests also use names that are no part of the product's interface.
 ADAPTED = [
-    Edit("console/*.py", "console.founding import", "console.bootstrap import", "renamed"),
-    Edit("console/*.py", "found_default_org", "create_default_org", "renamed"),
+    moved("cli import apply", "cli.remote import apply"),
+    moved("cli.tail ", "cli.remote.tail "),
+    moved("console import attempts", "console.auth import attempts"),
+    moved("console.attempts ", "console.auth.attempts "),
+    moved("console.bootstrap ", "console.auth.bootstrap "),
+    moved("console.cloudevents ", "console.exports.cloudevents "),
+    moved("edge.run_headers ", "edge.auth.run_headers "),
+    moved("history.database ", "history.clickhouse.database "),
+    moved("history.receipts ", "history.queries.receipts "),
+    moved("history.what_if ", "history.queries.what_if "),
     Edit(
-        "console/rig.py",
+        "support/console.py",
         "FILE.read_text()",
         'open("services/runbreaker/console/api/openapi.json").read()',
         "replies are held to the released description of the API",
@@ -39,12 +47,13 @@ ADAPTED = [
     ),
     Edit(
         "support/cluster.py",
-        'run("migrate", variables=',
-        'run("migrate", executable=__import__("os").environ["RELEASED_PROGRAM"], variables=',
+        'run("migrate", variables=variables, executable=self.program',
+        'run("migrate", variables=variables, executable=__import__("os").environ["RELEASED_PROGRAM"]',
         "the cluster is one that has yet to adopt the newest level; `up` covers that level",
     ),
 ]
 
+# By name under tests/, each with its reason.
 LEFT_OUT = {
-    "tests/console/test_access.py::test_the_openapi_file_is_current_and_served": "compares two files of one commit",
+    "console/test_access.py::test_the_openapi_file_is_current_and_served": "compares two files of one commit",
 }

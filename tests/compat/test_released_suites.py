@@ -1,4 +1,4 @@
-"""The release's own end-to-end, client and API tests, run against this code."""
+"""The last release's own end-to-end, client and API tests, run against this code."""
 
 import os
 import signal
@@ -8,52 +8,57 @@ from pathlib import Path
 
 import pytest
 
-from tests.compat.differences import ADAPTED, CORRECTED, LEFT_OUT
+from tests.compat.differences import ADAPTED, CHANGED, LEFT_OUT
 from tests.support.processes import RUNBREAKER
-from tests.support.tools.release import unpack_release
+from tests.support.tools.release import LATEST, unpack_release
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
-SUITES = {"e2e": "e2e", "api": "console", "client": "client", "released-client": "client"}
+SUITES = {
+    "e2e-embedded": ("e2e", "not kafka"),
+    "e2e-kafka": ("e2e", "kafka"),
+    "api": ("console", ""),
+    "client": ("client", ""),
+    "released-client": ("client", ""),  # a program that keeps the old package while the gateway is upgraded
+}
 
 
-def edited_tests(folder):
+@pytest.fixture
+def tree(tmp_path):
     files = ("tests", "infra", "pyproject.toml", "services/runbreaker/console/api/openapi.json")
-    tree = unpack_release(folder / "release", 1, *files)
-    (folder / "shared").symlink_to(SHARED)
-    for edit in [*ADAPTED, *CORRECTED]:
+    (tmp_path / "shared").symlink_to(SHARED)
+    return unpack_release(tmp_path / "release", LATEST, *files)
+
+
+def edit_tests(tree, edits):
+    for edit in edits:
         paths = [path for path in (tree / "tests").glob(edit.path) if edit.released in path.read_text()]
         assert paths, f"matches nothing: {edit}"
         for path in paths:
             path.write_text(path.read_text().replace(edit.released, edit.present))
-    return tree
-
-
-@pytest.fixture(scope="module")
-def runs(request, tmp_path_factory, release, broker):
-    """The chosen suites, side by side, since they mostly wait. RUNBREAKER_TEST_RELEASED is a `-k` for them."""
-    folder = tmp_path_factory.mktemp("released-tests")
-    tree, started = edited_tests(folder), {}
-    programs = {"RELEASED_PROGRAM": str(release.program), "PRESENT_PROGRAM": RUNBREAKER}
-    variables = os.environ | programs | {"RUNBREAKER_TEST_KAFKA": broker}
-    options = ["-q", "--tb=short", "--show-capture=no", "-k", os.environ.get("RUNBREAKER_TEST_RELEASED", "")]
-    options += [f"--deselect={name}" for name in LEFT_OUT]
-    for name in (item.callspec.params["name"] for item in request.session.items if item.module is request.module):
-        python = release.python if name == "released-client" else sys.executable
-        command = [python, "-m", "pytest", *options, f"--basetemp={folder / name}", f"tests/{SUITES[name]}"]
-        log = folder / f"{name}.log"
-        with log.open("w") as output:
-            started[name] = subprocess.Popen(command, cwd=tree, env=variables, stdout=output, stderr=output), log
-    yield started
-    for process, _ in started.values():
-        process.send_signal(signal.SIGINT)  # so that it stops its servers
-        process.wait()
 
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", SUITES)
-def test_the_released_tests_pass(runs, name):
-    """`released-client` is a program that keeps the old package while the gateway is upgraded."""
-    process, log = runs[name]
-    status = process.wait()
-    print(log.read_text())
-    assert status == 0, log.read_text().rpartition("short test summary info")[2]
+def test_the_released_tests_pass(request, tmp_path, tree, releases, name):
+    """RUNBREAKER_TEST_RELEASED is a `-k` that picks some of them."""
+    (folder, chosen), release = SUITES[name], releases(LATEST)
+    keeps_package = name == "released-client"
+    edit_tests(tree, [*CHANGED, *(edit for edit in ADAPTED if not (keeps_package and edit.why == "moved"))])
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    variables |= {"RELEASED_PROGRAM": str(release.program), "PRESENT_PROGRAM": RUNBREAKER}
+    if chosen == "kafka":
+        variables["RUNBREAKER_TEST_KAFKA"] = request.getfixturevalue("broker")
+    picked = " and ".join(f"({each})" for each in (chosen, os.environ.get("RUNBREAKER_TEST_RELEASED")) if each)
+    options = ["-q", "--tb=short", "--show-capture=no", "-k", picked, f"--basetemp={tmp_path / 'tmp'}"]
+    options += [f"--deselect=tests/{test}" for test in LEFT_OUT]
+    command = [release.python if keeps_package else sys.executable, "-m", "pytest", *options, f"tests/{folder}"]
+    log = tmp_path / "log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=tree, env=variables, stdout=output, stderr=output)
+    try:
+        process.wait()
+    finally:
+        process.send_signal(signal.SIGINT)  # so that it stops its servers
+        process.wait()
+        print(log.read_text())
+    assert process.returncode == 0, log.read_text().rpartition("short test summary info")[2]

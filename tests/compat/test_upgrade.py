@@ -1,4 +1,4 @@
-"""A released cluster under load is upgraded role by role, rolled back, upgraded again and adopted."""
+"""A cluster of the last release under load is upgraded role by role, rolled back, upgraded again and adopted."""
 
 import re
 from collections import defaultdict
@@ -7,18 +7,18 @@ import pytest
 
 from runbreaker.schemas.codec import EVENTS
 from runbreaker.schemas.events import Events
+from runbreaker.schemas.levels import LEVEL
 from tests.faults.judge import CHECKS
 from tests.faults.on_kafka import OnKafka
 from tests.faults.stage import fault
-from tests.support.deployment import http
 from tests.support.processes import RUNBREAKER, run
+from tests.support.tools.release import LATEST
 
 pytestmark = pytest.mark.timeout(1800)
 
 
 class Upgrade(OnKafka):
     partitions = 2
-    first_level = 1
 
     def __init__(self, folder, broker, release):
         super().__init__(folder, seed=1)
@@ -41,7 +41,7 @@ class Upgrade(OnKafka):
         self.replace(RUNBREAKER, self.console, edges[0])
         assert re.search(r"an edge \(sender \w+\) wrote \d s ago", self.refused_adoption())
         self.replace(RUNBREAKER, edges[1])
-        assert self.try_level_2() == [(400, "upgrade_not_adopted"), (409, "upgrade_not_adopted")]
+        assert self.adoption_is_due()
 
         self.replace(self.released, *workers, self.console, *edges)
         self.command(self.released, "migrate")
@@ -49,9 +49,8 @@ class Upgrade(OnKafka):
 
         self.replace(RUNBREAKER, *edges, self.console, *workers)  # the order does not matter
         self.until(lambda: self.pause(3) or self.adoption().returncode == 0, "that the adoption is allowed")
-        assert "Level: 2, the newest" in self.command(RUNBREAKER, "migrate")
-        self.until(lambda: self.try_level_2() == [(200, None)] * 2, "that what needs level 2 works")
-        self.load.use_level_2()
+        assert f"Level: {LEVEL}, the newest" in self.command(RUNBREAKER, "migrate")
+        self.until(lambda: not self.adoption_is_due(), "that the console has heard of the adoption")
         self.pause(5)
 
     def replace(self, program, *processes):
@@ -79,23 +78,13 @@ class Upgrade(OnKafka):
         assert result.returncode == 1, result.stdout + result.stderr
         return result.stderr
 
-    def try_level_2(self):
-        org = self.load.orgs[0]
-        headers = {
-            "Authorization": f"Bearer {org.key}",
-            "x-recovea-run-id": "counted",
-            "x-runbreaker-run-max-calls": "9",
-        }
-        replies = (
-            http.post(f"{org.edges[0]}/runbreaker/v1/check", headers=headers, json={}),
-            org.api("PUT", "/tags/team/caps/day", json={"limit_usd": "5"}),
-        )
-        return [(reply.status_code, reply.json().get("error", {}).get("code")) for reply in replies]
+    def adoption_is_due(self):
+        return self.load.orgs[0].api("GET", "/me").json()["org"]["adoption_due"]
 
 
 @pytest.fixture(scope="module")
-def upgraded(tmp_path_factory, broker, release):
-    stage = Upgrade(tmp_path_factory.mktemp("upgrade"), broker, release)
+def upgraded(tmp_path_factory, broker, releases):
+    stage = Upgrade(tmp_path_factory.mktemp("upgrade"), broker, releases(LATEST))
     return stage, stage.play({"upgrade": 1})
 
 
@@ -122,5 +111,5 @@ def test_runs_were_served_and_tripped_at_both_levels(upgraded):
     for partition in upgraded[1].partitions:
         for value in partition.events:
             kinds[value[:10]] |= {receipt.kind for receipt in EVENTS.decode(value).receipts}
-    for level in 1, 2:
+    for level in LATEST, LEVEL:
         assert kinds[EVENTS.encode(Events([], []), level)[:10]] >= {"served", "tripped", "charged"}

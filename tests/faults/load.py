@@ -21,6 +21,7 @@ AGENTS = 12
 COST_OF_C = 10_500_000
 _AMPLE = 20 * 10**9
 _MODES = ("line", "strict", "loose")
+_HOLDS = (None, "learned")
 _STEPS = {"plain": 6, "stream": 5, "hang-up": 1, "hold": 2, "charge": 1, "check": 1}
 
 
@@ -41,7 +42,7 @@ class Load:
         for org in self._orgs.values():
             self._prepare(org)
         self._plays = {self._ample: 5, self._snug: 3, self._runaway: 7, self._at_cap: 2, self._free: 2, self._retry: 2}
-        self._holds = [None]
+        self._plays |= dict.fromkeys((self._by_token, self._counted, self._looping, self._paused, self._customer), 2)
         self._threads = ThreadPoolExecutor(AGENTS + 1)
 
     @property
@@ -57,15 +58,6 @@ class Load:
         self._ending.set()
         self._threads.shutdown()
         self.caller.close()
-
-    def use_level_2(self):
-        for org in self.orgs:
-            self._change(org, "PUT", "/tags/customer/caps/total", {"limit_usd": "0.03", "armed": True})
-            org.sync()
-        self._holds = [None, "learned"]
-        self._plays = self._plays | dict.fromkeys(
-            (self._by_token, self._counted, self._looping, self._paused, self._customer), 2
-        )
 
     def wait_until_served(self):
         """Every edge serves a new run of every organization, and refuses a closed run and a revoked key."""
@@ -102,6 +94,7 @@ class Load:
         checked(org.api("PUT", "/org/caps/total", json={"limit_usd": "1", "armed": False}))
         key_id, secret = org.new_key("capped")
         checked(org.api("PUT", f"/keys/{key_id}/caps/total", json={"limit_usd": "0.1", "armed": True}))
+        checked(org.api("PUT", "/tags/customer/caps/total", json={"limit_usd": "0.03", "armed": True}))
         org.sync()
         self._open[org.id] = Terms(org.id, org.key_id, org.key)
         self._capped[org.id] = Terms(org.id, key_id, secret, capped=True)
@@ -136,7 +129,7 @@ class Load:
         if run is None or run.run_id in self._closed or run.run_id in self._stuck:
             budget = rng.randrange(30, 120) * 1_000_000
             run = self._runaways[org.id] = self._run(
-                self._open[org.id], "runaway", budget, rng.choice(_MODES), holds=rng.choice(self._holds)
+                self._open[org.id], "runaway", budget, rng.choice(_MODES), holds=rng.choice(_HOLDS)
             )
         self._work(rng, run, 8)
 

@@ -42,7 +42,6 @@ class Stage:
     """
 
     most_at_once = 3
-    first_level = 2
     max_wait = 3  # the policy's, in seconds
     checks = CHECKS
 
@@ -61,8 +60,6 @@ class Stage:
             self.set_up(stack, provider.environment())
             self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting, self.max_wait)
             with self.load, ThreadPoolExecutor(self.most_at_once) as threads, self._taken_down_at_the_end():
-                if self.first_level >= 2:
-                    self.load.use_level_2()
                 self.pause(2)
                 for names in self._rounds(rng, faults):
                     self._play_round(threads, names, rng)

@@ -11,7 +11,6 @@ from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Done, Verdict
 from runbreaker.schemas.codec import COMMANDS, MalformedError
 from runbreaker.schemas.directory import LevelEntry
-from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
 
 class RecordingLog:
@@ -102,16 +101,3 @@ async def test_progress_out_of_bounds_cannot_spoil_a_record():
     async with linked(2) as (link, _):
         with pytest.raises(MalformedError):
             link.progress("org", c.Progress(1, -1))
-
-
-async def test_level_1_is_sent_nothing_that_it_cannot_read():
-    async with linked(1) as (link, log):
-        assert link.level("org") == 1
-        with pytest.raises(UpgradeNotAdoptedError):
-            await link.request(admit(run=c.RunTerms("run", max_calls=3)))
-        with pytest.raises(UpgradeNotAdoptedError):
-            await link.ask(c.ListHolds(org_id="org"))
-        await link.request(admit())
-        link.progress("org", c.Progress(1, 5), urgent=True)
-        await until(lambda: any(heartbeat.open for heartbeat in log.sent(c.Heartbeat)))
-        assert (log.sent(c.Admit), log.progress()) == ([admit(counter=1)], [])

@@ -21,7 +21,7 @@ class SteadyClock:
         self._wall = wall
         self._uptime = uptime
         self._offset = wall() - uptime()
-        self._doubted: tuple[float, float] | None = None  # another offset, and the uptime since which it has held
+        self._doubted: tuple[float, float] | None = None  # the offset after a jump, and the uptime at the jump
 
     def __call__(self) -> float:
         uptime = self._uptime()

@@ -27,7 +27,7 @@ from runbreaker.schemas.directory import (
 class Org:
     """One organization's rows. Revoked keys and removed members stay, so that receipts can name them.
 
-    tag_caps is by tag and then by value, where the empty value has the caps of each.
+    tag_caps is by tag and then by value, and the empty value holds the caps that apply to every value.
     """
 
     entry: OrgEntry
@@ -51,7 +51,7 @@ class Directory:
         self.levels: dict[int, LevelEntry] = {}
         self._keys: dict[str, KeyEntry] = {}
         self._members: dict[str, MemberEntry] = {}
-        # An organization's own row comes after its others, so these wait for it.
+        # An organization's own row comes after its others, so rows that arrive before it wait here.
         self._early: dict[str, list[tuple[str, Entry | None]]] = {}
 
     def level(self, partition: int) -> int:

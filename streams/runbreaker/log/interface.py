@@ -27,7 +27,7 @@ class Log(Protocol):
         """Connect and read the directory to its end. From then on, `on_answers(partition, answers)` is called."""
 
     def append(self, partition: int, record: Commands) -> Awaitable[object]:
-        """Completes once the log has the record for good. Raises LogUnavailableError if that is not known."""
+        """Completes once the log has the record for good. Raises LogUnavailableError if it may not have it."""
 
     async def refresh_directory(self) -> None:
         """Read all that the directory held when this was called, or raise LogUnavailableError."""

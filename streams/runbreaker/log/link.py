@@ -1,4 +1,4 @@
-"""An edge's or a console's conversation with the ledger, over any log: the I/O around the protocol in `sender`."""
+"""Connects an edge or a console to the ledger, over any log. It does the I/O for the protocol in `sender`."""
 
 import asyncio
 import math
@@ -39,7 +39,7 @@ from runbreaker.schemas.directory import KeyEntry, MemberEntry
 from runbreaker.schemas.fields import call_id_of, partition_of
 from runbreaker.schemas.levels import LEVEL, require_level
 
-LEDGER_TIMEOUT: Final = 2.0  # for all but answers: a read of the directory, a last write, a stop
+LEDGER_TIMEOUT: Final = 2.0  # seconds for a read of the directory, a last write or a stop
 CHANGE_TIMEOUT: Final = 10.0  # long enough to outlast a worker's failover
 MAX_SILENCE: Final = 300.0
 _EXPIRE_SECONDS: Final = 0.05
@@ -161,12 +161,10 @@ class Link:
         self._sender.begin(command)
 
     def progress(self, org_id: str, progress: Progress, urgent: bool = False) -> None:
-        """Tell the ledger, with the next heartbeat, what an open call has cost so far. Level 1 is told nothing.
+        """Tell the ledger, with the next heartbeat, what an open call has cost so far.
 
         `urgent` brings that heartbeat forward, for a cost above the call's hold.
         """
-        if self.level(org_id) < 2:
-            return
         check(progress)
         self._sender.progress(org_id, progress, urgent)
         if urgent and self._early_beat is None:

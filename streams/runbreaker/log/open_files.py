@@ -1,4 +1,4 @@
-"""A process's limit on open files. Callers' sockets must never take the ones that the log and the history need."""
+"""A process's limit on open files. Some are kept back from callers' sockets, for the log and the history."""
 
 import resource
 from contextlib import suppress

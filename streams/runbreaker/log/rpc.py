@@ -18,7 +18,7 @@ Request = TypeVar("Request")
 
 MAX_FRAME: Final = 2**31
 _MAX_SOCKET_PATH: Final = 100
-_HUNG_UP: Final = "it has stopped, or was started before runbreaker was upgraded"
+_HUNG_UP: Final = "it has stopped, or it runs an earlier release and must be stopped first"
 
 
 class CallError(Exception):
@@ -29,8 +29,8 @@ class NoAnswerError(Exception):
     """The server cannot be reached, or hung up. The message is the cause."""
 
 
-class _Frame(Struct, omit_defaults=True):
-    """Each frame of an answer but the last has a reply."""
+class _Frame(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """Each frame of an answer but the last has a reply. Any other field means a server of another release."""
 
     reply: Raw = Raw()
     error: str = ""
@@ -143,7 +143,7 @@ def is_listening(path: Path) -> bool:
 def _as_no_answer() -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, DecodeError) as error:
         raise NoAnswerError(getattr(error, "strerror", None) or _HUNG_UP) from None
 
 

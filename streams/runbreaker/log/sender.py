@@ -38,7 +38,7 @@ HEARTBEAT_SECONDS: Final = 0.5
 URGENT_SECONDS: Final = 0.02
 MAX_BACKLOG: Final = 100_000
 _MAX_PROGRESS_BYTES: Final = 200_000  # in one heartbeat, so that its record fits the log; the rest go in the next
-_MOST_TIME_NEEDED: Final = 1.0  # an answer that took longer met an outage, and says nothing of the next
+_MOST_TIME_NEEDED: Final = 1.0  # seconds. A slower answer met an outage, so it does not predict the next
 _BEHIND: Final = "the ledger is behind, and this call's turn did not come in time"
 
 _Stage = Literal["asked", "unsent", "sent", "queued", "confirming", "admitted", "over"]
@@ -69,7 +69,7 @@ class Result(Protocol):
 
 
 class Channel:
-    """This sender's dealings with one partition."""
+    """What this sender has open, unsent and unanswered at one partition."""
 
     __slots__ = (
         "answer_time",

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class Writer:
-    """`linger` is the seconds for which a command that is not urgent waits for company."""
+    """`linger` is the seconds for which a command that is not urgent waits to share a record with the next."""
 
     def __init__(self, outbox: Outbox, append: Callable[[list[Command]], Awaitable[object]], linger: float) -> None:
         self._outbox = outbox

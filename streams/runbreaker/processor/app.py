@@ -89,12 +89,12 @@ class Processor:
         self._report = fail
         self._owned: dict[int, Partition] = {}
         self._closing: dict[int, asyncio.Task[None]] = {}
-        self._stopped: dict[int, float] = {}  # assigned, but not served since then
+        self._stopped: dict[int, float] = {}  # the partitions whose ledger raised, and when
         self._generation: int | None = None
         self._assigned = False
         self._ending = False
         for number in range(layout.partitions):
-            metrics.FAILURES.labels(number)  # a series that begins at 1 shows no increase
+            metrics.FAILURES.labels(number)  # Prometheus sees no increase in a series that first appears at 1
         metrics.PARTITIONS_EXPECTED.set(layout.partitions)
         metrics.PARTITIONS.set_function(lambda: sum(each.serving for each in self._owned.values()))
         metrics.RECOVERING.set_function(lambda: not self.ready())
@@ -167,7 +167,7 @@ class Processor:
         for number, since in list(self._stopped.items()):
             if self._assigned and not self._ending and time.monotonic() - since >= _RETRY_SECONDS:
                 del self._stopped[number]
-                gc.collect()  # the spoiled ledger
+                gc.collect()  # frees the ledger that raised
                 self._take_over(number)
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:

@@ -72,7 +72,7 @@ class Partition:
         self._writing = asyncio.Lock()
         self._wanted = asyncio.Event()
         self._checkpointed = (-1, 0.0)  # the last one's `next`, and when it began
-        self._sought = (0, 0.0)  # seeks since a record was applied, and when the last was
+        self._sought = (0, 0.0)  # the seeks since a record was applied, and the time of the last
         self._records = metrics.RECORDS.labels(number)
         self._commands = metrics.COMMANDS.labels(number)
         self._rejected = metrics.REJECTED.labels(number)

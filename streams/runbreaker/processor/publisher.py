@@ -90,7 +90,7 @@ class Publisher:
             self._answers.put(Record(self._topics.replies, value, sender.encode(), reply_to % self._reply_partitions))
 
     def publish(self, partition: int, level: int, output: Output) -> None:
-        """All of an output but the answers to the record's own sender."""
+        """Publish an output, except for the answers to the record's own sender, which `answer` takes."""
         for (sender, reply_to), answers in output.others.items():
             self.answer(partition, level, sender, reply_to, answers)
         if not output.receipts and not output.runs:

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Stamp(msgspec.Struct):
-    """Whose rows these are, and since when they are known to have missed no deletion."""
+    """The installation that a table belongs to, and when the table was last up to date with its changelog."""
 
     installation: str
     current_at: float

@@ -25,7 +25,7 @@ class Ticker:
         self._partition = partition
         self._sending: asyncio.Task[None] | None = None
         self._sent_at = -math.inf
-        self._offset: float = math.inf  # of the last tick; until the ledger has passed it, the tick is repeated
+        self._offset: float = math.inf  # of the last tick, which is repeated until the ledger has applied it
         self._skew: float | None = None  # seconds by which the broker's clock is ahead
         self._unsure_until = -math.inf
 

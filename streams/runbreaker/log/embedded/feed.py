@@ -64,7 +64,7 @@ class EmbeddedFeed:
     async def commit(self) -> None:
         if self._position_file is not None and self._polled != self._committed:
             self._position_file.parent.mkdir(exist_ok=True)
-            self._position_file.write_text(str(self._polled))  # cut short, it is a smaller number
+            self._position_file.write_text(str(self._polled))  # a torn write leaves a smaller number, which is safe
             self._committed = self._polled
 
     def owns(self, org_id: str) -> bool:

@@ -41,7 +41,7 @@ class _Dated(Struct):
 
 
 class _Dates(Struct):
-    """As much of a record of events as tells its age."""
+    """The part of a record of events that tells its age."""
 
     receipts: list[_Dated]
 

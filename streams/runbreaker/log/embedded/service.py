@@ -16,13 +16,13 @@ from runbreaker.schemas.directory import DirectoryRow, Entry
 
 
 class Follow(Struct, tag=True):
-    """Answered without end: the whole directory and `Synced`, then each change of it and the sender's answers."""
+    """Subscribes a sender. It gets the whole directory and `Synced`, then each changed row and each of its answers."""
 
     sender: str
 
 
 class Sync(Struct, tag=True):
-    """Puts `Synced` behind all that the sender's Follow has been given so far."""
+    """Queues `Synced` on the sender's Follow. When that arrives, the sender has had every earlier update."""
 
     sender: str
 

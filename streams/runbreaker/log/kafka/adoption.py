@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError, for_code
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.appender import Appender
 from runbreaker.log.kafka.connection import client_options, close
-from runbreaker.log.kafka.layout import Topics, administer
+from runbreaker.log.kafka.layout import OLDEST_SERVED, Topics, administer
 from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.marks import level_of_member, writer_of
 from runbreaker.log.kafka.settings import KafkaSettings
@@ -45,23 +45,31 @@ async def adopt(settings: KafkaSettings) -> bool:
     async with _connected(settings) as log:
         if _lowest(log) >= LEVEL:
             return True
-        members = await _members(settings)
-        older = [f"{_GROUPS[each.group]} at {each.address} is running" for each in members if each.level < LEVEL]
-        older += await _older_writers(settings, log.partitions)
-        if older:
-            raise SetupError(
-                f"Level {LEVEL} was not adopted, because it would stop these processes of an older release: "
-                f"{'; '.join(older)}. Upgrade or stop them, wait {QUIET_SECONDS} seconds, and run this again."
-            )
-        await append_adoption(settings, log.partitions)
-        deadline = time.monotonic() + _APPLY_SECONDS * any(each.group == "ledger" for each in members)
+        await require_no_older(settings, log.partitions, LEVEL)
+        await append_adoption(settings, log.partitions, LEVEL)
+        has_worker = any(each.group == "ledger" for each in await _members(settings))
+        deadline = time.monotonic() + _APPLY_SECONDS * has_worker
         while _lowest(log) < LEVEL and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         return _lowest(log) >= LEVEL
 
 
-async def append_adoption(settings: KafkaSettings, partitions: int) -> None:
-    await _append_to_all(settings, partitions, AdoptRules(LEVEL))
+async def require_no_older(settings: KafkaSettings, partitions: int, level: int) -> None:
+    """Raise SetupError, which names them, if any processes are running that could not read this level."""
+    members = await _members(settings)
+    older = [f"{_GROUPS[each.group]} at {each.address} is running" for each in members if each.level < level]
+    older += await _older_writers(settings, partitions, level)
+    if older:
+        raise SetupError(
+            f"Level {level} was not adopted, because it would stop these processes of an older release: "
+            f"{'; '.join(older)}. {'Upgrade or stop' if level > OLDEST_SERVED else 'Stop'} them, "
+            f"wait {QUIET_SECONDS} seconds, and run this again."
+        )
+
+
+async def append_adoption(settings: KafkaSettings, partitions: int, level: int) -> None:
+    """A partition that has this level already ignores it."""
+    await _append_to_all(settings, partitions, AdoptRules(level))
 
 
 def _lowest(log: KafkaLog) -> int:
@@ -79,7 +87,7 @@ async def _connected(settings: KafkaSettings) -> AsyncIterator[KafkaLog]:
 
 
 async def _append_to_all(settings: KafkaSettings, partitions: int, command: AdoptRules | Tick) -> list[tuple[int, int]]:
-    """Each record's offset and time. Level 1 can say both commands, so an older worker stops with a clear message."""
+    """Each record's offset and time. It is written at level 1, which the worker of any release can read."""
     appender = Appender(client_options(settings), Topics(settings.topic_prefix).commands)
     try:
         return [await appender.append(number, Commands(_SENDER, 0, [command]), 1) for number in range(partitions)]
@@ -90,7 +98,7 @@ async def _append_to_all(settings: KafkaSettings, partitions: int, command: Adop
 
 
 async def _members(settings: KafkaSettings) -> list[_Member]:
-    """Workers and consoles, which may be idle and so write nothing."""
+    """The workers and consoles in their consumer groups. An idle one writes nothing, so the log would not show it."""
     members = []
     async with administer(settings) as admin:
         for group in _GROUPS:
@@ -102,13 +110,13 @@ async def _members(settings: KafkaSettings) -> list[_Member]:
     return members
 
 
-async def _older_writers(settings: KafkaSettings, partitions: int) -> list[str]:
+async def _older_writers(settings: KafkaSettings, partitions: int, level: int) -> list[str]:
     seen: dict[str, tuple[str, str, float]] = {}
     try:
         async with asyncio.timeout(_SCAN_SECONDS), aclosing(_recent(settings, partitions)) as recent:
             async for record, age in recent:
-                level, host = writer_of(record.headers)
-                if level < LEVEL:
+                known, host = writer_of(record.headers)
+                if known < level:
                     with suppress(MalformedError, NewerSchemaError):  # not runbreaker's
                         commands = COMMANDS.decode(record.value or b"")
                         role, _, least = seen.get(commands.sender, (_UNKNOWN, "", age))
@@ -144,7 +152,7 @@ async def _recent(settings: KafkaSettings, partitions: int) -> AsyncGenerator[tu
 
 
 def _role(record: Commands) -> str:
-    """As far as its commands tell."""
+    """The role of the record's writer, or nothing if its commands do not tell."""
     for command in record.commands:
         if isinstance(command, Tick):
             return "a ledger worker"

@@ -17,7 +17,7 @@ _APPEND_SECONDS: Final = 5
 
 
 class Appender:
-    """Not idempotent: such a producer retries without end, and a repeated command is harmless anyway."""
+    """Its producer is not idempotent, since such a one retries without end. The ledger ignores a repeated command."""
 
     def __init__(self, options: dict[str, Any], topic: str) -> None:
         self._options = options | {"request_timeout_ms": _APPEND_SECONDS * 1000}

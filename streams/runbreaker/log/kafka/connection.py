@@ -1,4 +1,4 @@
-"""What every Kafka client is made with: servers, TLS and SASL. And, when none can connect, why not."""
+"""The options of every Kafka client (servers, TLS and SASL), and a check that tells why a connection fails."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ MAX_RECORD_BYTES: Final = 16 << 20
 REQUEST_SECONDS: Final = 10
 _CLOSE_SECONDS: Final = 3
 _REPEAT_SECONDS: Final = 30
-_ROUTINE: Final = "because it is rebalancing"  # how every member hears of a rebalance, yet logged as a failure
+_ROUTINE: Final = "because it is rebalancing"  # aiokafka logs this normal event as a failure
 _CHATTY: Final = ("", ".conn", ".cluster", ".consumer.fetcher", ".consumer.group_coordinator", ".producer.sender")
 
 
@@ -78,7 +78,7 @@ async def _obstacle(host: str, port: int, settings: KafkaSettings) -> str | None
         why = f"no answer in {REQUEST_SECONDS} seconds. Check the address, and whether it expects TLS"
     except (KafkaError, ssl.SSLError, ConnectionResetError):
         why = "it hung up. Check whether this listener expects TLS, a client certificate or SASL"
-        if settings.kafka_sasl_mechanism == "OAUTHBEARER":  # aiokafka takes a refusal for consent, and goes on
+        if settings.kafka_sasl_mechanism == "OAUTHBEARER":  # aiokafka does not report a refused token
             why += ", and that it trusts this OAuth token"
     except OSError as error:
         why = f"{error.strerror or error}. Check that Kafka is running, and RUNBREAKER_KAFKA"

@@ -60,7 +60,7 @@ class KafkaFeed:
         except KafkaError as error:
             await self.stop()
             raise SetupError(f"Could not read {self._topic} from Kafka: {error!r}") from None
-        # After the start, which would otherwise wait for the group to drop a member that was killed.
+        # Subscribing before the start would make it wait until the group has dropped a member that was killed.
         if self._group is None:
             self._consumer.assign(every)
         else:
@@ -81,7 +81,7 @@ class KafkaFeed:
         for record in (record for records in fetched.values() for record in records):
             try:
                 events.append(EVENTS.decode(record.value or b""))
-            except MalformedError as error:  # had it been the ledger's, the gap in seq would raise an alarm
+            except MalformedError as error:  # if the ledger wrote it, the history reports the gap in seq
                 logger.error("Skipped offset %d of %s-%d: %s", record.offset, self._topic, record.partition, error)
             except NewerSchemaError:
                 for where, records in fetched.items():

@@ -18,6 +18,7 @@ from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.levels import LEVEL
 
+OLDEST_SERVED: Final = 2  # the level of the last release, whose processes may run beside these
 TOMBSTONE_SECONDS: Final = 7 * 86_400
 _KAFKAS_TOMBSTONE_SECONDS: Final = 86_400
 _BROKERS_TRIED: Final = 20
@@ -35,13 +36,13 @@ class Topics:
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """The layout topic's first record, as JSON. id tells this installation's local state from another's."""
+    """A record of the layout topic, as JSON. `id` tells this installation's local state from another's."""
 
     id: str
     partitions: int
     # Many, so that few senders share one and are woken by each other's answers.
     reply_partitions: int = 32
-    level: int = 1  # that the installation began at
+    level: int = 1  # the log holds an adoption of this level, and perhaps of later ones
     substitutes: Substitutes = {}
 
     @property
@@ -71,6 +72,8 @@ async def require_layout(settings: KafkaSettings) -> Layout:
         )
     if layout.level > LEVEL:
         raise SetupError("A later release of runbreaker made this installation. Upgrade this process.")
+    if layout.level < OLDEST_SERVED:
+        raise SetupError("An earlier release made this installation. Run `runbreaker migrate` from this one first.")
     for topic, count in layout.counts(topics).items():
         if topic not in found:
             raise SetupError(f"The topic {topic} is missing, or this user may not see it. Run `runbreaker migrate`.")
@@ -122,16 +125,18 @@ async def _describe_topics(admin: AIOKafkaAdminClient) -> Any:
 
 
 async def read_layout(settings: KafkaSettings) -> Layout | None:
+    """The first record counts. A later one can only raise the level."""
     where = TopicPartition(Topics(settings.topic_prefix).layout, 0)
     reader = AIOKafkaConsumer(**client_options(settings), auto_offset_reset="earliest", fetch_max_wait_ms=10)
     try:
         await reader.start()
-        if not (await reader.end_offsets([where]))[where]:
+        if not (end := (await reader.end_offsets([where]))[where]):
             return None
         reader.assign([where])
         async with asyncio.timeout(REQUEST_SECONDS):
-            record = await reader.getone()
-        return msgspec.json.decode(record.value or b"", type=Layout)
+            records = [await reader.getone() for _ in range(end)]
+        layouts = [msgspec.json.decode(record.value or b"", type=Layout) for record in records]
+        return msgspec.structs.replace(layouts[0], level=max(each.level for each in layouts))
     except msgspec.DecodeError as error:
         raise SetupError(f"The topic {where.topic} was not written by `runbreaker migrate`: {error}") from None
     finally:

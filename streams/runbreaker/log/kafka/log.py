@@ -37,7 +37,7 @@ class KafkaLog:
         self._topics = Topics(settings.topic_prefix)
         self._appender = Appender(self._options, self._topics.commands)
         self._followers: list[Follower] = []
-        # A client of its own, as a broker answers each connection in order and the followers' hold long polls.
+        # A broker answers each connection in order, so on a follower's a request would wait behind a long poll.
         self._offsets: AIOKafkaConsumer | None = None
         self._refreshing = asyncio.Lock()
         self._next_refresh: asyncio.Task[None] | None = None
@@ -47,8 +47,8 @@ class KafkaLog:
         layout = await require_layout(self._settings)
         self.partitions, self._sender, self._on_answers = layout.partitions, sender.encode(), on_answers
         self._rows = [TopicPartition(self._topics.directory, number) for number in range(layout.partitions)]
-        if layout.level > 1:  # the adoption is the first command, though no worker may have applied it yet
-            self.directory.levels |= {n: LevelEntry(n, layout.level, 0) for n in range(layout.partitions)}
+        # The log has that adoption ahead of all that we write, though no worker may have applied it yet.
+        self.directory.levels |= {n: LevelEntry(n, layout.level, 0) for n in range(layout.partitions)}
         replies = TopicPartition(self._topics.replies, reply_to % layout.reply_partitions)
         try:
             self._followers.append(Follower(self._options, await self._ends([replies]), self._take_answers))
@@ -63,7 +63,7 @@ class KafkaLog:
             raise SetupError(f"Could not read the directory from Kafka: {error!r}") from None
 
     async def append(self, partition: int, record: Commands) -> None:
-        """Also once it can no longer read: settlements need no answer, and hold the calls' true cost."""
+        """Works even once this process can no longer read, so that its settlements still reach the ledger."""
         await self._appender.append(partition, record, self.directory.level(partition))
 
     async def refresh_directory(self) -> None:

@@ -1,4 +1,4 @@
-"""How a process tells Kafka the highest level that it knows, in places that the first release does not read."""
+"""Each process marks its records and its group membership with the highest level that it knows, for `migrate`."""
 
 import socket
 from collections.abc import Sequence

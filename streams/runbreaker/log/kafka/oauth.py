@@ -17,7 +17,7 @@ _MSK_SECONDS: Final = 900
 
 
 class NoTokenError(KafkaConnectionError):  # type: ignore[misc]
-    """Of a kind that aiokafka tries again after, since the token's source may come back."""
+    """aiokafka retries after a connection error, which is right here: the token's source may come back."""
 
 
 class _Grant(msgspec.Struct):

@@ -11,10 +11,11 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
-from runbreaker.log.kafka.adoption import append_adoption
+from runbreaker.log.kafka.adoption import append_adoption, require_no_older
 from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, client_options, close
 from runbreaker.log.kafka.hosted import Config, Substitutes, find_substitutes, substituted
 from runbreaker.log.kafka.layout import (
+    OLDEST_SERVED,
     TOMBSTONE_SECONDS,
     Layout,
     Topics,
@@ -62,6 +63,9 @@ async def migrate(settings: KafkaSettings, wanted: TopicSettings) -> Layout:
             layout = msgspec.structs.replace(layout, substitutes=substitutes)
         await _align(admin, topics, [topic for topic in counts if topic in found], wanted, layout.substitutes)
         await _create(admin, topics, missing, wanted, layout.substitutes)
+        if layout.level < OLDEST_SERVED:
+            await require_no_older(settings, layout.partitions, OLDEST_SERVED)
+            return await _record(settings, topics, msgspec.structs.replace(layout, level=OLDEST_SERVED))
         return recorded or await _record(settings, topics, layout)
 
 
@@ -183,9 +187,8 @@ async def _align(
 async def _record(settings: KafkaSettings, topics: Topics, layout: Layout) -> Layout:
     """Written last, so that a layout on record means a finished migrate. Of two at once, the first record counts."""
     recorded = await read_layout(settings)  # which also waits for the new topic's leader to serve
-    if layout.level > 1:
-        await append_adoption(settings, layout.partitions)
-    if recorded:
+    await append_adoption(settings, layout.partitions, layout.level)
+    if recorded and recorded.level >= layout.level:
         return recorded
     producer = AIOKafkaProducer(**client_options(settings), acks="all")
     try:
