@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sysconfig
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +36,7 @@ def install_release(folder, level):
     source = unpack_release(folder / "source", level, "schemas", "streams", "services")
     venv.create(folder / "venv", symlinks=True)
     [site] = (folder / "venv").glob("lib/*/site-packages")
-    roots = [source / "schemas", source / "streams", source / "services", sysconfig.get_path("purelib")]
+    roots = [source / "schemas", source / "streams", source / "services", Path(pytest.__file__).parents[1]]
     (site / "release.pth").write_text("".join(f"{root}\n" for root in roots))
     python, program = folder / "venv/bin/python", folder / "venv/bin/runbreaker"
     program.write_text(f"#!{python}\nfrom runbreaker.cli.main import main\nmain()\n")

@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, for_code
 
 from runbreaker.log.interface import LogUnavailableError
@@ -102,12 +103,25 @@ async def _members(settings: KafkaSettings) -> list[_Member]:
     members = []
     async with administer(settings) as admin:
         for group in _GROUPS:
-            [described] = await admin.describe_consumer_groups([f"{settings.topic_prefix}.{group}"])
-            code, *_, found = described.groups[0][:6]
-            if code:
-                raise for_code(code)(f"{settings.topic_prefix}.{group}")
+            found = await _describe_members(admin, f"{settings.topic_prefix}.{group}")
             members += [_Member(group, level_of_member(client), host.lstrip("/")) for _, client, host, *_ in found]
     return members
+
+
+async def _describe_members(admin: AIOKafkaAdminClient, group: str) -> Any:
+    """A broker that is new, or has just started, takes a moment before it knows its groups."""
+    deadline = time.monotonic() + _APPLY_SECONDS
+    while True:
+        try:
+            [described] = await admin.describe_consumer_groups([group])
+            code, *_, members = described.groups[0][:6]
+            if code:
+                raise for_code(code)(group)
+            return members
+        except KafkaError as error:
+            if not error.retriable or time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.2)
 
 
 async def _older_writers(settings: KafkaSettings, partitions: int, level: int) -> list[str]:
