@@ -120,6 +120,10 @@ class Link:
         """The level that the organization's partition has adopted, as far as this process has heard."""
         return self.directory.level(partition_of(org_id, self._log.partitions))
 
+    def adoption_due(self, org_id: str) -> bool:
+        """Whether the organization's partition has yet to adopt this release's level."""
+        return self.level(org_id) < LEVEL
+
     def call_id(self, counter: int) -> str:
         return call_id_of(self.id, counter)
 

@@ -140,6 +140,7 @@ async def _older_writers(settings: KafkaSettings, partitions: int, level: int) -
     return [
         f"{role}{f' on {host}' if host else ''} (sender {sender}) wrote {age:.0f} s ago"
         for sender, (role, host, age) in seen.items()
+        if sender != _SENDER  # an earlier `migrate`, which has exited
     ]
 
 
