@@ -1,8 +1,10 @@
 # Each target does its own set-up, in .venv and .cache. Python 3.11 or later is all that `demo` needs.
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster test lint chaos simulate bench pins programs kafka
+.PHONY: demo cluster check test python-tests lint chaos simulate bench pins programs kafka
 
 demo: .venv/runtime.installed
 	@$(BIN)/runbreaker demo
@@ -10,9 +12,23 @@ demo: .venv/runtime.installed
 cluster: .venv/runtime.installed kafka
 	@$(BIN)/python -m infra.local.cluster
 
+check: .venv/dev.installed
+	@$(MAKE) --no-print-directory --jobs 2 lint python-tests
+
+# Most tests wait more than they compute, so there are more workers than two cores would suggest. Tests with tools
+# get fewer, since each of their workers runs a broker or a browser.
+PARALLEL := $(BIN)/pytest --quiet --dist loadgroup --no-loadscope-reorder
+python-tests: .venv/dev.installed
+	$(PARALLEL) -n 5 -m "not tools"
+
 test: programs .venv/dev.installed kafka
 	@$(BIN)/python -m tests.support.tools.npm
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	@$(MAKE) --no-print-directory python-tests
+	$(PARALLEL) -n 3 -m tools
+endif
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -1,13 +1,15 @@
 """The deployments that suites share. Tests keep apart by each using an organization of its own."""
 
-from functools import cache
+from functools import cache, partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.sets import pytest_collection_modifyitems  # noqa: F401 (a hook)
 from tests.support.embedded import Embedded
 from tests.support.standins.provider import StandIn
 from tests.support.tools.broker import running_broker
+from tests.support.tools.focus import failed_rules
 from tests.support.tools.release import install_release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -60,3 +62,9 @@ def deployment(request):
 @pytest.fixture
 def org(deployment):
     return deployment.new_org()
+
+
+@pytest.fixture
+def focus_validator(tmp_path):
+    """Gives the FOCUS rules that a CSV breaks."""
+    return partial(failed_rules, folder=tmp_path)

@@ -12,7 +12,6 @@ from runbreaker.schemas.zones import zone
 from tests.support.caller import Caller
 from tests.support.console import escaped
 from tests.support.processes import eventually
-from tests.support.tools.focus import failed_rules
 
 AWKWARD_IDS = [
     "a/b",
@@ -198,7 +197,7 @@ def test_a_csv_is_named_for_its_period_and_grouping_and_so_are_its_rows(billed):
     ]
 
 
-def test_focus_rows_add_up_and_pass_the_finops_validator(billed, tmp_path):
+def test_focus_rows_add_up_and_pass_the_finops_validator(billed, focus_validator):
     billed.do("PATCH", "/policy", {"timezone": "Asia/Kathmandu"})
     text = billed.request("GET", "/spend?format=focus").text
     rows = list(csv.DictReader(io.StringIO(text)))
@@ -208,5 +207,5 @@ def test_focus_rows_add_up_and_pass_the_finops_validator(billed, tmp_path):
         ("anthropic", "claude-haiku-4-5", "0.125000", "0.000000"),
     ]
     assert (json.loads(rows[1]["Tags"]), rows[1]["ChargePeriodStart"][10:]) == ({"team": 'a "b", é'}, "T18:15:00Z")
-    assert failed_rules(text, tmp_path) == []
-    assert "BillingCurrency" in " ".join(failed_rules(text.replace(",USD,", ",dollars,"), tmp_path))
+    assert focus_validator(text) == []
+    assert "BillingCurrency" in " ".join(focus_validator(text.replace(",USD,", ",dollars,")))

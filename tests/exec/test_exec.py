@@ -77,7 +77,7 @@ def test_the_status_is_the_commands_unless_a_call_was_refused(org, flags, calls,
     assert (summary.outcome, summary.spent) == (outcome, Decimal("0.0075") * summary.calls)
 
 
-@pytest.mark.parametrize("kind", ["embedded", "cluster"])
+@pytest.mark.parametrize("kind", ["embedded", pytest.param("cluster", marks=pytest.mark.tools)])
 def test_the_summary_waits_for_a_stream_that_the_command_left(kind, request):
     org = request.getfixturevalue(kind).new_org()
     slow = behave(chunk_delay=0.5) | {"authorization": "Bearer "}

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -16,14 +17,22 @@ RUNBREAKER = str(Path(sys.executable).with_name("runbreaker"))
 
 # Below the range that the kernel hands to outgoing connections, so a port stays free while its process restarts.
 _ports = count(os.getpid() * 97)
+_claims = deque()
 
 
 def free_port():
+    """A UDP socket of the same number claims the port, so that no other worker takes it while it lies unused."""
+    if len(_claims) > 200:
+        _claims.popleft().close()
     while True:
-        port = 20_000 + next(_ports) % 12_000
+        address = "127.0.0.1", 20_000 + next(_ports) % 12_000
+        claim = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
+            claim.bind(address)
+            probe.bind(address)
+            _claims.append(claim)
+            return address[1]
+        claim.close()
 
 
 def eventually(check, seconds=60, what="the condition"):

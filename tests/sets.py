@@ -1,0 +1,38 @@
+"""Which tests `make check` leaves to `make test`, and which tests stay together on one of pytest-xdist's workers."""
+
+import pytest
+
+# A test gets the mark `tools` if it asks for one of these fixtures, or if its file imports from one of these modules.
+_TOOL_FIXTURES = {"broker", "browser", "cluster", "evidence", "focus_validator"}
+_TOOL_MODULES = (
+    "infra.local.",
+    "tests.deploy.",
+    "tests.faults.on_kafka",
+    "tests.support.agents.agent_clis",
+    "tests.support.tools.clocks",
+    "tests.support.tools.npm",
+)
+# These take minutes, so they start first, and the workers end together.
+_LONGEST = ("tests/faults/", "tests/compat/", "tests/recipes/", "tests/deploy/", "tests/kafka/")
+
+
+@pytest.hookimpl(tryfirst=True)  # `-m` and xdist read the marks in their own hooks
+def pytest_collection_modifyitems(items):
+    with_tools = {module for module in {item.module for item in items} if _imports_a_tool(module)}
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        fixtures = {*item.fixturenames, *(["cluster"] if parameters.get("deployment") == "kafka" else [])}
+        if fixtures & _TOOL_FIXTURES or item.module in with_tools:
+            item.add_marker("tools")
+        if "evidence" in fixtures:
+            group = f"faults-{parameters['evidence']}"
+        elif "cluster" in fixtures:
+            group = "cluster"
+        else:
+            group = item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
+
+
+def _imports_a_tool(module):
+    return any(str(getattr(each, "__module__", "")).startswith(_TOOL_MODULES) for each in vars(module).values())
