@@ -1,5 +1,6 @@
 """The deployments that suites share. Tests keep apart by each using an organization of its own."""
 
+import gc
 from functools import cache, partial
 
 import pytest
@@ -14,6 +15,17 @@ from tests.support.tools.release import install_release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs that tests import make a large heap with no garbage, which every full collection would walk again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

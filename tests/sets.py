@@ -6,7 +6,7 @@ import pytest
 _TOOL_FIXTURES = {"broker", "browser", "cluster", "evidence", "focus_validator"}
 _TOOL_MODULES = (
     "infra.local.",
-    "tests.deploy.",
+    "tests.deploy.tools",
     "tests.faults.on_kafka",
     "tests.support.agents.agent_clis",
     "tests.support.tools.clocks",
