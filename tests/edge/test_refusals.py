@@ -8,7 +8,6 @@ from runbreaker.edge.refusals.verdicts import refusal_of
 from runbreaker.schemas.answers import RefusalCode, Verdict
 from runbreaker.schemas.commands import Stop
 from runbreaker.schemas.receipts import Reason
-from tests.support.agents.conversations import Transcript
 from tests.support.standins.provider import PATHS, call_c
 
 HOLDS = "/runbreaker/v1/holds"
@@ -76,16 +75,3 @@ async def test_only_the_clients_that_need_more_than_the_common_shape_get_it(gate
         assert (reply.reason, await reply.json()) == (plain.message, plain.json)
     bedrock = await gateway.call("/upstreams/none/model/m/converse", {})
     assert (bedrock.headers["x-amzn-errortype"], bedrock.json["message"]) == (bedrock.refusal[1], bedrock.message)
-
-
-@pytest.mark.parametrize("gateway", [{"adopt": False}], indirect=True)
-async def test_until_level_2_is_adopted_what_needs_it_is_refused_and_the_rest_works(gateway):
-    for name, value in {"holds": "learned", "on-loop": "stop", "max-calls": "1", "at-line": "pause"}.items():
-        assert (await gateway.call(headers={f"x-runbreaker-run-{name}": value})).refusal == (400, "upgrade_not_adopted")
-    assert (await gateway.call("/runbreaker/v1/runs", b"")).refusal == (400, "upgrade_not_adopted")
-    assert not gateway.seen
-    step = Transcript("responses").act(("bash", {}, "ok"))
-    assert (await gateway.call(step.path, step.body(), headers={"x-claude-code-agent-id": "a"})).status == 200
-    assert (await gateway.call("/runbreaker/v1/runs/r/finish", b"")).json["state"] == "finished"
-    orphan = await gateway.call(run="child", headers={"x-runbreaker-run-parent": "none"})
-    assert orphan.message.startswith("x-runbreaker-run-parent names no run of this organization.")

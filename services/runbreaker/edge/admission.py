@@ -5,9 +5,12 @@ from contextlib import suppress
 from time import monotonic
 from typing import Final
 
+from msgspec.structs import replace
+
 from runbreaker.edge import refusals
 from runbreaker.edge.http.traffic import Exchange
-from runbreaker.edge.refusals.verdicts import refusal_of
+from runbreaker.edge.refusals import RefusedError
+from runbreaker.edge.refusals.verdicts import refusal_of, verdict_headers
 from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link, TooManyWaitingError
@@ -25,9 +28,10 @@ from runbreaker.schemas.commands import (
     Own,
     SettleHold,
 )
-from runbreaker.schemas.money import format_usd
 
 _CHARGE_ADVICE: Final = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
+# A model with no price is refused whatever the ledger says, so its receipt is not worth a long wait.
+_UNPRICED_SECONDS: Final = 1.0
 _PROBLEMS: Final = {
     "not_found": refusals.NOT_FOUND,
     "conflict": refusals.CONFLICT,
@@ -64,6 +68,35 @@ async def admit(
     raise refused
 
 
+async def admit_call(
+    exchange: Exchange, link: Link, metrics: Metrics, command: Admit, *, limited: bool, unpriced: str
+) -> Verdict:
+    """For a call or a batch. `unpriced` is the refusal's sentence if a model has no price."""
+    if not limited:
+        command.started = True
+        try:
+            link.begin(command)
+        except LogUnavailableError as error:
+            raise refusals.unverifiable(error) from None
+        return Verdict(command.counter, "admitted", link.call_id(command.counter), command.quote.estimate)
+    if not unpriced:
+        return await admit(exchange, link, metrics, command)
+    # The ledger gives the refusal, so that it has a receipt and an event. Without a ledger it is given here.
+    not_priced = refusals.MODEL_NOT_PRICED(param="model", problem=unpriced)
+    command.quote = replace(command.quote, unpriced=True)
+    try:
+        async with asyncio.timeout(_UNPRICED_SECONDS):
+            return await admit(exchange, link, metrics, command)
+    except TimeoutError:
+        pass
+    except RefusedError as refused:
+        if refused.refusal is refusals.MODEL_NOT_PRICED:
+            not_priced.headers |= refused.headers
+        elif refused.refusal.status != 503:
+            raise
+    raise not_priced
+
+
 async def ask(link: Link, command: SettleHold | Finish | Inspect | Own | LookUp) -> Done | Report | Stored:
     """The answer to a command that needs no verdict. An error in it is a refusal."""
     try:
@@ -85,16 +118,3 @@ def tell(link: Link, command: Own | CountRefusals) -> None:
 
     _telling.add(task := asyncio.create_task(send()))
     task.add_done_callback(_telling.discard)
-
-
-def verdict_headers(verdict: Verdict) -> dict[str, str]:
-    headers = {}
-    if verdict.call_id:
-        headers["x-runbreaker-call-id"] = verdict.call_id
-        headers["x-runbreaker-call-hold"] = format_usd(verdict.hold)
-    if verdict.run_budget is not None:
-        headers["x-recovea-run-budget-effective"] = format_usd(verdict.run_budget)
-        headers["x-runbreaker-run-spent"] = format_usd(verdict.run_spent)
-        if verdict.clamp_reason:
-            headers["x-recovea-run-clamp-reason"] = verdict.clamp_reason
-    return headers

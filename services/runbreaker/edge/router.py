@@ -1,6 +1,8 @@
 """Takes each request to what serves it, and turns every way it can end into an answer."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from time import time_ns
 from typing import TYPE_CHECKING, Final
@@ -13,16 +15,16 @@ from runbreaker.edge.api import spend
 from runbreaker.edge.api.run_routes import new_run_id
 from runbreaker.edge.auth.caller import Caller, identify
 from runbreaker.edge.auth.closed_runs import ClosedRuns
-from runbreaker.edge.call.calls import Calls
+from runbreaker.edge.call.serving import Calls
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.connection import Connection, break_off
 from runbreaker.edge.http.traffic import Exchange, Interruption, Traffic
 from runbreaker.edge.objects.access import Access
 from runbreaker.edge.objects.batch_watch import BatchWatch
 from runbreaker.edge.objects.batches import Batches
-from runbreaker.edge.objects.files import StoredThings
+from runbreaker.edge.objects.files import Files
 from runbreaker.edge.objects.ownership import Ownership
-from runbreaker.edge.objects.unmetered import FreeRoutes
+from runbreaker.edge.objects.unmetered import UnmeteredRoutes
 from runbreaker.edge.refusals import RefusedError, quoted, shapes
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.telemetry.metrics import Metrics
@@ -59,17 +61,17 @@ class Router:
         self._closed_runs = closed_runs
         self._ownership = Ownership(link)
         self._access = Access(link, self._ownership)
-        self._calls = Calls(link, upstreams, book, metrics)
-        self._free = FreeRoutes(link, upstreams, book)
-        self._batches = Batches(link, upstreams, book, metrics, self._ownership, self._calls)
-        self._stored = StoredThings(link, upstreams, self._ownership, batch_watch)
+        self._calls = Calls(traffic.settings, link, upstreams, book, metrics)
+        self._unmetered = UnmeteredRoutes(link, upstreams, book)
+        self._batches = Batches(link, upstreams, book, metrics, self._ownership)
+        self._files = Files(upstreams, self._ownership, batch_watch)
         self._spend = spend.Spend(link, metrics)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = request.protocol
         assert isinstance(connection, Connection)
         connection.request_began()
-        began, route, exchange = time_ns(), None, None
+        began, route, exchange, caller = time_ns(), None, None, None
         try:
             if request.path in _PROBES and request.method in ("GET", "HEAD"):
                 response: web.StreamResponse = await self._probe(request.path)
@@ -78,38 +80,47 @@ class Router:
             else:
                 handler, route = self._route(request)
                 connection.exchange = exchange = self._traffic.open(request)
-                response = await self._run(handler, route, exchange)
+                with self._ending(exchange):
+                    run_id = new_run_id() if request.path == spend.OPEN_RUN else ""
+                    caller = await identify(request, self._link, run_id)
+                    await self._check(exchange, caller, route)
+                    response = await handler(exchange, caller)
+        except ConnectionError:  # the caller has left, or a reply that had begun was given up
+            break_off(request, flush=False)
+            response = web.Response()
         except RefusedError as refused:
             self._metrics.refusals[refused.refusal.name] += 1
             response = shapes.answer(request, refused)
-            if exchange is not None and exchange.caller is not None:
-                self._closed_runs.learn(exchange.caller, refused)
+            if caller is not None:
+                self._closed_runs.learn(caller, refused)
             if refused.pause:
                 await asyncio.sleep(refused.pause)
         finally:
             connection.request_ended()
         if self._spans is not None and route is not None and route.metered:
             # After the reply, which aiohttp writes before it next gives way.
-            caller = exchange.caller if exchange else None
-            asyncio.get_running_loop().call_soon(self._spans.record, request, route, began, response, caller)
+            facts = (exchange.model, exchange.bill) if exchange else ("", None)
+            asyncio.get_running_loop().call_soon(self._spans.record, request, route, began, response, caller, *facts)
         if self._traffic.draining or not request.content.is_eof():
             response.force_close()
         if request.content.exception() is not None:
             request.content.feed_eof()  # or aiohttp would try to read the rest, and log that it could not
         return response
 
-    async def _run(self, handler: spend.Handler, route: Route | None, exchange: Exchange) -> web.StreamResponse:
-        request = exchange.request
+    async def _check(self, exchange: Exchange, caller: Caller, route: Route | None) -> None:
+        exchange.groups = caller.key.org_id, caller.key.id, caller.run.id
+        asks_ledger = route.metered if route else exchange.request.path in spend.ASKING
+        if asks_ledger and (refused := self._closed_runs.refusal_for(caller)):
+            # A client that is still sending would see a broken connection and not the refusal.
+            await read_body(exchange, self._traffic.settings.max_body_mib * MIB)
+            raise refused
+        await self._access.check(exchange, caller, route)
+
+    @contextmanager
+    def _ending(self, exchange: Exchange) -> Iterator[None]:
+        """Close the exchange, and turn an interruption of its task into a refusal, if the caller can still get one."""
         try:
-            run_id = new_run_id() if request.path == spend.OPEN_RUN else ""
-            exchange.caller = caller = await identify(request, self._link, run_id)
-            asks_ledger = route.metered if route else request.path in spend.ASKING
-            if asks_ledger and (refused := self._closed_runs.refusal_for(caller)):
-                # A client that is still sending would see a broken connection and not the refusal.
-                await read_body(exchange, self._traffic.settings.max_body_mib * MIB)
-                raise refused
-            await self._access.check(exchange, caller, route)
-            return await handler(exchange, caller)
+            yield
         except UpgradeNotAdoptedError:
             raise refusals.UPGRADE_NOT_ADOPTED() from None
         except asyncio.CancelledError:
@@ -117,17 +128,14 @@ class Router:
                 raise
             if exchange.interruption is Interruption.GAVE_WAY:
                 raise self._traffic.out_of_memory() from None
-            if self._traffic.draining and not request.writer.output_size:
+            if self._traffic.draining and not exchange.request.writer.output_size:
                 raise refusals.SHUTTING_DOWN() from None
-        except ConnectionError:
-            pass  # the caller hung up as it was being written to
+            raise ConnectionResetError from None
         finally:
             exchange.close()
-        break_off(request, flush=False)
-        return web.Response()
 
-    async def _serve_free(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
-        response = await self._free.serve(route, exchange, caller)
+    async def _serve_unmetered(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
+        response = await self._unmetered.serve(route, exchange, caller)
         await self._ownership.note_conversation(caller.key.org_id, exchange.request.method, route.path, response)
         return response
 
@@ -140,8 +148,8 @@ class Router:
                 return handler, None
         elif route := self._upstreams.route(request):
             if route.role:
-                return partial(self._batches.submit if route.role == "submit" else self._stored.serve, route), route
-            return partial(self._calls.serve if route.metered else self._serve_free, route), route
+                return partial(self._batches.submit if route.role == "submit" else self._files.serve, route), route
+            return partial(self._calls.serve if route.metered else self._serve_unmetered, route), route
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 
     async def _probe(self, path: str) -> web.Response:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from runbreaker.edge.telemetry.spans import Spans
 
 _BACKLOG: Final = 4096
-_SWEEP_SECONDS: Final = 0.5
+_SWEEP_SECONDS: Final = 0.25
 _POLL_SECONDS: Final = 0.02
 _LAST_BYTES_SECONDS: Final = 3.0
 

@@ -174,10 +174,10 @@ class Link:
         if urgent and self._early_beat is None:
             self._early_beat = self._loop.call_later(URGENT_SECONDS, self._beat_early)
 
-    def end(self, command: Settle | Defer | Cancel) -> None:
+    def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
         """End the call that has `command.counter`. The command is kept until the log has it."""
         self._check(command)
-        self._sender.end(command)
+        self._sender.end(command, on_logged)
 
     async def end_and_wait(self, command: Settle | Defer) -> None:
         """`end`, giving the log up to LEDGER_TIMEOUT to take the command. Raises nothing if it takes longer."""

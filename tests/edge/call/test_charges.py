@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from runbreaker.edge.call import departures
+from runbreaker.edge.call import abandoned
 from runbreaker.schemas.commands import ListHolds, SetPrice
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.money import DOLLAR, parse_usd
@@ -50,7 +50,7 @@ async def test_a_stream_that_is_left_after_its_answer_is_read_on_to_its_usage(ga
 
 
 async def test_reading_on_ends_by_itself(gateway, monkeypatch):
-    monkeypatch.setattr(departures, "BRIEF_SECONDS", 0.2)
+    monkeypatch.setattr(abandoned, "BRIEF_SECONDS", 0.2)
     await leave(gateway, CHAT, call_c(stream=True), b'"stop"', usage_delay=60)
     receipt = await gateway.receipt()
     assert (receipt.estimated, receipt.code, receipt.run_held) == (True, "caller_hung_up", 0)
@@ -75,7 +75,7 @@ async def test_input_that_only_the_provider_has_is_measured_though_the_caller_le
 
 
 async def test_an_agent_that_leaves_slow_streams_is_read_to_the_end_the_second_time(gateway, monkeypatch):
-    monkeypatch.setattr(departures, "BRIEF_SECONDS", 0.05)
+    monkeypatch.setattr(abandoned, "BRIEF_SECONDS", 0.05)
     await leave(gateway, RESPONSES, GOES_ON, b"tok", gate=gateway.tag, **STALL, **LONG_INPUT)
     assert (await gateway.receipt()).estimated
     await leave(gateway, RESPONSES, GOES_ON, b"tok", usage_delay=1.5, **LONG_INPUT)
@@ -104,7 +104,7 @@ async def test_strict_stops_reading_on_once_that_costs_more_than_it_can_save(gat
 @pytest.mark.parametrize("how", [STALL, {"chunk_delay": 0.002}], ids=["stalled", "soon over"])
 async def test_a_strict_run_outlives_a_hang_up_on_a_model_that_reasons(gateway, monkeypatch, how):
     stalls = how is STALL
-    monkeypatch.setattr(departures, "BRIEF_SECONDS", 0.2 if stalls else 30)
+    monkeypatch.setattr(abandoned, "BRIEF_SECONDS", 0.2 if stalls else 30)
     body, terms = call_c(stream=True, model="gpt-5", max_tokens=64_000), {"budget": "0.50", "mode": "strict"}
     await leave(gateway, CHAT, body, b"tok", gate=gateway.tag if stalls else None, **how, **terms)
     receipt = await gateway.receipt()

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runbreaker.edge.http.fairness import Shares
+from runbreaker.edge.http.fairness import MemoryUse
 from tests.support.gateway import until
 from tests.support.standins.provider import call_c
 
@@ -30,7 +30,7 @@ async def test_one_runs_waiting_calls_give_way_to_others_but_not_to_its_own(gate
 
 
 def test_organizations_are_evened_out_first_and_then_their_keys():
-    shares = Shares()
+    shares = MemoryUse()
     for key, number in [("a1", 1), ("a1", 2), ("a1", 3), ("a2", 1), ("b1", 1)]:
         shares.add((key[0], key, "run"), (key, number), 10)
     assert shares.take_for(("a", "a1", "run"), 10) is None

@@ -13,7 +13,7 @@ from runbreaker.edge.http import aiohttp_internals
 
 
 def test_the_version_is_the_one_that_the_uses_were_written_for():
-    assert version("aiohttp").startswith("3.14.")
+    assert version("aiohttp") == "3.14.5"
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,13 @@ def test_the_version_is_the_one_that_the_uses_were_written_for():
         (web.RequestHandler.start, "await self._waiter"),
         (web.Server.connection_made, "self._connections[handler] = transport"),
         (aiohttp.StreamReader.feed_data, "self._buffer.append(data)"),
-        (aiohttp.StreamReader.readany, "return self._read_nowait(-1)"),
+        (aiohttp.StreamReader.feed_data, "self._size += data_len"),
+        (aiohttp.StreamReader.end_http_chunk_receiving, "self._http_chunk_splits.append("),
+        (aiohttp.StreamReader.set_exception, "self._exception = exc"),
+        (aiohttp.StreamReader.feed_eof, "self._eof = True"),
+        (aiohttp.BaseConnector.__init__, "self._factory = functools.partial(ResponseHandler, loop=loop)"),
+        (aiohttp.client_proto.ResponseHandler.data_received, "self._payload = payload"),
+        (aiohttp.client_proto.ResponseHandler.resume_reading, "self._reading_paused"),
         (aiohttp.StreamReader.readany, 'await self._wait("readany")'),
         (aiohttp.http.StreamWriter.write_headers, "_serialize_headers(status_line, headers)"),
         (aiohttp.Payload.__init__, "self._value = value"),
@@ -49,4 +55,4 @@ def reaches(path):
 
 def test_no_other_module_reaches_into_private_parts():
     fence = Path(aiohttp_internals.__file__)
-    assert {path for path in fence.parent.rglob("*.py") if reaches(path)} == {fence}
+    assert {path for path in fence.parents[1].rglob("*.py") if reaches(path)} == {fence}

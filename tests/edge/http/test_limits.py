@@ -148,7 +148,7 @@ async def test_large_replies_take_turns_when_memory_is_short_and_none_is_refused
 
 
 async def test_a_plain_reply_beyond_the_limit_is_refused_and_estimated(gateway, monkeypatch):
-    monkeypatch.setattr("runbreaker.edge.call.relay.MAX_REPLY_BYTES", MIB)
+    monkeypatch.setattr("runbreaker.edge.upstream.replies.MAX_REPLY_BYTES", MIB)
     assert "over 1 MiB" in (await gateway.call(pad=2 * MIB)).message
     assert (await gateway.receipt()).cost >= C
 

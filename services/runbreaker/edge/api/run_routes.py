@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from runbreaker.edge import refusals
-from runbreaker.edge.admission import admit, ask, verdict_headers
+from runbreaker.edge.admission import admit, ask
 from runbreaker.edge.api.spend_bodies import MAX_SPEND_BODY, json_response
 from runbreaker.edge.auth.caller import Caller
 from runbreaker.edge.auth.run_headers import RUN_ID
@@ -14,6 +14,7 @@ from runbreaker.edge.auth.run_tokens import mint
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.refusals import quoted
+from runbreaker.edge.refusals.verdicts import verdict_headers
 from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.log.link import Link
 from runbreaker.schemas.answers import Report
@@ -41,7 +42,7 @@ class RunRoutes:
             raise refusals.FORBIDDEN(problem="A run token gives tokens only to sub-runs. Name another run, or none.")
         token = mint(key.org_id, key.id, run.id)
         command = OpenRun(org_id=key.org_id, key_id=key.id, token_hash=hash_secret(token))
-        verdict = await admit(exchange, self._link, self._metrics, caller.sign(command))
+        verdict = await admit(exchange, self._link, self._metrics, caller.on_run(command))
         body = {"id": run.id, "token": token, "budget_usd": format_usd(verdict.run_budget or 0)}
         return json_response(body, {**verdict_headers(verdict), "Cache-Control": "no-store"}, status=201)
 

@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from runbreaker.edge import refusals
-from runbreaker.edge.admission import admit, ask, verdict_headers
+from runbreaker.edge.admission import admit, ask
 from runbreaker.edge.api.run_routes import RunRoutes
 from runbreaker.edge.api.spend_bodies import MAX_SPEND_BODY, AmountBody, ChargeBody, HoldBody, json_response, read_spend
 from runbreaker.edge.auth.caller import Caller
@@ -19,6 +19,7 @@ from runbreaker.edge.auth.run_headers import RUN_ID
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.refusals import quoted
+from runbreaker.edge.refusals.verdicts import verdict_headers
 from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.log.link import Link
 from runbreaker.schemas.answers import Verdict
@@ -66,7 +67,7 @@ class Spend:
         await read_body(exchange, MAX_SPEND_BODY)
         verdict = Verdict(0, "admitted")
         if caller.limited:
-            check = caller.sign(Check(org_id=caller.key.org_id, key_id=caller.key.id))
+            check = caller.on_run(Check(org_id=caller.key.org_id, key_id=caller.key.id))
             verdict = await admit(exchange, self._link, self._metrics, check)
         return _admitted(caller, verdict, ok=True)
 
@@ -83,7 +84,7 @@ class Spend:
 
     async def _spend(self, exchange: Exchange, caller: Caller, spend: Hold | Charge, body: ChargeBody) -> web.Response:
         caller.require_run()
-        caller.sign(spend).label = body.label or ""
+        caller.on_run(spend).label = body.label or ""
         if key := _idempotency_key(exchange.request):
             # Of what the request means, so that a repeat may be spelled otherwise.
             meaning = (spend.run.id, spend.amount, spend.label, spend.ttl if isinstance(spend, Hold) else None)

@@ -4,7 +4,7 @@ import re
 import time
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Final, TypeVar
+from typing import Final, TypeVar
 from urllib.parse import unquote_plus
 
 from aiohttp import web
@@ -17,11 +17,9 @@ from runbreaker.edge.refusals import quoted
 from runbreaker.log.directory import Org
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
-from runbreaker.schemas.commands import Request, RunTerms, RunToken
+from runbreaker.metering.providers.provider import Route
+from runbreaker.schemas.commands import Admit, Quote, Request, RunTerms, RunToken
 from runbreaker.schemas.directory import KeyEntry
-
-if TYPE_CHECKING:
-    from runbreaker.edge.call.notes import CallNotes
 
 OWN_PREFIXES: Final = ("x-recovea-", "x-runbreaker-", "x_recovea_", "x_runbreaker_")
 HOP_HEADERS: Final = frozenset(
@@ -72,7 +70,7 @@ _ACCOUNT_PARAMETERS: Final = frozenset({"access_token", "oauth_token", "userProj
 _MAX_KEYS: Final = 4
 _signed_by: Final = re.compile(r"AWS4-\S+ +Credential=([^/]*)").match
 
-Signed = TypeVar("Signed", bound=Request)
+AnyRequest = TypeVar("AnyRequest", bound=Request)
 
 
 @dataclass(slots=True)
@@ -92,7 +90,6 @@ class Caller:
     token: RunToken | None = None
     agent_id: str = ""
     trace_id: str = ""
-    notes: "CallNotes | None" = None
 
     @property
     def limited(self) -> bool:
@@ -107,9 +104,16 @@ class Caller:
             cap.armed for name, value in tags.items() for cap in org.caps_on(name, value)
         )
 
-    def sign(self, command: Signed) -> Signed:
+    def on_run(self, command: AnyRequest) -> AnyRequest:
         """The command, made on this caller's run and with its tags and token."""
         command.run, command.tags, command.token = self.run, self.tags, self.token
+        return command
+
+    def admit(self, route: Route, model: str, quote: Quote) -> Admit:
+        """The command that asks the ledger for a model call."""
+        command = self.on_run(Admit(org_id=self.key.org_id, key_id=self.key.id, model=model, quote=quote))
+        command.provider = route.upstream or route.provider.name
+        command.agent_id, command.trace_id = self.agent_id, self.trace_id
         return command
 
     def require_run(self) -> None:

@@ -41,7 +41,7 @@ class ClosedRuns:
         self._runs: dict[tuple[str, str, str, str], _Closed] = {}  # oldest first
 
     def learn(self, caller: Caller, refused: RefusedError) -> None:
-        if refused.for_good and self._link.level(caller.key.org_id) >= 2:
+        if refused.for_good:
             closed = self._runs.setdefault(_name(caller), _Closed())
             closed.learn(refused)
             if len(self._runs) > MOST_RUNS:

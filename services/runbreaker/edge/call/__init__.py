@@ -1,1 +1,1 @@
-"""A model call, from its request to its settlement."""
+"""A model call, from its request to its settlement. Read `serving`, `machine`, `endings`, then `driver`."""

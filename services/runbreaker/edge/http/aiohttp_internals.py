@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Final
+from contextlib import suppress
+from functools import partial
+from typing import Final
 
 import aiohttp
 from aiohttp import http_writer, web
 from aiohttp.abc import AbstractStreamWriter
-
-if TYPE_CHECKING:
-    from runbreaker.edge.upstream.posting import Reply
+from aiohttp.client_proto import ResponseHandler
 
 serialize_head: Final = http_writer._serialize_headers  # it refuses control characters
 
@@ -29,34 +29,79 @@ def transports(server: web.Server) -> dict[web.RequestHandler, asyncio.Transport
     return server._connections
 
 
-async def read_reply(reply: "Reply") -> bytes:
-    """The next bytes of a reply, or none at its end."""
-    content = reply.content
+def send_head(response: web.StreamResponse, request: web.BaseRequest) -> tuple[asyncio.Transport, bool]:
+    """Begin a reply from a callback. Returns where to write its body, and whether that must be in chunks."""
+    transport = request.transport
+    assert transport is not None and isinstance(request.writer, http_writer.StreamWriter)
+    with suppress(StopIteration, ConnectionError):
+        response.prepare(request).send(None)  # it is a coroutine only for the sake of hooks, and the edge has none
+    return transport, request.writer.chunked
+
+
+class NotifyingProtocol(ResponseHandler):
+    """A connection to a provider that calls `on_change` whenever there may be more to take of its reply."""
+
+    on_change: Callable[[], None] | None = None
+
+    def data_received(self, data: bytes) -> None:
+        ResponseHandler.data_received(self, data)
+        if data and self.on_change is not None:  # with no data, it is `take_bytes` that has resumed the parser
+            self.on_change()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        if self.on_change is not None:
+            self.on_change()
+
+    def set_exception(self, exc: BaseException, *cause: BaseException) -> None:
+        """When a reply's chunks do not parse, aiohttp closes the connection but never tells the body's reader."""
+        super().set_exception(exc, *cause)
+        if isinstance(body := self._payload, aiohttp.StreamReader) and not body.is_eof() and not body.exception():
+            body.set_exception(aiohttp.ClientPayloadError())
+
+
+def notifying(connector: aiohttp.TCPConnector) -> aiohttp.TCPConnector:
+    loop = asyncio.get_running_loop()
+    connector._factory = partial(NotifyingProtocol, loop=loop)  # type: ignore[assignment]
+    return connector
+
+
+def protocol_of(content: aiohttp.StreamReader) -> NotifyingProtocol | None:
+    """The connection on which more of this reply will come."""
+    if content.is_eof():
+        return None
+    assert isinstance(content._protocol, NotifyingProtocol)
+    return content._protocol
+
+
+def take_bytes(content: aiohttp.StreamReader) -> bytes | None:
+    """All that has come of a reply since the last time. That is empty at its end, and None if more is awaited.
+
+    aiohttp's own reads would raise ahead of what arrived before a break, which was billed and is the caller's. They
+    would also run its flow control and its parser again for each of a stream's events.
+    """
     if content is aiohttp.EMPTY_PAYLOAD:
         return b""
     pieces = content._buffer
-    # aiohttp would raise ahead of what arrived before a break, which was billed and is the caller's.
-    while not pieces:
-        if (broken := content.exception()) is not None:
-            raise broken
-        if content.is_eof():
-            return b""
-        try:
-            await content._wait("readany")
-        except RuntimeError as error:  # its word for a connection that closed while reading was paused
-            raise aiohttp.ClientPayloadError from error
-    if len(pieces) > 1:  # it would run its flow control and its parser again for each of a stream's events
-        joined = b"".join(pieces)
-        pieces.clear()
-        pieces.append(joined)
-    return content._read_nowait(-1)
+    if not pieces:
+        if content._exception is not None:
+            raise content._exception
+        return b"" if content._eof else None
+    data = b"".join(pieces)
+    pieces.clear()
+    content._size = 0
+    if content._http_chunk_splits:
+        content._http_chunk_splits.clear()
+    if content._protocol._reading_paused and not content._eof:
+        content._protocol.resume_reading()
+    return data
 
 
-def report_garbling(reply: "Reply") -> None:
-    """When a reply's chunks do not parse, aiohttp closes the connection but never wakes the body's reader."""
-    protocol = reply.connection and reply.connection.protocol
-    if protocol is not None and protocol.exception() and not reply.content.is_eof():
-        reply.content.set_exception(aiohttp.ClientPayloadError())
+async def read_bytes(content: aiohttp.StreamReader) -> bytes:
+    """The next bytes of a reply, or none at its end."""
+    while (data := take_bytes(content)) is None:
+        await content._wait("readany")
+    return data
 
 
 class SentOnce(aiohttp.Payload):

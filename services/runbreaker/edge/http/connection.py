@@ -65,6 +65,11 @@ class Connection(web.RequestHandler):
         if self.exchange is not None:
             self.exchange.hang_up()
 
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self.exchange is not None and self.exchange.listener is not None:
+            self.exchange.listener.resumed()
+
     def request_began(self) -> None:
         self._head_bytes = 0
         self.deadline = inf

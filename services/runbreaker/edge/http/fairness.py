@@ -1,4 +1,7 @@
-"""Who gives way when memory is short: of the calls that wait for budget, the newest of whoever holds the most."""
+"""Chooses which waiting call to turn away when memory is short.
+
+It is the newest call of whoever uses the most, so that one busy caller cannot shut the others out.
+"""
 
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -6,43 +9,43 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 
-class Shares(Generic[Item]):
+class MemoryUse(Generic[Item]):
     """Items and their sizes, by organization, then key, then run."""
 
     __slots__ = ("items", "size", "within")
 
     def __init__(self) -> None:
         self.size = 0
-        self.within: dict[str, Shares[Item]] = {}
+        self.within: dict[str, MemoryUse[Item]] = {}
         self.items: list[tuple[Item, int]] = []
 
     def add(self, groups: Iterable[str], item: Item, size: int) -> None:
         """Add the oldest first."""
-        share = self
+        level = self
         for group in groups:
-            share = share.within.get(group) or share.within.setdefault(group, Shares())
-            share.size += size
-        share.items.append((item, size))
+            level = level.within.get(group) or level.within.setdefault(group, MemoryUse())
+            level.size += size
+        level.items.append((item, size))
 
     def take_for(self, groups: Iterable[str], size: int) -> Item | None:
-        """An item that gives way to `size` more in `groups`: one of a group that would still hold more than they."""
-        above: list[Shares[Item]] = []
-        share = self
+        """Remove an item so that `groups` can use `size` more. Only a group that would still use more gives one up."""
+        above: list[MemoryUse[Item]] = []
+        level = self
         for group in groups:
-            if not share.within:
+            if not level.within:
                 break
-            largest, own = max(share.within.values(), key=lambda each: each.size), share.within.get(group)
+            largest, own = max(level.within.values(), key=lambda each: each.size), level.within.get(group)
             if largest is not own and largest.size > (own.size if own else 0) + size:
                 return largest.take_newest(above)
             if own is None:
                 break
-            above.append(share := own)
+            above.append(level := own)
         return None
 
-    def take_newest(self, above: "list[Shares[Item]]") -> Item:
+    def take_newest(self, above: "list[MemoryUse[Item]]") -> Item:
         if self.within:
             return max(self.within.values(), key=lambda each: each.size).take_newest([*above, self])
         item, size = self.items.pop()
-        for share in (*above, self):
-            share.size -= size
+        for level in (*above, self):
+            level.size -= size
         return item

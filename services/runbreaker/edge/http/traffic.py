@@ -5,21 +5,16 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Final
+from typing import Final, Protocol
 
 from aiohttp import web
 
 from runbreaker.edge import refusals
-from runbreaker.edge.http.aiohttp_internals import report_garbling
-from runbreaker.edge.http.fairness import Shares
+from runbreaker.edge.http.fairness import MemoryUse
 from runbreaker.edge.settings import MIB, EdgeSettings
+from runbreaker.schemas.commands import Bill
 
-if TYPE_CHECKING:
-    from runbreaker.edge.auth.caller import Caller
-    from runbreaker.edge.upstream.posting import Reply
-
-_ROOM_POLL_SECONDS: Final = 0.05
-_SHARES_SECONDS: Final = 0.1
+_RECOUNT_SECONDS: Final = 0.1
 
 
 class Interruption(Enum):
@@ -29,52 +24,52 @@ class Interruption(Enum):
     GAVE_WAY = auto()
 
 
+class Listener(Protocol):
+    """Takes a request's events as they happen, in place of its task."""
+
+    def interrupted(self, why: Interruption) -> None: ...
+
+    def resumed(self) -> None:
+        """The caller has caught up with what was written to it."""
+
+    def tick(self) -> None: ...
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
 class Exchange:
     """One request, from its headers to the end of its reply.
 
-    An interruption reaches the handler as a CancelledError; `interruption` then says why.
+    An interruption goes to the `listener`. Without one, it cancels the handler's task, and `interruption` says why.
     """
-
-    __slots__ = (
-        "admitting",
-        "buffered",
-        "caller",
-        "check_body",
-        "deadline",
-        "interruption",
-        "outlives_caller",
-        "reply",
-        "request",
-        "task",
-        "traffic",
-    )
 
     def __init__(self, traffic: "Traffic", request: web.BaseRequest) -> None:
         self.traffic = traffic
         self.request = request
-        self.caller: Caller | None = None
-        self.reply: Reply | None = None
+        self.groups: tuple[str, ...] = ()  # its organization, key and run, once they are known
+        self.reply: _Closable | None = None  # the provider's
         self.task = asyncio.current_task()
+        self.listener: Listener | None = None
         self.deadline = inf
         self.buffered = 0
         self.admitting = False
         self.outlives_caller = False
         self.interruption: Interruption | None = None
         self.check_body: Callable[[bytes, bool], Awaitable[None]] | None = None  # see `read_body`
-
-    @property
-    def groups(self) -> tuple[str, ...]:
-        caller = self.caller
-        return (caller.key.org_id, caller.key.id, caller.run.id) if caller else ()
+        self.model = ""  # these two are for a model call's span
+        self.bill: Bill | None = None
 
     def allow(self, seconds: float) -> None:
         """Interrupt the next step if it takes longer than this."""
         self.deadline = monotonic() + seconds
 
     def interrupt(self, why: Interruption) -> None:
-        if self.task is not None:
-            self.interruption = why
-            self.deadline = inf
+        self.interruption, self.deadline = why, inf
+        if self.listener is not None:
+            self.listener.interrupted(why)
+        elif self.task is not None:
             self.task.cancel()
 
     def hang_up(self) -> None:
@@ -91,14 +86,14 @@ class Exchange:
                 raise traffic.out_of_memory()
         self.count(size)
 
-    async def wait_for_room(self) -> None:
-        """For a reply, which is paid for and so is slowed, never refused. One may overdraw, so that all get through."""
+    def has_room(self, size: int) -> bool:
+        """Whether a reply of this size may be read further. It is paid for, so it is slowed and never refused."""
         traffic = self.traffic
-        while traffic.buffered > traffic.max_buffered * 3 // 4 and traffic.overdrawn is not self:
-            if traffic.overdrawn not in traffic.exchanges:
-                traffic.overdrawn = self
-                return
-            await asyncio.sleep(_ROOM_POLL_SECONDS)
+        if size <= MIB or traffic.buffered <= traffic.max_buffered * 3 // 4:
+            return True
+        if traffic.overdrawn not in traffic.exchanges:  # one reply at a time may overdraw, so that all get through
+            traffic.overdrawn = self
+        return traffic.overdrawn is self
 
     def count(self, size: int) -> None:
         """Count memory that cannot be refused, such as a reply that is already paid for. Negative gives it back."""
@@ -123,7 +118,7 @@ class Traffic:
         self.overdrawn: Exchange | None = None
         self.starting = False
         self.draining = False
-        self._waiting: Shares[Exchange] | None = None
+        self._waiting: MemoryUse[Exchange] | None = None
         self._waiting_at = 0.0
 
     def open(self, request: web.BaseRequest) -> Exchange:
@@ -138,9 +133,9 @@ class Traffic:
     def make_way(self, exchange: Exchange, size: int) -> bool:
         """Turn away one waiting call of whoever has more than their share of memory. False if nobody has."""
         now = monotonic()
-        if self._waiting is None or now > self._waiting_at + _SHARES_SECONDS:
+        if self._waiting is None or now > self._waiting_at + _RECOUNT_SECONDS:
             # Counted only when memory is short, and not for each request even then.
-            self._waiting, self._waiting_at = Shares(), now
+            self._waiting, self._waiting_at = MemoryUse(), now
             for each in self.exchanges:
                 if each.admitting and each.buffered:
                     self._waiting.add(each.groups, each, each.buffered)
@@ -156,7 +151,7 @@ class Traffic:
     def sweep(self, now: float) -> None:
         self._waiting = None
         for exchange in self.exchanges:
-            if now > exchange.deadline:
+            if exchange.listener is not None:
+                exchange.listener.tick()
+            elif now > exchange.deadline:
                 exchange.interrupt(Interruption.OVERDUE)
-            elif exchange.reply is not None:
-                report_garbling(exchange.reply)

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
 from runbreaker.edge.auth.run_tokens import TokenChecks
 from runbreaker.edge.http.traffic import Exchange
@@ -14,7 +13,6 @@ from runbreaker.metering.providers.provider import Route
 
 class Access:
     def __init__(self, link: Link, ownership: Ownership) -> None:
-        self._link = link
         self._ownership = ownership
         self._tokens = TokenChecks(link)
 
@@ -22,13 +20,9 @@ class Access:
         """Refuses on the headers alone, and leaves the exchange a check for the body. `route` is a provider's."""
         org_id = caller.key.org_id
         if caller.token is not None:
-            if self._link.level(org_id) < 2:  # none has been given yet
-                raise refusals.INVALID_API_KEY(problem=refusals.UNKNOWN_TOKEN)
             free = route is not None and not route.metered
             await (self._tokens.require_open if free else self._tokens.require_genuine)(org_id, caller.token)
-        if route is not None and route.path.endswith("/conversations") and self._link.level(org_id) < 2:
-            raise refusals.UPGRADE_NOT_ADOPTED()  # it would be nobody's
-        if route is not None and (caller.key.models or self._ownership.is_shared(org_id)):
+        if route is not None and (caller.key.models or self._ownership.is_shared()):
             await self._ownership.check_path(org_id, route.path)
             exchange.check_body = partial(self._check_body, caller, route)
 

@@ -111,8 +111,7 @@ class BatchWatch:
             return  # another edge was quicker
         bill = replace(bill, provider_request_id=entry.id)
         await ask(self._link, SettleHold(org_id=entry.org_id, key_id=entry.key_id, response_id=entry.id, bill=bill))
-        self._metrics.spend += bill.cost
-        self._metrics.estimated += bill.estimated
+        self._metrics.count_spend(bill)
 
     async def _bill(self, entry: BatchEntry, note: BatchRecord, batch: Batch) -> Bill:
         org = self._link.directory.orgs[entry.org_id]

@@ -10,16 +10,16 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from runbreaker.edge import refusals
-from runbreaker.edge.admission import verdict_headers
+from runbreaker.edge.admission import admit_call
 from runbreaker.edge.auth.caller import Caller
-from runbreaker.edge.call.calls import Calls
-from runbreaker.edge.call.relay import fault_of, read_whole, reply_headers, send_whole
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.objects.ownership import Ownership, names_for
+from runbreaker.edge.refusals.verdicts import verdict_headers
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.telemetry.metrics import Metrics, Outcome
 from runbreaker.edge.upstream.lines import Turns, lines_of
+from runbreaker.edge.upstream.replies import ProviderFaultError, fault_of, read_whole, refusing_faults, send_whole
 from runbreaker.edge.upstream.upstreams import Upload, Upstream, Upstreams
 from runbreaker.log.link import Link
 from runbreaker.metering.apis.references import further_models
@@ -28,7 +28,7 @@ from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.wire.body import UNREADABLE, InvalidBodyError
 from runbreaker.schemas.answers import Verdict
-from runbreaker.schemas.commands import Admit, Bill, Defer, Settle
+from runbreaker.schemas.commands import Bill, Defer, Settle
 from runbreaker.schemas.money import format_usd
 
 _DAY_SECONDS: Final = 86_400
@@ -42,29 +42,27 @@ async def read_bulk(exchange: Exchange) -> bytes:
 
 class Batches:
     def __init__(
-        self, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics, ownership: Ownership, calls: Calls
+        self, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics, ownership: Ownership
     ) -> None:
         self._link = link
         self._upstreams = upstreams
         self._book = book
         self._metrics = metrics
         self._ownership = ownership
-        self._calls = calls
 
     async def submit(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         caller.require_run()
-        key, upstream = caller.key, self._upstreams.find(route)
-        if self._link.level(key.org_id) < 2:
-            raise refusals.UPGRADE_NOT_ADOPTED()
+        upstream = self._upstreams.find(route)
         body = await read_bulk(exchange)
         try:
             note, total = await self._price(route, exchange, caller, upstream, body)
         except InvalidBodyError as error:
             raise refusals.INVALID_BODY(problem=error) from None
-        command = Admit(org_id=key.org_id, key_id=key.id, model=total.model, quote=total.quote(), batch=True)
-        command.provider = route.upstream or route.provider.name
-        command.agent_id, command.trace_id = caller.agent_id, caller.trace_id
-        verdict = await self._calls.admit(exchange, caller, caller.sign(command), total.unpriced)
+        command = caller.admit(route, total.model, total.quote())
+        command.batch, unpriced = True, total.unpriced.unpriced_message() if total.unpriced else ""
+        verdict = await admit_call(
+            exchange, self._link, self._metrics, command, limited=caller.limited, unpriced=unpriced
+        )
         note.model, note.hold = total.model if len(total.models) == 1 else "", verdict.hold
         return await self._send(route, exchange, caller, upstream, Upload(exchange, body), note, verdict)
 
@@ -92,23 +90,19 @@ class Batches:
         self, exchange: Exchange, caller: Caller, upstream: Upstream, note: BatchRecord, file_id: str, total: BatchQuote
     ) -> None:
         """The submission has no prompt and no model, so the file is read back from the provider."""
-        try:
-            async with self._upstreams.fetch(note.to_file(file_id), note.api_version) as reply:
-                async for number, line in lines_of(reply):
-                    try:
-                        await self._add(total, caller, body_of(line, note.endpoint))
-                    except InvalidBodyError as error:
-                        raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
-        except Exception as error:
-            if isinstance(error, aiohttp.ClientResponseError) and 400 <= error.status < 429:
-                problem = f"{upstream.title} answered {error.status} when asked for the input file, to price it."
-                raise InvalidBodyError(problem) from None
-            failed = isinstance(error, aiohttp.ClientResponseError)
-            if (fault := "failed when asked for the input file" if failed else fault_of(exchange, error)) is None:
-                raise
-            raise refusals.UPSTREAM_UNREACHABLE(
-                upstream=upstream.title, problem=fault, cost="Nothing was charged."
-            ) from None
+        with refusing_faults(exchange, upstream):
+            try:
+                async with self._upstreams.fetch(note.to_file(file_id), note.api_version) as reply:
+                    async for number, line in lines_of(reply):
+                        try:
+                            await self._add(total, caller, body_of(line, note.endpoint))
+                        except InvalidBodyError as error:
+                            raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
+            except aiohttp.ClientResponseError as error:
+                if 400 <= error.status < 429:
+                    problem = f"{upstream.title} answered {error.status} when asked for the input file, to price it."
+                    raise InvalidBodyError(problem) from None
+                raise ProviderFaultError("failed when asked for the input file") from None
 
     async def _add(self, total: BatchQuote, caller: Caller, body: bytes) -> None:
         if caller.key.models:
@@ -136,8 +130,7 @@ class Batches:
             with suppress(*UNREADABLE):
                 batch_id = decode_batch(body).id if status < 300 else ""
         except (Exception, asyncio.CancelledError) as error:
-            if (fault := fault_of(exchange, error)) is None:
-                raise
+            fault = fault_of(exchange, error)
             cost = "It may have taken the batch, so its hold was charged." if upload.left else "Nothing was charged."
             refused = refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost)
             refused.headers |= own
@@ -148,11 +141,11 @@ class Batches:
             if not batch_id:
                 own["x-runbreaker-call-cost"] = format_usd(self._settle(caller, note, verdict, status, upload.left))
         if batch_id:
-            self._metrics.calls["served"] += 1
+            self._metrics.count_call("served")
             defer = Defer(counter=verdict.counter, org_id=caller.key.org_id, response_id=batch_id, ttl=_DAY_SECONDS)
             owns = names_for(caller.key, [batch_id])
             await self._link.end_and_wait(replace(defer, owns=owns, batch=msgspec.json.encode(note).decode()))
-        return await send_whole(exchange, status, reply_headers(reply, own), body)
+        return await send_whole(exchange, reply, body, own)
 
     def _settle(self, caller: Caller, note: BatchRecord, verdict: Verdict, status: int, left: bool) -> int:
         """For a batch that cannot be watched: either it was not taken, or its id never came."""
@@ -160,8 +153,7 @@ class Batches:
         bill = Bill(0, model=note.model, code=f"provider_{status}" if status >= 300 else "upstream_unreachable")
         if left and status < 300:
             bill = replace(bill, cost=verdict.hold, estimated=True)
-        self._metrics.calls[outcome] += 1
-        self._metrics.spend += bill.cost
+        self._metrics.count_call(outcome, bill)
         key = caller.key
         self._link.end(Settle(counter=verdict.counter, org_id=key.org_id, key_id=key.id, tags=caller.tags, bill=bill))
         return bill.cost

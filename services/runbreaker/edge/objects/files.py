@@ -5,23 +5,19 @@ from contextlib import suppress
 from typing import Any, Final
 from urllib.parse import parse_qsl, urlencode
 
-import aiohttp
 import msgspec
 from aiohttp import web
 from msgspec import Struct
 
 from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
-from runbreaker.edge.call.relay import fault_of, read_whole, reply_headers, send_whole
-from runbreaker.edge.http.aiohttp_internals import read_reply
-from runbreaker.edge.http.connection import break_off
 from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.objects.batch_watch import BatchWatch
 from runbreaker.edge.objects.batches import read_bulk
 from runbreaker.edge.objects.ownership import Ownership, names_for
 from runbreaker.edge.upstream.posting import Reply
+from runbreaker.edge.upstream.replies import ProviderFaultError, pass_on, read_whole, refusing_faults, send_whole
 from runbreaker.edge.upstream.upstreams import Upload, Upstreams
-from runbreaker.log.link import Link
 from runbreaker.metering.batches import Batch, BatchRecord
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.wire.body import UNREADABLE
@@ -47,33 +43,27 @@ class _ProviderError(Exception):
         self.body = body
 
 
-class StoredThings:
-    def __init__(self, link: Link, upstreams: Upstreams, ownership: Ownership, watch: BatchWatch) -> None:
-        self._link = link
+class Files:
+    def __init__(self, upstreams: Upstreams, ownership: Ownership, watch: BatchWatch) -> None:
         self._upstreams = upstreams
         self._ownership = ownership
         self._watch = watch
 
     async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
-        upstream, org_id = self._upstreams.find(route), caller.key.org_id
-        if self._link.level(org_id) < 2:
-            raise refusals.UPGRADE_NOT_ADOPTED()
+        upstream = self._upstreams.find(route)
         if route.object_id:
             await self._ownership.require(caller.key, route.object_id)
-        try:
-            if route.role == "download":
-                return await self._download(route, exchange, caller)
-            reply, document = await (self._list if route.role == "list" else self._one)(route, exchange, caller)
-        except _ProviderError as error:
-            return await send_whole(exchange, error.reply.status, reply_headers(error.reply, {}), error.body)
-        except (Exception, asyncio.CancelledError) as error:
-            unread = "sent a reply that is not as its API describes" if isinstance(error, UNREADABLE) else None
-            if (fault := unread or fault_of(exchange, error)) is None:
-                raise
-            raise refusals.UPSTREAM_UNREACHABLE(
-                upstream=upstream.title, problem=fault, cost="Nothing was charged."
-            ) from None
-        return await send_whole(exchange, reply.status, reply_headers(reply, {}), msgspec.json.encode(document))
+        with refusing_faults(exchange, upstream):
+            try:
+                if route.role == "download":  # results may run to gigabytes
+                    return await pass_on(exchange, await self._send(route, exchange, caller))
+                reply, document = await (self._list if route.role == "list" else self._one)(route, exchange, caller)
+                body = msgspec.json.encode(document)
+            except _ProviderError as error:
+                reply, body = error.reply, error.body
+            except UNREADABLE:
+                raise ProviderFaultError("sent a reply that is not as its API describes") from None
+        return await send_whole(exchange, reply, body)
 
     async def _send(self, route: Route, exchange: Exchange, caller: Caller, upload: Upload | None = None) -> Reply:
         reply = await self._upstreams.send(exchange, caller, self._upstreams.find(route), route, upload, stream=False)
@@ -162,25 +152,6 @@ class StoredThings:
                 entries.append(entry)
         if not all(await asyncio.shield(asyncio.gather(*map(self._watch.look, entries)))):
             raise refusals.unverifiable("a batch's results could not be read", "Nothing was deleted; try again.")
-
-    async def _download(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
-        """Never held whole, since results may run to gigabytes."""
-        settings = exchange.traffic.settings
-        reply = await self._send(route, exchange, caller)
-        response = web.StreamResponse(status=reply.status, headers=reply_headers(reply, {}))
-        await response.prepare(exchange.request)
-        try:
-            while chunk := await read_reply(reply):
-                exchange.allow(settings.reader_timeout)
-                await response.write(chunk)
-                exchange.allow(settings.provider_timeout)
-        except aiohttp.ClientError:
-            break_off(exchange.request, flush=True)
-        except asyncio.CancelledError:
-            if exchange.interruption is None:
-                raise
-            raise ConnectionResetError from None  # the reply has begun, so no refusal can follow
-        return response
 
 
 def _id_of(thing: Thing) -> str:

@@ -50,15 +50,15 @@ def record_soon(link: Link, org_id: str, provider_id: str) -> None:
 
 
 class Ownership:
-    """Each method raises a 503 if the ledger is away, and all but `refuse_others` need level 2."""
+    """Each method raises a 503 if the ledger is away."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._known: set[tuple[str, str]] = set()
 
-    def is_shared(self, org_id: str) -> bool:
+    def is_shared(self) -> bool:
         """Whether anything could be another's. An organization that is alone never asks."""
-        return len(self._link.directory.orgs) > 1 and self._link.level(org_id) >= 2
+        return len(self._link.directory.orgs) > 1
 
     async def record(self, org_id: str, ids: Iterable[str], *, forget: bool = False) -> None:
         """These are the organization's, until they are forgotten."""
@@ -93,9 +93,9 @@ class Ownership:
 
     async def refuse_others(self, org_id: str, ids: set[str]) -> None:
         """Passes what is the organization's own, or nobody's."""
-        if not ids or not self.is_shared(org_id) or not (ids := ids - await self.own(org_id, ids)):
+        if not ids or not self.is_shared() or not (ids := ids - await self.own(org_id, ids)):
             return
-        others = [other for other in self._link.directory.orgs if other != org_id and self._link.level(other) >= 2]
+        others = [other for other in self._link.directory.orgs if other != org_id]
         for start in range(0, len(others), _AT_ONCE):
             asked = (self.own(other, ids) for other in others[start : start + _AT_ONCE])
             for theirs in await asyncio.gather(*asked):
@@ -108,7 +108,7 @@ class Ownership:
 
     async def check_body(self, org_id: str, body: bytes) -> None:
         """A request can read a stored thing by naming it as input."""
-        if self.is_shared(org_id):
+        if self.is_shared():
             ids = references(body, MOST_REFERENCES + 1)
             if len(ids) > MOST_REFERENCES:
                 raise refusals.INVALID_BODY(problem=f"A body may name at most {MOST_REFERENCES:,} stored things.")
@@ -116,7 +116,7 @@ class Ownership:
 
     async def note_conversation(self, org_id: str, method: str, path: str, response: web.StreamResponse) -> None:
         """A new conversation is recorded before its maker has the id, and a deleted one is forgotten."""
-        if "/conversations" not in path or response.status >= 300 or self._link.level(org_id) < 2:
+        if "/conversations" not in path or response.status >= 300:
             return
         within = path.partition("/conversations")[2].removeprefix("/")
         if method == "POST" and not within and isinstance(response, web.Response) and isinstance(response.body, bytes):

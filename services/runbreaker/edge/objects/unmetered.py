@@ -1,19 +1,16 @@
 """Routes that cost nothing and pass through. Fetching a background response is where its cost is learned."""
 
-import asyncio
 from contextlib import suppress
-from functools import partial
 
 from aiohttp import web
 from msgspec.structs import replace
 
-from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
-from runbreaker.edge.call.relay import fault_of, read_whole, reply_headers, send_stream, send_whole
-from runbreaker.edge.http.aiohttp_internals import read_reply
+from runbreaker.edge.http.aiohttp_internals import read_bytes
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.settings import MIB
+from runbreaker.edge.upstream.replies import pass_on, read_whole, refusing_faults, send_whole
 from runbreaker.edge.upstream.upstreams import Upload, Upstreams
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
@@ -26,7 +23,7 @@ from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.commands import LookUp, SettleHold
 
 
-class FreeRoutes:
+class UnmeteredRoutes:
     def __init__(self, link: Link, upstreams: Upstreams, book: PriceBook) -> None:
         self._link = link
         self._upstreams = upstreams
@@ -37,34 +34,33 @@ class FreeRoutes:
         upload = await _read(exchange)
         asked = await self._asked(route, caller) if route.response_id else None
         meter, first = None, b""
-        try:
+        with refusing_faults(exchange, upstream):
             reply = await self._upstreams.send(exchange, caller, upstream, route, upload, stream=False)
             if route.response_id and reply.status < 300:
                 content_type, org = reply.headers.get("content-type", ""), caller.org
-                first = await read_reply(reply) if needs_first_bytes(route, content_type) else b""
+                first = await read_bytes(reply.content) if needs_first_bytes(route, content_type) else b""
                 meter = fetch_meter(content_type, route, self._book, org.prices, org.entry.policy, first, asked)
             body = b"" if meter is not None and meter.streamed else await read_whole(exchange, reply, first)
-        except (Exception, asyncio.CancelledError) as error:
-            if (fault := fault_of(exchange, error)) is None:
-                raise
-            cost = "Nothing was charged."
-            raise refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost) from None
+        if meter is None:
+            return await send_whole(exchange, reply, body)
+        settled = False
 
-        headers = reply_headers(reply, {})
-        if meter is not None:
-            settle = partial(self._settle, route, caller, meter, sure=asked is not None)
-            if meter.streamed:
-                return await send_stream(exchange, reply, headers, meter, settle, first)
-            meter.feed(body)
-            meter.end()
-            await settle()
-        return await send_whole(exchange, reply.status, headers, body)
+        async def see(chunk: bytes) -> None:
+            nonlocal settled
+            meter.feed(chunk) if chunk else meter.end()
+            if not settled and (meter.done or not chunk):
+                settled = True
+                await self._settle(route, caller, meter, sure=asked is not None)
+
+        if meter.streamed:
+            return await pass_on(exchange, reply, first, see)
+        await see(body)
+        await see(b"")
+        return await send_whole(exchange, reply, body)
 
     async def _asked(self, route: Route, caller: Caller) -> Stored | None:
         """The model and tier that a background response asked for, which price it. None if the ledger is away."""
         org_id = caller.key.org_id
-        if self._link.level(org_id) < 2:
-            return Stored(0, [])
         try:
             answer = await self._link.ask(LookUp(org_id=org_id, response_id=route.response_id))
         except LogUnavailableError:

@@ -1,4 +1,4 @@
-"""Puts the ledger's refusals, which are codes, into the caller's terms."""
+"""Puts the ledger's verdicts into the caller's terms: headers, and a sentence for each code of refusal."""
 
 from typing import Final
 
@@ -9,7 +9,7 @@ from runbreaker.schemas.events import RunRow
 from runbreaker.schemas.money import format_usd
 
 _PARENT_RULE: Final = "A parent is an existing run, opened by its own first call or check."
-# By schemas.receipts.Reason. At level 1 the ledger gives a sentence itself.
+# By schemas.receipts.Reason.
 _REASONS: Final = {
     "parent_unknown": "names no run of this organization",
     "parent_too_deep": "would nest runs more than 8 levels deep",
@@ -25,6 +25,19 @@ _REASONS: Final = {
 }
 _CLOSED: Final = {"expired": "run_expired", "stopped": "run_stopped", "finished": "run_stopped"}
 _TRIPS: Final = {"loop": "loop_detected", "max_calls": "max_calls"}
+
+
+def verdict_headers(verdict: Verdict) -> dict[str, str]:
+    headers = {}
+    if verdict.call_id:
+        headers["x-runbreaker-call-id"] = verdict.call_id
+        headers["x-runbreaker-call-hold"] = format_usd(verdict.hold)
+    if verdict.run_budget is not None:
+        headers["x-recovea-run-budget-effective"] = format_usd(verdict.run_budget)
+        headers["x-runbreaker-run-spent"] = format_usd(verdict.run_spent)
+        if verdict.clamp_reason:
+            headers["x-recovea-run-clamp-reason"] = verdict.clamp_reason
+    return headers
 
 
 def refusal_of(verdict: Verdict) -> RefusedError:

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from runbreaker.edge.refusals import REFUSALS
+from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.money import DOLLAR
 
 Outcome = Literal["served", "provider_error", "broken", "hung_up", "unreachable", "invalid"]
@@ -34,6 +35,15 @@ class Metrics(Collector):
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         self._gauges.append((name, meaning, read))
+
+    def count_call(self, outcome: Outcome, bill: Bill | None = None) -> None:
+        self.calls[outcome] += 1
+        if bill is not None:
+            self.count_spend(bill)
+
+    def count_spend(self, bill: Bill) -> None:
+        self.spend += bill.cost
+        self.estimated += bill.estimated
 
     def admission_took(self, seconds: float) -> None:
         self._admissions[bisect_left(_BOUNDS, seconds)] += 1

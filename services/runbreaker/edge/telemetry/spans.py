@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 from importlib.metadata import version
-from typing import Final
+from typing import Final, Protocol
 
 from aiohttp import web
 from opentelemetry.context import Context
@@ -19,9 +19,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from runbreaker.edge.auth.caller import Caller
-from runbreaker.edge.call.notes import CallNotes
 from runbreaker.metering.providers.provider import Route
+from runbreaker.schemas.commands import Bill, RunTerms
+from runbreaker.schemas.directory import KeyEntry
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.money import DOLLAR
 
@@ -46,6 +46,13 @@ _OPERATIONS: Final = {
 logger = logging.getLogger(__name__)
 
 
+class Caller(Protocol):
+    key: KeyEntry
+    run: RunTerms
+    tags: dict[str, str]
+    agent_id: str
+
+
 class Spans:
     def __init__(self) -> None:
         try:
@@ -64,13 +71,14 @@ class Spans:
         began: int,
         response: web.StreamResponse,
         caller: Caller | None,
+        model: str,
+        bill: Bill | None,
     ) -> None:
-        """`began` is in nanoseconds since 1970. A call that was refused early has no notes, or not even a caller."""
-        notes = caller.notes if caller else None
+        """`began` is in nanoseconds since 1970. A call that was refused early has no model, or not even a caller."""
         try:
-            attributes = _attributes(route, response, caller, notes)
+            attributes = _attributes(route, response, caller, model, bill)
             span = self._tracer.start_span(
-                f"{attributes['gen_ai.operation.name']} {notes.admit.model if notes else ''}".rstrip(),
+                f"{attributes['gen_ai.operation.name']} {model}".rstrip(),
                 self._extract(request.headers, Context()),
                 SpanKind.CLIENT,
                 attributes,
@@ -102,12 +110,13 @@ def _exporter() -> SpanExporter:
 
 
 def _attributes(
-    route: Route, response: web.StreamResponse, caller: Caller | None, notes: CallNotes | None
+    route: Route, response: web.StreamResponse, caller: Caller | None, model: str, bill: Bill | None
 ) -> dict[str, str | int | float]:
     path, refusal = route.path.lower(), response.headers.get("x-runbreaker-refusal")
     found: dict[str, str | int | float | None] = {
         "gen_ai.operation.name": next((name for word, name in _OPERATIONS.items() if word in path), "chat"),
         "gen_ai.provider.name": _PROVIDERS.get(route.provider.name, route.provider.name),
+        "gen_ai.request.model": model,
         "http.response.status_code": response.status,
         "error.type": refusal,
         "runbreaker.refusal": refusal,
@@ -123,17 +132,15 @@ def _attributes(
             "runbreaker.key_id": caller.key.id,
             "runbreaker.run_id": caller.run.id,
         }
-    if notes is not None:
-        found["gen_ai.request.model"] = notes.admit.model
-        if (bill := notes.bill) is not None:
-            found |= {
-                "gen_ai.response.model": bill.model,
-                "gen_ai.usage.input_tokens": bill.input_tokens,
-                "gen_ai.usage.output_tokens": bill.output_tokens,
-                "gen_ai.usage.cache_read.input_tokens": bill.cache_read_tokens,
-                "gen_ai.usage.cache_creation.input_tokens": bill.cache_write_tokens,
-                "error.type": refusal or bill.code,
-                "runbreaker.cost_usd": bill.cost / DOLLAR,
-                "runbreaker.estimated": bill.estimated,
-            }
+    if bill is not None:
+        found |= {
+            "gen_ai.response.model": bill.model,
+            "gen_ai.usage.input_tokens": bill.input_tokens,
+            "gen_ai.usage.output_tokens": bill.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": bill.cache_read_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": bill.cache_write_tokens,
+            "error.type": refusal or bill.code,
+            "runbreaker.cost_usd": bill.cost / DOLLAR,
+            "runbreaker.estimated": bill.estimated,
+        }
     return {name: value for name, value in found.items() if value not in (None, "")}

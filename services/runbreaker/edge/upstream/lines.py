@@ -8,8 +8,8 @@ from typing import Final
 
 import aiohttp
 
-from runbreaker.edge.call.relay import MAX_REPLY_BYTES, ReplyTooLargeError
-from runbreaker.edge.http.aiohttp_internals import read_reply
+from runbreaker.edge.http.aiohttp_internals import read_bytes
+from runbreaker.edge.upstream.replies import check_size
 
 _TURN_SECONDS: Final = 0.002
 
@@ -29,10 +29,9 @@ class Turns:
 async def lines_of(reply: aiohttp.ClientResponse) -> AsyncIterator[tuple[int, bytes]]:
     """Each line that is not blank, with its number."""
     turns, number, rest = Turns(), 0, bytearray()
-    while (chunk := await read_reply(reply)) or rest:
+    while (chunk := await read_bytes(reply.content)) or rest:
         rest += chunk
-        if len(rest) > MAX_REPLY_BYTES:
-            raise ReplyTooLargeError
+        check_size(len(rest))
         if chunk and b"\n" not in chunk:
             continue
         lines = bytes(rest).split(b"\n")

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -18,7 +18,7 @@ from yarl import URL
 
 from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
-from runbreaker.edge.http.aiohttp_internals import SentOnce
+from runbreaker.edge.http.aiohttp_internals import SentOnce, notifying
 from runbreaker.edge.http.connection import MAX_HEAD_BYTES
 from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
@@ -72,14 +72,19 @@ class Upstream:
 
 
 class Upload:
-    """A request's body, let go of once it is sent. Until `left`, the provider cannot have billed the call."""
+    """A request's body, let go of once it is sent. Until it has `left`, the provider cannot have billed the call."""
 
-    __slots__ = ("_counted", "_exchange", "body", "content_type", "left")
-
-    def __init__(self, exchange: Exchange, body: bytes, content_type: str = "application/json") -> None:
+    def __init__(
+        self,
+        exchange: Exchange,
+        body: bytes,
+        content_type: str = "application/json",
+        on_leaving: Callable[[], None] = lambda: None,
+    ) -> None:
         self.content_type = content_type
         self._exchange = exchange
         self._counted = exchange.buffered
+        self._on_leaving: Callable[[], None] | None = on_leaving
         self.body = body
         self.left = False
 
@@ -88,9 +93,20 @@ class Upload:
         while len(body) > SLICE_BYTES:
             await writer.write(body[:SLICE_BYTES])
             body = body[SLICE_BYTES:]
-        self.left = True
+        self.leave()
         await writer.write(body)
         self.sent()
+
+    def leave(self) -> None:
+        """The last bytes are about to be written."""
+        if self._on_leaving is None:
+            raise aiohttp.ClientConnectionResetError
+        self.left = True
+        self._on_leaving()
+
+    def withdraw(self) -> None:
+        """It must not leave after this, though the task that writes it may not be cancelled yet."""
+        self._on_leaving = None
 
     def take(self) -> bytes:
         body, self.body = self.body, b""
@@ -127,8 +143,9 @@ class Upstreams:
             signer.start()
 
     def _new_session(self, idle_seconds: float) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, socket_factory=_kept_alive)
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds, socket_factory=_kept_alive),
+            connector=notifying(connector),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None, connect=self._settings.connect_timeout),
             proxy=self._proxy,
@@ -178,14 +195,15 @@ class Upstreams:
         plain = method == "POST" and not self._proxy and "@" not in upstream.base_url
         if plain and upload is not None and len(upload.body) <= SLICE_BYTES:
             reply, head = await self._posters[session].connect(url, headers, len(upload.body))
-            upload.left = True
-            exchange.reply = await reply.exchange(head, upload.take(), upload.sent)
-        else:
-            data = upload and SentOnce(upload.write, len(upload.body), upload.content_type)
-            exchange.reply = await session.request(
-                method, URL(url, encoded=True), headers=headers, data=data, allow_redirects=False
-            )
-        return exchange.reply
+            exchange.reply = reply
+            upload.leave()
+            return await reply.exchange(head, upload.take(), upload.sent)
+        data = upload and SentOnce(upload.write, len(upload.body), upload.content_type)
+        response = await session.request(
+            method, URL(url, encoded=True), headers=headers, data=data, allow_redirects=False
+        )
+        exchange.reply = response
+        return response
 
     @asynccontextmanager
     async def fetch(self, route: Route, api_version: str) -> AsyncIterator[aiohttp.ClientResponse]:

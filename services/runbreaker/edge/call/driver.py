@@ -1,0 +1,221 @@
+"""Drives a call's state machine over HTTP. It decides nothing.
+
+A reply's bytes go from the provider's transport to the caller's within one callback, so they wake no task.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from runbreaker.edge import refusals
+from runbreaker.edge.call.endings import Ending
+from runbreaker.edge.call.machine import Call
+from runbreaker.edge.http.aiohttp_internals import NotifyingProtocol, protocol_of, send_head, take_bytes
+from runbreaker.edge.http.connection import break_off
+from runbreaker.edge.http.traffic import Exchange, Interruption
+from runbreaker.edge.refusals import RefusedError
+from runbreaker.edge.telemetry.metrics import Metrics
+from runbreaker.edge.upstream import replies
+from runbreaker.edge.upstream.posting import Reply
+from runbreaker.edge.upstream.upstreams import Upload
+from runbreaker.log.link import Link
+from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.commands import Admit, Defer, Progress, Settle
+
+
+class HttpDriver:
+    """`ask` gets the ledger's verdict, and `send` gets a reply from the provider as far as its headers."""
+
+    def __init__(
+        self,
+        call: Call,
+        exchange: Exchange,
+        link: Link,
+        metrics: Metrics,
+        ask: Callable[[Admit], Awaitable[Verdict]],
+        send: Callable[[Upload], Awaitable[Reply]],
+        content_type: str,
+    ) -> None:
+        self._call, self._exchange, self._link, self._metrics = call, exchange, link, metrics
+        self._ask, self._send, self._content_type = ask, send, content_type
+        self._loop = asyncio.get_running_loop()
+        self._answer: asyncio.Future[Callable[[], Awaitable[web.StreamResponse]]] = self._loop.create_future()
+        self._task: asyncio.Task[None] | None = None
+        self._upload: Upload | None = None
+        self._reply: Reply | None = None
+        self._protocol: NotifyingProtocol | None = None
+        self._stream: web.StreamResponse | None = None
+        self._counted = 0
+
+    async def run(self) -> web.StreamResponse:
+        self._exchange.listener = self
+        try:
+            self._call.start(self)
+            answer = await self._answer
+        finally:
+            self._exchange.listener = None
+            self._call.failed()  # it is over already, unless this task was cancelled
+            self.cancel()
+            del self._call, self._answer  # each leads back here, and would wait for the garbage collector
+        return await answer()
+
+    # Events
+
+    def interrupted(self, why: Interruption) -> None:
+        if why is Interruption.HUNG_UP:
+            self._tell(self._call.hung_up)
+        elif why is Interruption.GAVE_WAY:
+            self._tell(self._call.stopped, self._exchange.traffic.out_of_memory())
+        else:
+            self._tell(self._call.stopped, refusals.SHUTTING_DOWN())
+
+    def tick(self) -> None:
+        self._tell(self._call.tick)
+
+    def resumed(self) -> None:
+        self._count()
+        self._tell(self._call.reader_resumed)
+
+    def _logged(self) -> None:
+        if self._exchange.listener is self:
+            self._tell(self._call.logged)
+
+    def _tell(self, event: Callable[..., None], *facts: object) -> None:
+        try:
+            event(*facts)
+        except Exception as error:
+            self._fail(error)
+        self._relay()
+
+    def _relay(self) -> None:
+        """Give the call as much of the reply as has come, and as it and the edge's memory can take."""
+        call, exchange = self._call, self._exchange
+        try:
+            while call.wants_bytes and (reply := self._reply) is not None:
+                if call.buffered and not exchange.has_room(call.buffered):
+                    break  # until a later tick
+                try:
+                    replies.check_size(call.buffered)
+                    chunk = take_bytes(reply.content)
+                except Exception as error:
+                    call.reply_ended(replies.fault_of(exchange, error))
+                    break
+                if chunk is None:
+                    break
+                if not chunk:
+                    call.reply_ended()
+                    break
+                call.reply_bytes(chunk)
+                if self._stream is not None and self._connection.writing_paused:
+                    call.reader_stalled()
+                self._count()
+        except Exception as error:
+            self._fail(error)
+
+    def _count(self) -> None:
+        size = self._call.buffered
+        if self._stream is not None and self._connection.writing_paused:
+            size += self._transport.get_write_buffer_size()
+        if size != self._counted:
+            self._exchange.count(size - self._counted)
+            self._counted = size
+
+    def _fail(self, error: Exception) -> None:
+        if not self._answer.done():
+            self._answer.set_exception(error)
+        self._call.failed()
+
+    async def _asking(self, admit: Admit) -> None:
+        try:
+            verdict = await self._ask(admit)
+        except RefusedError as refused:
+            self._task = None
+            self._tell(self._call.refused, refused)
+        else:
+            self._task = None
+            self._tell(self._call.admitted, verdict)
+
+    async def _sending(self, upload: Upload) -> None:
+        try:
+            self._reply = reply = await self._send(upload)
+        except Exception as error:
+            self._task = None
+            self._tell(self._call.reply_ended, replies.fault_of(self._exchange, error))
+            return
+        self._task = None
+        if protocol := protocol_of(reply.content):
+            self._protocol, protocol.on_change = protocol, self._relay
+        self._tell(self._call.reply_began, reply.status, reply.headers)
+
+    async def _guarded(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        try:
+            await work()
+        except Exception as error:
+            self._fail(error)
+
+    # Actions
+
+    def ask(self, admit: Admit) -> None:
+        self._org_id = admit.org_id
+        self._task = self._loop.create_task(self._guarded(partial(self._asking, admit)))
+
+    def send(self, body: bytes) -> None:
+        self._upload = Upload(self._exchange, body, self._content_type, self._call.request_sent)
+        self._task = self._loop.create_task(self._guarded(partial(self._sending, self._upload)))
+
+    def cancel(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+        if self._upload is not None:
+            self._upload.withdraw()
+        if self._protocol is not None and self._protocol.on_change == self._relay:  # or it serves another call by now
+            self._protocol.on_change = None
+        if self._reply is not None:
+            self._reply.close()
+        self._task = self._upload = self._protocol = None
+
+    def report(self, progress: Progress, urgent: bool) -> None:
+        self._link.progress(self._org_id, progress, urgent)
+
+    def settle(self, command: Settle | Defer, ending: Ending, wait: bool) -> None:
+        self._exchange.bill = bill = command.bill if isinstance(command, Settle) else None
+        self._metrics.count_call(ending.outcome, bill)
+        self._link.end(command, self._logged if wait else None)
+
+    def begin_stream(self, headers: dict[str, str]) -> None:
+        assert self._reply is not None
+        request = self._exchange.request
+        self._stream = web.StreamResponse(status=self._reply.status, headers=replies.headers_of(self._reply, headers))
+        self._connection = request.protocol
+        self._transport, self._chunked = send_head(self._stream, request)
+
+    def write(self, data: bytes) -> None:
+        if not self._transport.is_closing():  # then the hang-up is the next event
+            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def respond(self, headers: dict[str, str], body: bytes) -> None:
+        assert self._reply is not None
+        self._finish(partial(replies.send_whole, self._exchange, self._reply, body, headers))
+
+    def end_stream(self, whole: bool) -> None:
+        self._finish(partial(self._end_stream, whole))
+
+    def close(self, refused: RefusedError | None) -> None:
+        if not self._answer.done():
+            self._answer.set_exception(refused or ConnectionResetError())
+
+    def _finish(self, answer: Callable[[], Awaitable[web.StreamResponse]]) -> None:
+        if not self._answer.done():
+            self._answer.set_result(answer)
+
+    async def _end_stream(self, whole: bool) -> web.StreamResponse:
+        assert self._stream is not None
+        if whole:
+            self._exchange.allow(self._exchange.traffic.settings.reader_timeout)
+            await self._stream.write_eof()
+        else:
+            break_off(self._exchange.request, flush=True)
+        return self._stream

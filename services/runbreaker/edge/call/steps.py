@@ -1,0 +1,42 @@
+"""Finds a call's step, from which the ledger detects loops, and the id under which the provider keeps its reply."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from runbreaker.edge.objects.ownership import name_of
+from runbreaker.metering.steps.conversation import Conversation
+from runbreaker.metering.steps.last_step import Fingerprints, action_of, kept_name, last_step, tools_of
+from runbreaker.metering.steps.reply import KeptReply
+from runbreaker.schemas.commands import Admit, Defer, Settle, Step
+
+
+class Steps:
+    """Gives `admit` its step. If the provider will keep the reply, the call's meter must fill `reply`."""
+
+    __slots__ = ("_conversation_id", "_prints", "reply")
+
+    def __init__(
+        self, admit: Admit, conversation: Conversation | None, secret: str, path: str, on_id: Callable[[str], None]
+    ) -> None:
+        self.reply: KeptReply | None = None
+        self._prints: Fingerprints | None = None  # kept only if the reply's half step is wanted
+        self._conversation_id = b""
+        kept_by = conversation.kept_by if conversation else ""
+        if kept_by or path.endswith("/responses"):
+            self.reply = KeptReply(on_id, deltas=kept_by == "thread")
+        if conversation and admit.run.id and (self.reply or len(conversation.messages) > 1):
+            prints = Fingerprints(secret)
+            admit.step = last_step(conversation, prints, admit.agent_id)
+            if admit.step is None or not admit.step.action:
+                self._prints = prints
+                self._conversation_id = kept_name(conversation) if kept_by == "conversation" else b""
+
+    def complete(self, ending: Settle | Defer) -> None:
+        """Add the kept reply's id, and the half step that it begins, which no later request will show."""
+        reply_id, said = self.reply.end() if self.reply else ("", None)
+        if reply_id:
+            ending.owns = [name_of(reply_id)]
+            if isinstance(ending, Settle) and said and (said.calls or said.text) and (prints := self._prints):
+                turn = prints.of(self._conversation_id or reply_id.encode())
+                ending.bill = replace(ending.bill, reply=Step(action_of(said, prints), turn=turn, tools=tools_of(said)))

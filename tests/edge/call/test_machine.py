@@ -1,0 +1,249 @@
+"""The call's state machine, in every order of its events. It has no I/O, so each order takes microseconds."""
+
+import json
+import random
+from itertools import permutations, product
+
+import pytest
+
+from runbreaker.edge import refusals
+from runbreaker.edge.call.abandoned import AbandonedStreams
+from runbreaker.edge.call.endings import Ending
+from runbreaker.edge.call.machine import Call, Setting, State
+from runbreaker.edge.call.steps import Steps
+from runbreaker.edge.settings import EdgeSettings
+from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.providers.routes import find_route
+from runbreaker.metering.request import PricedRequest
+from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.commands import Admit, Defer
+from runbreaker.schemas.directory import Policy, Price
+from runbreaker.schemas.money import DOLLAR
+
+SETTINGS = EdgeSettings()
+BOOK = PriceBook(SETTINGS, {})
+PRICES = {"m": Price(3 * DOLLAR, 15 * DOLLAR)}
+EXACT = 10_500_000  # 1,000 tokens in and 500 out
+
+USAGE = {"prompt_tokens": 1000, "completion_tokens": 500}
+CHAT = {"model": "m", "messages": [{"role": "user", "content": "tok " * 1000}], "max_tokens": 500}
+SSE, JSON = {"content-type": "text/event-stream"}, {"content-type": "application/json"}
+
+
+def event(**fields):
+    return b"data: %b\n\n" % json.dumps(fields).encode()
+
+
+TEXT = event(choices=[{"index": 0, "delta": {"content": "hello"}}])
+ANSWERED = event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
+LAST = event(choices=[], usage=USAGE) + b"data: [DONE]\n\n"
+PLAIN = json.dumps({"choices": [{"message": {"content": "hello"}}], "usage": USAGE}).encode()
+STORED = {"model": "m", "input": "go on", "previous_response_id": "resp_0", "stream": True}
+DELTA = event(type="response.output_text.delta", delta="hi")
+COMPLETED = event(
+    type="response.completed", response={"status": "completed", "usage": {"input_tokens": 1000, "output_tokens": 500}}
+)
+QUEUED = b'{"id":"resp_1","object":"response","status":"queued"}'
+
+# The path, the request, and what the provider does: headers, then bytes, then an end that may name a fault.
+SCRIPTS = {
+    "plain": ("chat/completions", CHAT, [(200, JSON), PLAIN[:20], PLAIN[20:], ""]),
+    "stream": ("chat/completions", CHAT | {"stream": True}, [(200, SSE), TEXT, ANSWERED, LAST, ""]),
+    "unlabelled": ("chat/completions", CHAT | {"stream": True}, [(200, {}), TEXT, ANSWERED + LAST, ""]),
+    "stream unasked": ("chat/completions", CHAT, [(200, SSE), TEXT, ANSWERED + LAST, ""]),
+    "plain for a stream": ("chat/completions", CHAT | {"stream": True}, [(200, JSON), PLAIN, ""]),
+    "stored input": ("responses", STORED, [(200, SSE), DELTA, COMPLETED, ""]),
+    "background": ("responses", {"model": "m", "input": "hi", "background": True}, [(200, JSON), QUEUED, ""]),
+    "error": ("chat/completions", CHAT | {"stream": True}, [(429, JSON), b"{}", ""]),
+    "no reply": ("chat/completions", CHAT, ["dropped the connection"]),
+    "broken plain": ("chat/completions", CHAT, [(200, JSON), PLAIN[:20], "dropped the connection"]),
+    "broken stream": ("chat/completions", CHAT | {"stream": True}, [(200, SSE), TEXT, "dropped the connection"]),
+}
+WHOLE = ("plain", "stream", "unlabelled", "stream unasked", "plain for a stream", "stored input")
+
+
+class World:
+    """A driver that records the call's actions, and fails on one that a real driver could not carry out."""
+
+    def __init__(self, script, *, admits=True, loose=True):
+        path, body, replies = SCRIPTS[script]
+        route = find_route("POST", f"/v1/{path}")
+        request = PricedRequest(route, json.dumps(body).encode(), BOOK, PRICES, Policy())
+        admit = Admit(org_id="org", key_id="key", model="m", quote=request.quote)
+        steps = Steps(admit, request.take_conversation(), "secret", route.path, lambda _: None)
+        self.now, self.replies, self.admits, self.loose = 0.0, ["sent", *replies], admits, loose
+        self.awaited = None  # the ledger, the provider or the log
+        self.was_admitted = self.was_sent = self.streaming = self.gone = self.unlogged = False
+        self.settlements, self.written, self.last = [], b"", []
+        self.call = Call(request, admit, steps, "OpenAI", True, Setting(SETTINGS, AbandonedStreams(), lambda: self.now))
+        self.call.start(self)
+
+    # Actions
+
+    def ask(self, admit):
+        self.awaited = "ledger"
+
+    def send(self, body):
+        assert self.was_admitted
+        self.awaited = "provider"
+
+    def cancel(self):
+        self.awaited = None
+
+    def report(self, progress, urgent):
+        assert self.was_admitted and not self.settlements
+
+    def settle(self, command, ending, wait):
+        self.settlements.append((command, ending))
+        self.unlogged = wait
+
+    def begin_stream(self, headers):
+        assert not (self.streaming or self.gone or self.last)
+        self.streaming = True
+
+    def write(self, data):
+        assert self.streaming and data and not (self.gone or self.last)
+        assert self.settlements or b"[DONE]" not in data, "the last event went out before the settlement"
+        self.written += data
+
+    def respond(self, headers, body):
+        assert self.settlements and not self.streaming
+        self.last.append(("respond", body))
+
+    def end_stream(self, whole):
+        assert self.settlements and self.streaming
+        self.last.append(("end_stream", whole))
+
+    def close(self, refused):
+        assert not (refused and self.streaming), "a refusal cannot follow a reply that has begun"
+        self.last.append(("close", refused))
+
+    # Events
+
+    def advance(self):
+        """What the call waits for happens, if it can."""
+        call = self.call
+        if self.unlogged:
+            self.unlogged = False
+            call.logged()
+        elif self.awaited == "ledger":
+            self.awaited, self.was_admitted = None, self.admits
+            if self.admits:
+                call.admitted(Verdict(1, "admitted", "edge-1", 2 * EXACT, loose=self.loose))
+            else:
+                call.refused(refusals.BUDGET_EXCEEDED())
+        elif self.awaited == "provider" and self.replies and (call.state is State.SENDING or call.wants_bytes):
+            match self.replies.pop(0):
+                case "sent":
+                    self.was_sent = True
+                    call.request_sent()
+                case (status, headers):
+                    call.reply_began(status, headers)
+                case bytes() as chunk:
+                    call.reply_bytes(chunk)
+                case fault:
+                    call.reply_ended(fault)
+
+    def hang_up(self):
+        self.gone = True
+        self.call.hung_up()
+
+    def stop(self):
+        self.call.stopped(refusals.SHUTTING_DOWN())
+
+    def moment(self):
+        self.now += 1.5
+        self.call.tick()
+
+    def deadline(self):
+        self.now += 4000
+        self.call.tick()
+
+    def stall(self):
+        if self.streaming:
+            self.call.reader_stalled()
+
+    def resume(self):
+        self.call.reader_resumed()
+
+    def fault(self):
+        self.call.failed()
+
+    def play(self, events):
+        for name in [*events, "resume", *["advance"] * 12]:
+            getattr(self, name)()
+        return self
+
+    def check(self, events):
+        assert (self.call.state, len(self.last)) == (State.OVER, 1), events
+        assert len(self.settlements) == self.was_admitted, events
+        for command, ending in self.settlements:
+            if isinstance(command, Defer):
+                continue
+            bill = command.bill
+            if not self.was_sent and ending is not Ending.FAULT:
+                assert bill.cost == 0, events
+            elif bill.code != "provider_429":
+                assert bill.cost == EXACT or (bill.estimated and bill.cost > 0), events
+            if self.last == [("end_stream", True)]:
+                assert not bill.estimated, events
+
+
+def orders(steps, interruptions):
+    """Every way to put these interruptions among so many steps of the call's own."""
+    for order in permutations(interruptions):
+        for places in product(range(steps + 1), repeat=len(order)):
+            if list(places) == sorted(places):
+                events = ["advance"] * steps
+                for place, name in reversed(list(zip(places, order, strict=True))):
+                    events.insert(place, name)
+                yield events
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_call_is_settled_once_in_every_order_of_hang_up_stop_and_deadline(script):
+    for events in orders(len(SCRIPTS[script][2]) + 3, ["hang_up", "stop", "deadline"]):
+        World(script).play(events).check(events)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_call_is_settled_once_whatever_else_happens(script):
+    chance = random.Random(script)
+    kinds = {"advance": 24, "hang_up": 2, "moment": 3, "stall": 3, "resume": 3, "stop": 1, "deadline": 1, "fault": 1}
+    for _ in range(300):
+        events = chance.choices(list(kinds), list(kinds.values()), k=chance.randrange(16))
+        World(script, admits=chance.random() < 0.9, loose=chance.random() < 0.5).play(events).check(events)
+
+
+@pytest.mark.parametrize(
+    ("script", "events", "ending", "code", "cost"),
+    [
+        *((script, [], Ending.SERVED, "", EXACT) for script in WHOLE),
+        ("error", [], Ending.PROVIDER_ERROR, "provider_429", 0),
+        ("no reply", [], Ending.UNREACHABLE, "upstream_unreachable", "estimate"),
+        ("no reply", ["advance", "deadline"], Ending.UNREACHABLE, "upstream_unreachable", 0),
+        ("broken plain", [], Ending.BROKEN, "reply_broken", "estimate"),
+        ("broken stream", [], Ending.BROKEN, "reply_broken", "estimate"),
+        ("plain", ["advance"] * 2 + ["hang_up"], Ending.SERVED, "", EXACT),
+        ("plain", ["advance"] * 2 + ["stop"], Ending.BROKEN, "reply_broken", "estimate"),
+        ("plain", ["advance"] * 2 + ["fault"], Ending.FAULT, "internal_error", "estimate"),
+        ("stream", ["advance", "hang_up"], Ending.HUNG_UP, "caller_hung_up", 0),
+        ("stream", ["advance"] * 4 + ["hang_up"], Ending.HUNG_UP, "caller_hung_up", "estimate"),
+        ("stream", ["advance"] * 4 + ["stall", "deadline"], Ending.HUNG_UP, "caller_hung_up", "estimate"),
+        ("stream", ["advance"] * 5 + ["hang_up"], Ending.SERVED, "", EXACT),
+        ("stored input", ["advance"] * 2 + ["hang_up"], Ending.SERVED, "", EXACT),
+    ],
+)
+def test_what_each_ending_is_charged(script, events, ending, code, cost):
+    [(command, ended)] = World(script).play(events).settlements
+    bill = command.bill
+    assert (ended, bill.code, "estimate" if bill.estimated else bill.cost) == (ending, code, cost)
+
+
+def test_the_last_event_waits_for_the_log_but_not_for_ever():
+    world = World("stream")
+    while not world.settlements:
+        world.advance()
+    assert world.written == TEXT + ANSWERED
+    world.deadline()
+    assert world.written.endswith(b"[DONE]\n\n")
