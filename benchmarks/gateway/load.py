@@ -18,7 +18,7 @@ def chat(text: str, **fields: object) -> bytes:
     return json.dumps(request, separators=(",", ":")).encode()
 
 
-def agents_call(steps: int) -> bytes:
+def agents_call(steps: int, **fields: object) -> bytes:
     """A coding agent's conversation after so many tool calls, no two alike. With 79 it has 160 messages and 200 KB."""
     messages: list[dict[str, object]] = [
         {"role": "system", "content": "Be brief."},
@@ -35,7 +35,7 @@ def agents_call(steps: int) -> bytes:
             {"role": "assistant", "tool_calls": [use]},
             {"role": "tool", "tool_call_id": use["id"], "content": result},
         )
-    return chat("", messages=messages, stream=True)
+    return chat("", messages=messages, stream=True, **fields)
 
 
 SMALL = chat("Say hello. " * 20)

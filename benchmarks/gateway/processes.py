@@ -40,6 +40,7 @@ class Processes:
     ) -> None:
         process = Process(arguments, variables, self.folder / f"{name}.log", [port], str(program)).start()
         self.stack.callback(process.stop, 5)
+        self._last_started = process
 
         def listening() -> bool:
             if not process.running:
@@ -55,7 +56,8 @@ class Processes:
         return port
 
     def forwarder(self) -> Gateway:
-        return Gateway("bare forwarder", self.server("forwarder", self.provider))
+        port = self.server("forwarder", self.provider)
+        return Gateway("bare forwarder", port, pid=self._last_started.pid)
 
     def embedded(self, name: str = "runbreaker, embedded", program: str = RUNBREAKER) -> Gateway:
         deployment = self.stack.enter_context(Embedded(self._home(), self._settings, program=program))

@@ -17,6 +17,7 @@ MODEL = "gpt-4o"
 COST = 12_500_000  # of every reply, in nano-dollars: $2.50 and $10 a million tokens
 EVENTS = 2000
 BRIEF_EVENTS = 50
+PACED_EVENTS, PACE_SECONDS = 200, 0.01
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": MODEL}
 _USAGE = {"prompt_tokens": 1000, "completion_tokens": 1000, "total_tokens": 2000}
 _CHOICE = {"index": 0, "message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
@@ -32,7 +33,7 @@ def _event(**fields: object) -> bytes:
 async def provider() -> Handler:
     """Answers at once, unless the request's end says `slow` (1 s) or `held` (a stream, until GET /release).
 
-    A stream has EVENTS, or BRIEF_EVENTS if the request's end says `brief`.
+    A stream has EVENTS, or BRIEF_EVENTS if the request's end says `brief`. With `paced`, they come one at a time.
     """
     word = _event(choices=[{"index": 0, "delta": {"content": " word"}, "finish_reason": None}])
     end = _event(choices=[], usage=_USAGE) + b"data: [DONE]\n\n"
@@ -54,8 +55,11 @@ async def provider() -> Handler:
             return web.Response(body=_REPLY, content_type="application/json")
         response = web.StreamResponse(headers=_SSE)
         await response.prepare(request)
-        for _ in range(1 if b"held" in ends else BRIEF_EVENTS if b"brief" in ends else EVENTS):
+        paced, lengths = b"paced" in ends, {b"held": 1, b"brief": BRIEF_EVENTS, b"paced": PACED_EVENTS}
+        for _ in range(next((length for sign, length in lengths.items() if sign in ends), EVENTS)):
             await response.write(word)
+            if paced:
+                await asyncio.sleep(PACE_SECONDS)
         if b"held" in ends:
             await released.wait()
         await response.write_eof(end)
