@@ -9,8 +9,9 @@ from tests.simulation.model.broker import Broker
 from tests.simulation.model.members import Members
 from tests.simulation.model.process import Process
 from tests.simulation.model.tenant import Tenant
-from tests.simulation.model.worker import Worker
+from tests.simulation.model.worker import SteadyWorker, Worker
 from tests.simulation.model.world import SECOND, World
+from tests.simulation.witness import Witness
 
 EARLY = 6000  # commands; a longer seed spends the rest at the newest level
 
@@ -18,10 +19,11 @@ EARLY = 6000  # commands; a longer seed spends the rest at the newest level
 class Simulation:
     """It begins at level 1 and ends at `level`. Each adoption comes at once or with calls in flight."""
 
-    def __init__(self, seed, level=LEVEL):
+    def __init__(self, seed, level=LEVEL, witness=None, restarts=True):
         self._level = level
         self.world = world = World(seed)
-        self.worker = Worker(world)
+        witness = witness or Witness()
+        self.worker = Worker(witness, world) if restarts else SteadyWorker(witness)
         self.broker = Broker(world, self.worker)
         self._names = count()
         self._edges = [self._new_edge() for _ in range(world.weather.edges)]

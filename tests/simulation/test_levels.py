@@ -51,6 +51,7 @@ def test_a_release_gives_its_levels_digests(releases, level):
     assert stored.digests_of(replay_in(releases(level), logs)) == digests
 
 
+@pytest.mark.tools
 @pytest.mark.parametrize("level", COMMITS)
 def test_fresh_logs_replay_to_the_same_bytes_as_in_the_release(releases, level):
     release = releases(level)

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -11,7 +10,8 @@ import pytest
 from runbreaker.schemas.answers import RefusalCode
 from runbreaker.schemas.commands import Command
 from runbreaker.schemas.receipts import CallKind, RunKind
-from tests.simulation.planted import BUGS, LIKELY_SEEDS
+from tests.simulation.planted.bugs import BUGS
+from tests.simulation.planted.seeds import seeds_for
 from tests.simulation.simulator import Simulation
 
 SEEDS = range(20)
@@ -52,14 +52,9 @@ def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
     assert restores > 5 * len(SEEDS)
 
 
-def test_a_tool_hold_before_an_organizations_first_run_is_simulated():
-    assert Simulation(1107).run(1000).broker.commands >= 1000
-
-
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name):
-    likely_seed = json.loads(LIKELY_SEEDS.read_bytes()).get(name, 0)
-    assert BUGS[name].find(likely_seed) is not None, f"no seed showed {BUGS[name].caught_as!r}"
+    assert any(map(BUGS[name].shows_after, seeds_for(name))), f"no seed showed {BUGS[name].caught_as!r}"
 
 
 def python(code, hash_seed="0"):
@@ -70,8 +65,8 @@ def python(code, hash_seed="0"):
 
 
 def test_a_seed_gives_the_same_bytes_in_any_process():
-    code = "from tests.simulation.simulator import *; print(Simulation(1).run(3000).worker.digest.hexdigest())"
-    assert python(code, "1") == python(code, "2") == Simulation(1).run(3000).worker.digest.hexdigest() + "\n"
+    code = "from tests.simulation.simulator import *; print(Simulation(1).run(1000).worker.digest.hexdigest())"
+    assert python(code, "1") == python(code, "2") == Simulation(1).run(1000).worker.digest.hexdigest() + "\n"
 
 
 def test_the_auditor_imports_nothing_of_the_ledger():

@@ -18,7 +18,7 @@ class Witness(Ledger):
     def apply(self, record, time):
         self._record, self._stamp, self._command = record, time, None
         self._effects, self._receipts_shown, self._rows_shown = [], 0, 0
-        output = super().apply(record, time)
+        output = super().apply(*self.handed(record, time))
         self._show()
         due, expiry = self.next_due(), self.auditor.next_expiry()
         require(expiry is None or (due is not None and due <= expiry), "run did not expire", "no tick is due", expiry)
@@ -29,11 +29,22 @@ class Witness(Ledger):
         self.auditor.observe_rejection(output.receipts)
         return output
 
+    # A planted bug overrides these three.
+
+    def handed(self, record, time):
+        return record, time
+
+    def heard(self, sender, command):
+        return command
+
+    def show(self, sender, command, effects, directory, rows):
+        self.auditor.observe(sender, command, effects, directory, rows)
+
     def _execute(self, command):
         if type(command) is not Tick:  # time has passed already, before the record's first command
             self._show()
             self._command = command
-        super()._execute(command)
+        super()._execute(self.heard(self._record.sender, command))
 
     def _note_answer(self, sender, answer):
         self._note_receipts()
@@ -52,4 +63,4 @@ class Witness(Ledger):
         self._note_receipts()
         directory, self._rows_shown = output.directory[self._rows_shown :], len(output.directory)
         effects, self._effects = self._effects, []
-        self.auditor.observe(record.sender, self._command or Tick(), effects, directory, output.runs)
+        self.show(record.sender, self._command or Tick(), effects, directory, output.runs)

@@ -7,7 +7,6 @@ import msgspec
 from runbreaker.ledger.machine import Ledger
 from runbreaker.ledger.state.store import TABLES
 from tests.simulation.auditor.state import require
-from tests.simulation.witness import Witness
 
 POISON = "not in Avro's single-object encoding"
 KEPT = 3
@@ -47,11 +46,33 @@ class Disk:
         return Disk(self._tables)
 
 
-class Worker:
-    def __init__(self, world):
-        self.witness = Witness()
-        self.digest = hashlib.sha256()
+class SteadyWorker:
+    """It never restarts, and so needs no second ledger."""
+
+    def __init__(self, witness):
+        self.witness = witness
         self.restores = 0
+        self.directory = {}
+
+    def next_due(self):
+        return self.witness.next_due()
+
+    def apply(self, record, time):
+        output = self.witness.apply(record, time) if record else self.witness.reject(POISON, time)
+        self.directory.update(output.directory)
+        return output
+
+    def checkpoint(self):
+        pass
+
+    def crash(self):
+        pass
+
+
+class Worker(SteadyWorker):
+    def __init__(self, witness, world):
+        super().__init__(witness)
+        self.digest = hashlib.sha256()
         self._world = world
         self._disk = Disk()
         self._ledger = Ledger(self._disk)
@@ -59,7 +80,6 @@ class Worker:
         self._log = []  # since the oldest backup: each record, its time, and the bytes of its output
         self._first = 0
         self._writing = None
-        self.directory = {}
 
     def next_due(self):
         return self._ledger.next_due()
