@@ -48,11 +48,6 @@ def releases(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def release(releases):
-    return releases(1)
-
-
-@pytest.fixture(scope="session")
 def embedded(tmp_path_factory, provider):
     with Embedded(tmp_path_factory.mktemp("embedded"), provider.environment()) as running:
         yield running
