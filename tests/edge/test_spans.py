@@ -122,5 +122,6 @@ async def test_a_collector_that_never_answers_holds_up_no_call_and_no_stop(gatew
 
 
 def test_an_edge_that_is_not_asked_for_spans_does_not_load_the_sdk():
-    code = "import sys, runbreaker.edge.server as s; assert not s._spans(); assert 'opentelemetry' not in sys.modules"
+    code = "import sys, runbreaker.edge.router as r; assert not r.spans_if_asked_for()"
+    code += "; assert 'opentelemetry' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], env={}, check=True)

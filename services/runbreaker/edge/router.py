@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import time_ns
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -27,6 +27,7 @@ from runbreaker.edge.objects.ownership import Ownership
 from runbreaker.edge.objects.unmetered import UnmeteredRoutes
 from runbreaker.edge.refusals import RefusedError, quoted, shapes
 from runbreaker.edge.settings import MIB
+from runbreaker.edge.telemetry import spans_if_asked_for
 from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.link import Link
@@ -35,36 +36,24 @@ from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
-if TYPE_CHECKING:
-    from runbreaker.edge.telemetry.spans import Spans
-
 _PROBES: Final = frozenset({"/healthz", "/readyz", "/metrics"})
 
 
 class Router:
-    def __init__(
-        self,
-        traffic: Traffic,
-        link: Link,
-        upstreams: Upstreams,
-        book: PriceBook,
-        metrics: Metrics,
-        spans: "Spans | None",
-        closed_runs: ClosedRuns,
-        batch_watch: BatchWatch,
-    ) -> None:
+    def __init__(self, traffic: Traffic, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics) -> None:
         self._traffic = traffic
         self._link = link
         self._upstreams = upstreams
         self._metrics = metrics
-        self._spans = spans
-        self._closed_runs = closed_runs
+        self.spans = spans_if_asked_for()
+        self.closed_runs = ClosedRuns(link)
+        self.batch_watch = BatchWatch(link, upstreams, book, metrics)
         self._ownership = Ownership(link)
         self._access = Access(link, self._ownership)
         self._calls = Calls(traffic.settings, link, upstreams, book, metrics)
         self._unmetered = UnmeteredRoutes(link, upstreams, book)
         self._batches = Batches(link, upstreams, book, metrics, self._ownership)
-        self._files = Files(upstreams, self._ownership, batch_watch)
+        self._files = Files(upstreams, self._ownership, self.batch_watch)
         self._spend = spend.Spend(link, metrics)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -92,15 +81,15 @@ class Router:
             self._metrics.refusals[refused.refusal.name] += 1
             response = shapes.answer(request, refused)
             if caller is not None:
-                self._closed_runs.learn(caller, refused)
+                self.closed_runs.learn(caller, refused)
             if refused.pause:
                 await asyncio.sleep(refused.pause)
         finally:
             connection.request_ended()
-        if self._spans is not None and route is not None and route.metered:
+        if self.spans is not None and route is not None and route.metered:
             # After the reply, which aiohttp writes before it next gives way.
             facts = (exchange.model, exchange.bill) if exchange else ("", None)
-            asyncio.get_running_loop().call_soon(self._spans.record, request, route, began, response, caller, *facts)
+            asyncio.get_running_loop().call_soon(self.spans.record, request, route, began, response, caller, *facts)
         if self._traffic.draining or not request.content.is_eof():
             response.force_close()
         if request.content.exception() is not None:
@@ -110,7 +99,7 @@ class Router:
     async def _check(self, exchange: Exchange, caller: Caller, route: Route | None) -> None:
         exchange.groups = caller.key.org_id, caller.key.id, caller.run.id
         asks_ledger = route.metered if route else exchange.request.path in spend.ASKING
-        if asks_ledger and (refused := self._closed_runs.refusal_for(caller)):
+        if asks_ledger and (refused := self.closed_runs.refusal_for(caller)):
             # A client that is still sending would see a broken connection and not the refusal.
             await read_body(exchange, self._traffic.settings.max_body_mib * MIB)
             raise refused
@@ -124,12 +113,10 @@ class Router:
         except UpgradeNotAdoptedError:
             raise refusals.UPGRADE_NOT_ADOPTED() from None
         except asyncio.CancelledError:
-            if exchange.interruption is None:
+            if (why := exchange.interruption) is None:
                 raise
-            if exchange.interruption is Interruption.GAVE_WAY:
-                raise self._traffic.out_of_memory() from None
-            if self._traffic.draining and not exchange.request.writer.output_size:
-                raise refusals.SHUTTING_DOWN() from None
+            if (why is Interruption.GAVE_WAY or self._traffic.draining) and not exchange.request.writer.output_size:
+                raise self._traffic.refusal_for(why) from None
             raise ConnectionResetError from None
         finally:
             exchange.close()

@@ -6,16 +6,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, Final, cast
+from typing import Final, cast
 
 from aiohttp import web
 
 from runbreaker.edge import refusals
-from runbreaker.edge.auth.closed_runs import ClosedRuns
 from runbreaker.edge.http.aiohttp_internals import transports
 from runbreaker.edge.http.connection import Connection
 from runbreaker.edge.http.traffic import Interruption, Traffic
-from runbreaker.edge.objects.batch_watch import BatchWatch
 from runbreaker.edge.router import Router
 from runbreaker.edge.settings import EdgeSettings
 from runbreaker.edge.telemetry.metrics import Metrics
@@ -25,9 +23,6 @@ from runbreaker.log.link import LEDGER_TIMEOUT, MAX_SILENCE, Link
 from runbreaker.log.open_files import claim_open_files
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
-
-if TYPE_CHECKING:
-    from runbreaker.edge.telemetry.spans import Spans
 
 _BACKLOG: Final = 4096
 _SWEEP_SECONDS: Final = 0.25
@@ -48,9 +43,8 @@ class Edge:
         self._traffic = traffic = Traffic(settings)
         self._upstreams = Upstreams(settings)
         self._book = PriceBook(settings, settings.upstreams)
-        self._spans = _spans()
-        self._closed_runs = ClosedRuns(link)
         self.metrics = metrics = Metrics()
+        self._router = Router(traffic, link, self._upstreams, self._book, metrics)
         metrics.gauge(
             "requests_in_flight", "Requests under way, waiting ones included.", lambda: len(traffic.exchanges)
         )
@@ -75,11 +69,7 @@ class Edge:
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
-        watch = BatchWatch(self._link, self._upstreams, self._book, self.metrics)
-        router = Router(
-            self._traffic, self._link, self._upstreams, self._book, self.metrics, self._spans, self._closed_runs, watch
-        )
-        self._server = _Server(router, self._settings, self.metrics)
+        self._server = _Server(self._router, self._settings, self.metrics)
         port = self._settings.edge_port
         try:
             self._listener = await asyncio.get_running_loop().create_server(
@@ -93,9 +83,8 @@ class Edge:
             raise SetupError(f"The edge cannot listen on {host}:{port}: {cause}. {advice}") from None
         self.port = self._listener.sockets[0].getsockname()[1]
         self._book.start()
-        self._sweeper = asyncio.create_task(self._sweep())
-        self._batch_watch = asyncio.create_task(watch.run())
-        self._counter = asyncio.create_task(self._closed_runs.keep_counting())
+        chores = self._sweep(), self._router.batch_watch.run(), self._router.closed_runs.keep_counting()
+        self._chores = [asyncio.create_task(chore) for chore in chores]
 
     async def stop(self) -> None:
         """Refuse new requests, let those under way finish, and write their settlements."""
@@ -119,15 +108,14 @@ class Edge:
             await asyncio.sleep(_POLL_SECONDS)
         self._listener.close()
         await self._server.close_connections()
-        self._sweeper.cancel()
-        self._batch_watch.cancel()
-        self._counter.cancel()
-        await self._closed_runs.report()
+        for chore in self._chores:
+            chore.cancel()
+        await self._router.closed_runs.report()
         self._book.stop()
         await self._upstreams.stop()
         await self._link.stop()
-        if self._spans is not None:
-            await self._spans.stop()
+        if self._router.spans is not None:
+            await self._router.spans.stop()
         if lost := self._link.backlog:
             logger.warning("The log never took %d commands; the ledger will estimate those calls", lost)
 
@@ -170,14 +158,3 @@ class _Server(web.Server):
             await asyncio.sleep(_POLL_SECONDS)
         for transport in list(transports(self).values()):
             transport.abort()
-
-
-def _spans() -> "Spans | None":
-    """OpenTelemetry's standard variables turn them on. Its SDK takes time and memory that nobody else should pay."""
-    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
-    named = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-    if not named or "otlp" not in exporters.lower():
-        return None
-    from runbreaker.edge.telemetry.spans import Spans
-
-    return Spans()

@@ -4,13 +4,11 @@ A reply's bytes go from the provider's transport to the caller's within one call
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 
-from runbreaker.edge import refusals
 from runbreaker.edge.call.endings import Ending
 from runbreaker.edge.call.machine import Call
 from runbreaker.edge.http.aiohttp_internals import NotifyingProtocol, protocol_of, send_head, take_bytes
@@ -67,10 +65,8 @@ class HttpDriver:
     def interrupted(self, why: Interruption) -> None:
         if why is Interruption.HUNG_UP:
             self._tell(self._call.hung_up)
-        elif why is Interruption.GAVE_WAY:
-            self._tell(self._call.stopped, self._exchange.traffic.out_of_memory())
         else:
-            self._tell(self._call.stopped, refusals.SHUTTING_DOWN())
+            self._tell(self._call.stopped, self._exchange.traffic.refusal_for(why))
 
     def tick(self) -> None:
         self._tell(self._call.tick)
@@ -101,7 +97,7 @@ class HttpDriver:
                     replies.check_size(call.buffered)
                     chunk = take_bytes(reply.content)
                 except Exception as error:
-                    call.reply_ended(replies.fault_of(exchange, error))
+                    self._broke(error)
                     break
                 if chunk is None:
                     break
@@ -132,42 +128,37 @@ class HttpDriver:
         try:
             verdict = await self._ask(admit)
         except RefusedError as refused:
-            self._task = None
             self._tell(self._call.refused, refused)
+        except Exception as error:
+            self._fail(error)
         else:
-            self._task = None
             self._tell(self._call.admitted, verdict)
 
     async def _sending(self, upload: Upload) -> None:
         try:
             self._reply = reply = await self._send(upload)
         except Exception as error:
-            self._task = None
-            self._tell(self._call.reply_ended, replies.fault_of(self._exchange, error))
+            self._tell(self._broke, error)
             return
-        self._task = None
         if protocol := protocol_of(reply.content):
             self._protocol, protocol.on_change = protocol, self._relay
         self._tell(self._call.reply_began, reply.status, reply.headers)
 
-    async def _guarded(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        try:
-            await work()
-        except Exception as error:
-            self._fail(error)
+    def _broke(self, error: Exception) -> None:
+        self._call.reply_ended(replies.fault_of(self._exchange, error))
 
     # Actions
 
     def ask(self, admit: Admit) -> None:
         self._org_id = admit.org_id
-        self._task = self._loop.create_task(self._guarded(partial(self._asking, admit)))
+        self._task = self._loop.create_task(self._asking(admit))
 
     def send(self, body: bytes) -> None:
         self._upload = Upload(self._exchange, body, self._content_type, self._call.request_sent)
-        self._task = self._loop.create_task(self._guarded(partial(self._sending, self._upload)))
+        self._task = self._loop.create_task(self._sending(self._upload))
 
     def cancel(self) -> None:
-        if self._task is not None:
+        if self._task is not None and self._task is not asyncio.current_task():
             self._task.cancel()
         if self._upload is not None:
             self._upload.withdraw()

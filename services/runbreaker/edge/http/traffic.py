@@ -148,6 +148,9 @@ class Traffic:
     def out_of_memory(self) -> refusals.RefusedError:
         return refusals.OVERLOADED(limit=f"{self.settings.max_buffered_mib:,} MiB of bodies in memory")
 
+    def refusal_for(self, why: Interruption) -> refusals.RefusedError:
+        return self.out_of_memory() if why is Interruption.GAVE_WAY else refusals.SHUTTING_DOWN()
+
     def sweep(self, now: float) -> None:
         self._waiting = None
         for exchange in self.exchanges:
