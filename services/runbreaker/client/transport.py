@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import socket
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPException, HTTPResponse
 from io import BytesIO
 from itertools import count
 from typing import Any, Final
@@ -16,6 +19,7 @@ from runbreaker.client.errors import BudgetUnverifiable, InvalidRequest, error_f
 
 _CONNECT_SECONDS: Final = 5.0
 _RETRY_SECONDS: Final = 1.0  # the edge's Retry-After
+_tls: Final = cache(ssl.create_default_context)
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # the headers hold the key
@@ -26,19 +30,11 @@ class Request:
     body: dict[str, Any] | None
 
 
-class _Received:
+class _Received(BytesIO):
     """Stands in for a socket, so that http.client parses what asyncio read."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
     def makefile(self, mode: str) -> BytesIO:
-        return BytesIO(self._data)
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
+        return self
 
 
 class Endpoint:
@@ -51,9 +47,8 @@ class Endpoint:
         self.timeout = timeout
         self.retries = retries
         self._url = url
-        self._secure = parts.scheme == "https"
-        self._host = parts.hostname
-        self._port = parts.port or (443 if self._secure else 80)
+        self._tls = _tls() if parts.scheme == "https" else None
+        self._address = parts.hostname, parts.port or (443 if self._tls else 80)
         self._authority = parts.netloc
         self._prefix = parts.path
 
@@ -81,51 +76,36 @@ class Endpoint:
         return attempt < self.retries and error.code != "budget_busy"  # a busy call has already waited its longest
 
     def _exchange(self, request: Request) -> Any:
-        headers, body = self._encode(request)
-        connecting = min(_CONNECT_SECONDS, self.timeout)
-        connection = (
-            HTTPSConnection(self._host, self._port, timeout=connecting, context=_tls())
-            if self._secure
-            else HTTPConnection(self._host, self._port, timeout=connecting)
-        )
-        try:
-            connection.connect()
-            connection.sock.settimeout(self.timeout)
-            connection.request(request.method, self._prefix + request.path, body, headers)
-            return self._decode(connection.getresponse())
-        except (OSError, HTTPException) as error:
-            raise self._unreachable(error) from error
-        finally:
-            connection.close()
+        with self._answering(), ExitStack() as stack:
+            connection = stack.enter_context(
+                socket.create_connection(self._address, min(_CONNECT_SECONDS, self.timeout))
+            )
+            if self._tls is not None:
+                connection = stack.enter_context(self._tls.wrap_socket(connection, server_hostname=self._address[0]))
+            connection.settimeout(self.timeout)
+            connection.sendall(self._encode(request))
+            return self._decode(stack.enter_context(HTTPResponse(connection)))
 
     async def _exchange_async(self, request: Request) -> Any:
         """Uses no thread: a few holds that wait would fill the thread pool, and could not be cancelled."""
-        headers, body = self._encode(request)
-        lines = [f"{request.method} {self._prefix}{request.path} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
-        try:
-            async with asyncio.timeout(min(_CONNECT_SECONDS, self.timeout)):
-                reader, writer = await asyncio.open_connection(
-                    self._host, self._port, ssl=_tls() if self._secure else None
-                )
-            try:
-                writer.write("\r\n".join(lines).encode() + body)
-                async with asyncio.timeout(self.timeout):
-                    response = HTTPResponse(_Received(await reader.read()))  # type: ignore[arg-type]
-            finally:
-                writer.close()
-            response.begin()
-            return self._decode(response)
-        except (OSError, HTTPException) as error:
-            raise self._unreachable(error) from error
+        with self._answering():
+            connecting = asyncio.open_connection(*self._address, ssl=self._tls)
+            reader, writer = await asyncio.wait_for(connecting, min(_CONNECT_SECONDS, self.timeout))
+            with closing(writer):
+                writer.write(self._encode(request))
+                received = _Received(await asyncio.wait_for(reader.read(), self.timeout))
+            return self._decode(HTTPResponse(received))  # type: ignore[arg-type]
 
-    def _encode(self, request: Request) -> tuple[dict[str, str], bytes]:
+    def _encode(self, request: Request) -> bytes:
+        body = b"" if request.body is None else json.dumps(request.body).encode()
         headers = request.headers | {"host": self._authority, "connection": "close"}
-        if request.body is None:
-            return headers, b""
-        body = json.dumps(request.body).encode()
-        return headers | {"content-type": "application/json", "content-length": str(len(body))}, body
+        if body:
+            headers |= {"content-type": "application/json", "content-length": str(len(body))}
+        lines = [f"{request.method} {self._prefix}{request.path} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+        return "\r\n".join(lines).encode() + body
 
     def _decode(self, response: HTTPResponse) -> Any:
+        response.begin()
         try:
             body = json.loads(response.read())
         except ValueError:
@@ -142,6 +122,10 @@ class Endpoint:
         fallback = f"{self._url} answered {response.status}, and not as a runbreaker edge does. Is that its address?"
         raise InvalidRequest(message or fallback, error_field(body, "code"))
 
-    def _unreachable(self, error: Exception) -> BudgetUnverifiable:
-        reason = str(error) or type(error).__name__
-        return BudgetUnverifiable(f"No answer from the edge at {self._url}: {reason}", "budget_unverifiable")
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, HTTPException) as error:
+            problem = f"No answer from the edge at {self._url}: {str(error) or type(error).__name__}"
+            raise BudgetUnverifiable(problem, "budget_unverifiable") from error

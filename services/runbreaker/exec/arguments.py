@@ -1,7 +1,6 @@
 """The command line."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from typing import Final, NoReturn, get_args
 
@@ -31,8 +30,7 @@ class _TaggedRun(Run):
     """A run whose tags need not be ASCII. `Run` refuses others because SDKs do, but no SDK sees these headers."""
 
     def tag(self, tags: dict[str, str]) -> None:
-        text = ",".join(map("=".join, tags.items()))
-        self._headers["x-runbreaker-tags"] = os.fsencode(text).decode("latin-1")  # which http.client encodes again
+        self._headers["x-runbreaker-tags"] = ",".join(map("=".join, tags.items()))
 
 
 def _whole(text: str) -> int:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -55,15 +56,7 @@ class Clouds:
 
 def _in_settings(variables: Mapping[str, str]) -> dict[str, str]:
     folder = variables.get("CLAUDE_CONFIG_DIR") or Path(variables.get("HOME", "/")) / ".claude"
-    try:
-        return {
-            name: str(value) for name, value in json.loads(Path(folder, "settings.json").read_bytes())["env"].items()
-        }
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-    ):  # for Claude Code to complain of, if it is run
-        return {}
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # Claude Code complains of a bad file
+        saved = json.loads(Path(folder, "settings.json").read_bytes())["env"]
+        return {name: str(value) for name, value in saved.items()}
+    return {}
