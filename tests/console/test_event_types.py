@@ -30,7 +30,7 @@ SAID = {
 
 def test_every_type_has_its_words(live, acme):
     for name in get_args(TripType):
-        detail = DETAILS[name].stored() if name in DETAILS else {}
+        detail = DETAILS[name].as_text() if name in DETAILS else {}
         receipt = Receipt(
             org_id=acme.org_id,
             seq=1,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runbreaker.ledger.state.partition import CEILING
+from runbreaker.ledger.state.partition import MAX_TOTAL
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.trips import trip_of
 from tests.ledger.scripted import DAY, ORG, run, usd, why
@@ -128,4 +128,4 @@ def test_what_is_stored_is_owned_until_it_is_forgotten_or_lapses(newest):
 def test_a_batch_whose_hold_would_pass_64_bits_is_refused_with_a_figure_that_fits(newest):
     vast = c.Quote(1, 1, output_rate=10**18, output_limit=10**12)
     refused = newest.admit(run(mode="strict"), quote=vast, batch=True)
-    assert (why(refused), refused.needed) == ("batch_too_large run run", CEILING)
+    assert (why(refused), refused.needed) == ("batch_too_large run run", MAX_TOTAL)

@@ -1,7 +1,6 @@
 """A message or a row may change only with a new level, and a lower level is never sent what it cannot read."""
 
 import hashlib
-import json
 
 import pytest
 
@@ -9,7 +8,7 @@ from runbreaker.schemas import commands as c
 from runbreaker.schemas.codec import COMMANDS, MalformedError
 from runbreaker.schemas.directory import KeyEntry, KeyRuns, MemberEntry, Policy, WebhookEntry
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
-from runbreaker.schemas.levels import LEVEL, description_path, require_level
+from runbreaker.schemas.levels import LEVEL, description, description_path, require_level
 from tests.schemas.formats import RELEASED, describe
 
 BY = {"org_id": "o", "actor": "a"}
@@ -18,12 +17,8 @@ DEVELOPER = c.AddMember(**BY, member=MemberEntry("o", "m", "M", "developer", "ha
 LOOP_HOOK = c.AddWebhook(**BY, webhook=WebhookEntry("o", "w", "url", "salt", ["run.tripped", "run.looping"]))
 
 
-def described(level):
-    return json.loads(description_path(level).read_bytes())
-
-
 def test_no_schema_literal_bound_default_or_row_differs_from_its_level():
-    present, recorded = describe(), described(LEVEL)
+    present, recorded = describe(), description(LEVEL)
     changed = sorted(name for name in present | recorded if present.get(name) != recorded.get(name))
     advice = "Raise LEVEL, then run" if LEVEL in RELEASED else f"Level {LEVEL} is unreleased, so run"
     assert not changed, f"{', '.join(changed)} changed. {advice} `python -m tests.schemas.formats`."
@@ -38,7 +33,7 @@ def test_a_released_level_never_changes(level):
 def test_a_later_level_only_adds_fields_and_literals(level):
     """An older record is read with today's types, so a moved bound would make two workers disagree about it."""
     present = describe()
-    for name, old in described(level).items():
+    for name, old in description(level).items():
         new = present[name]
         assert new.get("required") == old.get("required"), name
         assert new.get("names", [])[: len(old.get("names", []))] == old.get("names", []), name

@@ -557,7 +557,7 @@ Command = (
 class Commands(Struct):
     """One record of the command log. Answers go to reply_to, taken modulo the reply topic's partitions.
 
-    clock is the time by the writer's steady clock, or 0. It is a witness against a leap in the log's own time.
+    clock is the time by the writer's steady clock, or 0. With it the ledger detects a leap in the log's time.
     """
 
     sender: Id

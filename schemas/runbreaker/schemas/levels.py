@@ -17,7 +17,7 @@ from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
 LEVEL: Final = 3
 
-# A lower level may drop these, since no caller asked for them and no limit rests on them.
+# These are left out at a level that lacks them. No caller asked for them, and that level's limits do not need them.
 _ONLY_INFORMING: Final = {
     "Admit": {"provider", "agent_id", "trace_id", "step", "stream", "repeat"},
     "Quote": {"worst", "opening", "limited"},
@@ -26,6 +26,8 @@ _ONLY_INFORMING: Final = {
     "Defer": {"model", "tier", "owns"},
     "Heartbeat": {"progress"},
 }
+# Rows are stored as arrays, so their names may change. A released description keeps the former ones.
+_RENAMED: Final = {"Usual": "CostHistory", '"usual': '"costs', '"shares': '"ratios', '"rules': '"level'}
 
 
 def description_path(level: int) -> Path:
@@ -47,7 +49,7 @@ def fits(command: Struct, level: int) -> bool:
 
 def unknown_literal(message: Struct, level: int, path: str = "$") -> str:
     """If the message has a literal that the level lacks, the words in which that level's release rejects it."""
-    for name, field in _description(level)[type(message).__name__].get("properties", {}).items():
+    for name, field in description(level)[type(message).__name__].get("properties", {}).items():
         value, allowed = getattr(message, name), field.get("items", field).get("enum")
         if isinstance(value, Struct) and (problem := unknown_literal(value, level, f"{path}.{name}")):
             return problem
@@ -58,7 +60,7 @@ def unknown_literal(message: Struct, level: int, path: str = "$") -> str:
 
 
 def fields_at(kind: str, level: int) -> list[str]:
-    shape = _description(level)[kind]
+    shape = description(level)[kind]
     return list(shape.get("names") or shape.get("properties", ()))
 
 
@@ -75,8 +77,11 @@ def as_at(value: Any, level: int) -> Any:
 
 
 @cache
-def _description(level: int) -> dict[str, Any]:
-    return dict(json.loads(description_path(level).read_bytes()))
+def description(level: int) -> dict[str, Any]:
+    text = description_path(level).read_text(encoding="utf-8")
+    for former, present in _RENAMED.items():
+        text = text.replace(f'{former}"', f'{present}"')
+    return dict(json.loads(text))
 
 
 @cache
@@ -97,14 +102,14 @@ def _added(kind: type[Struct], level: int) -> dict[str, Any]:
 
 def _has_only_known_fields(message: Struct, level: int) -> bool:
     kind = type(message)
-    if kind.__name__ not in _description(level):
+    if kind.__name__ not in description(level):
         return False
     inner = (getattr(message, name) for name in fields_at(kind.__name__, level))
-    return all(getattr(message, name) == usual for name, usual in _added(kind, level).items()) and all(
+    return all(getattr(message, name) == default for name, default in _added(kind, level).items()) and all(
         _has_only_known_fields(each, level) for each in inner if isinstance(each, Struct)
     )
 
 
 # Read now: a process that is out of file descriptors must still be able to write.
 for _level in range(1, LEVEL):
-    _description(_level)
+    description(_level)

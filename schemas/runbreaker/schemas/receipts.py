@@ -87,7 +87,7 @@ class Detail(Struct, frozen=True):
         }
         return msgspec.convert(values, cls, strict=False)
 
-    def stored(self) -> dict[str, str]:
+    def as_text(self) -> dict[str, str]:
         values = ((name, getattr(self, name)) for name in self.__struct_fields__)
         return {name: _text(name, value) for name, value in values if value is not None}
 

@@ -115,10 +115,10 @@ class Ledger:
     def reject(self, reason: str, time: int) -> Output:
         """Step over bytes that are no command. Only the receipt that names their offset shows for it."""
         self._state.output = Output()
-        if self.level == 1:
-            self._reject(reason, max(time, self._state.head.now))
-        else:  # a library's wording is no part of the chain, and these bytes have no witness to their time
-            self._reject("malformed", self._state.head.now)
+        if self._state.rules.receipts_hold_codes:  # nothing vouches for these bytes' timestamp, so it is not used
+            self._reject("malformed")
+        else:
+            self._reject("malformed", reason, time)
         return self._end_record()
 
     def next_due(self) -> int | None:
@@ -130,23 +130,24 @@ class Ledger:
         return clock.in_log_time(state.head, min(times)) if times else None
 
     def checkpoint(self) -> Checkpoint:
-        """Records may be applied while it is being stored. Call `checkpointed` before cutting the next."""
+        """Records may be applied while it is being stored. Call `checkpointed` before taking the next."""
         state = self._state
         state.touch_head()
         level = self.level
-        rows = [row for table in state.tables for row in table.cut(level)]
-        rows += [row for live in state.live for row in live.cut(level)]
+        rows = [row for table in state.tables for row in table.take_changes(level)]
+        rows += [row for live in state.live for row in live.take_changes(level)]
         directory, self._directory = self._directory, {}
         return Checkpoint(self.next, rows, list(directory.items()))
 
     def checkpointed(self) -> None:
         """The store now holds the last checkpoint's rows, so they need not stay in memory."""
         for table in self._state.tables:
-            table.stored()
+            table.forget_taken()
 
     def directory(self) -> list[DirectoryChange]:
         """Every row of the directory as it stands. Scans the store's `accounts` table."""
-        return [*([self._level_row()] if self.level > 1 else []), *recording.directory(self._state)]
+        published = self._state.rules.level_is_published
+        return [*([self._level_row()] if published else []), *recording.directory(self._state)]
 
     def _pass_time(self) -> None:
         state, head = self._state, self._state.head
@@ -168,8 +169,8 @@ class Ledger:
     def _execute(self, command: Command) -> None:
         state = self._state
         if state.head.level < LEVEL and not fits(command, state.head.level):
-            # No writer does this, and the level's rows could not hold its effect.
-            self._reject("upgrade_not_adopted", state.head.now)
+            # Senders check this first. If one did not, the level's rows could not store the effect.
+            self._reject("upgrade_not_adopted")
             return
         match command:
             case commands.Settle():
@@ -203,9 +204,10 @@ class Ledger:
                 "Upgrade this process."
             )
         if level > head.level:
-            if head.level == 1:  # it kept no timestamp
+            if not head.rules.clock_doubts_leaps:  # so it has kept no timestamp
                 head.stamp = head.now
-            head.format = head.rules = level
+            head.format = head.level = level
+            self._state.rules = head.rules
             head.adopted_at = head.now
             self._state.output.directory.append(self._level_row())
             approvals.date_all(self._state)
@@ -219,15 +221,13 @@ class Ledger:
         if key := state.keys.get(named(command.org_id, command.key_id)):
             requests.request(state, state.orgs[command.org_id], key, command)
             return
-        sentence = f"{type(command).__name__} for a key that this partition does not have"
-        self._reject(sentence if self.level == 1 else "unknown_key", state.head.now)
+        self._reject("unknown_key", f"{type(command).__name__} for a key that this partition does not have")
         state.answer(state.sender, Verdict(command.counter, "refused", code="invalid_api_key"))
 
     def _answer(self, command: commands.Addressed) -> Answer:
         state = self._state
         if partition_of(command.org_id, self._partitions) != self._partition:
-            sentence = f"{type(command).__name__} for an organization of another partition"
-            self._reject(sentence if self.level == 1 else "wrong_partition", state.head.now)
+            self._reject("wrong_partition", f"{type(command).__name__} for an organization of another partition")
             return Done(command.counter, "invalid", "The command reached another organization's partition.")
         if isinstance(command, commands.CreateOrg):
             return members.create_org(state, command)
@@ -239,12 +239,13 @@ class Ledger:
             return Done(command.counter, "invalid_token", "The run token is unknown.")
         return _ANSWERED[type(command)](state, org, command)
 
-    def _reject(self, reason: str, time: int) -> None:
+    def _reject(self, code: str, sentence: str | None = None, time: int = 0) -> None:
         """These receipts belong to no organization, so each partition chains its own."""
         chain = self._state.head.rejections
         chain.seq += 1
-        detail = Rejected(self.next, reason[:512]).stored()
-        receipt = Receipt(self._own_id, chain.seq, "rejected", time, detail=detail)
+        reason = code if sentence is None or self._state.rules.receipts_hold_codes else sentence
+        detail = Rejected(self.next, reason[:512]).as_text()
+        receipt = Receipt(self._own_id, chain.seq, "rejected", max(time, self._state.head.now), detail=detail)
         chain.hash = receipt.hash = chain_hash(chain.hash, receipt)
         self._state.output.receipts.append(receipt)
 

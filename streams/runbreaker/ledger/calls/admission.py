@@ -2,10 +2,13 @@
 
 from typing import Final
 
-from runbreaker.ledger.calls import holds, repeats, verdicts
-from runbreaker.ledger.calls.limits import Grant, NoCallsLeft, NoRoom, Refuse, Wait, barred, decide, headroom, paused
+from runbreaker.ledger.calls import holds, idempotency, verdicts
+from runbreaker.ledger.calls.decision import Grant, NoCallsLeft, Wait, decide
+from runbreaker.ledger.calls.limits import headroom
+from runbreaker.ledger.calls.strict import NoRoom
 from runbreaker.ledger.caps import accounts
 from runbreaker.ledger.runs import lifecycle
+from runbreaker.ledger.runs.refusals import Refuse, barred, paused
 from runbreaker.ledger.state import phases
 from runbreaker.ledger.state.names import run_scope
 from runbreaker.ledger.state.partition import Path, State
@@ -45,7 +48,7 @@ def confirm(state: State, org_id: str, counter: int) -> None:
     elif phases.is_offered(call):
         path = state.path(call)
         expire(state, path)
-        if call.idempotency_key and repeats.answer(state, path, call):
+        if call.idempotency_key and idempotency.answer(state, path, call):
             return
         if refusal := barred(state, path):
             verdicts.refuse(state, path, call, refusal)
@@ -54,13 +57,13 @@ def confirm(state: State, org_id: str, counter: int) -> None:
 
 
 def serve_waiting(state: State) -> None:
-    """Examine the heads that something has woken, oldest first."""
+    """Examine the waiting calls that may have room now, oldest first."""
     while (call_id := state.waiting.woken.pop(_LAST_TICKET)) is not None:
         call = state.calls.rows[call_id]
         path = state.path(call)
         if call.deadline <= state.head.now:
             _time_out(state, path, call)
-        elif not (call.idempotency_key and repeats.answer(state, path, call)):
+        elif not (call.idempotency_key and idempotency.answer(state, path, call)):
             examine(state, path, call)
 
 
@@ -78,7 +81,7 @@ def expire(state: State, path: Path) -> None:
 
 
 def _reach_limit(state: State, path: Path, call: Call, decision: NoRoom | NoCallsLeft) -> None:
-    """The call has brought a run to its end, or to its pause, and is answered as any call on that run now is."""
+    """Trip or pause the run that cannot take the call. Then refuse or queue the call, like any other on that run."""
     if isinstance(decision, NoCallsLeft):
         lifecycle.close(state, path.org, decision.run, "tripped", code="max_calls")
     else:
@@ -95,8 +98,8 @@ def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
         holds.release(state, path, call)
         verdicts.answer(state, path, call, "admitted")
         return
-    call.output_limit, call.loose = grant.output_limit, grant.loose
-    holds.place(state, path, call, grant.hold)
+    call.output_limit, call.loose = grant.size.output_limit, grant.loose
+    holds.place(state, path, call, grant.size.hold)
     if phases.is_new(call):
         _admit(state, path, call)
     else:
@@ -107,7 +110,7 @@ def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
 def _admit(state: State, path: Path, call: Call) -> None:
     if call.kind == "hold":
         state.calls.detach(call, state.head.aged + call.ttl * 1000)
-        repeats.remember(state, call)
+        idempotency.remember(state, call)
         state.record_call(path, call, "held", hold=call.hold)
     else:
         state.calls.admit(call)
@@ -123,7 +126,7 @@ def _queue(state: State, path: Path, call: Call, scope: str) -> None:
         state.calls.queue(call, path.runs[0].ancestors if path.runs else (), state.head.now + seconds * 1000)
         verdicts.answer(state, path, call, "queued", wait_seconds=seconds)
     holder = next((each for each in path.accounts if each.scope == scope), None)
-    if call.level > 1:
+    if call.rules.receipts_tell_more:
         call.queued_at = call.queued_at or state.head.now
         which_run = "run" if scope == run_scope(call.org_id, call.run_id) else "parent"
         call.waited_for = holder.kind if holder else "pause" if paused(path) else which_run

@@ -12,8 +12,8 @@ from runbreaker.schemas.money import format_usd
 
 def correct(state: State, org: Org, command: Correct) -> Done:
     booking = settlement.booked(state, command.org_id, command.call_id)
-    if state.head.level == 1:
-        return _correct_at_level_1(state, command, booking)
+    if not state.rules.charges_are_correctable:
+        return _correct_estimate(state, command, booking)
     if call := state.calls.find(command.org_id, command.call_id):
         if not phases.is_detached(call):
             return Done(command.counter, "conflict", "That call is still under way. Correct it once it has ended.")
@@ -28,7 +28,7 @@ def correct(state: State, org: Org, command: Correct) -> Done:
     return Done(command.counter)
 
 
-def _correct_at_level_1(state: State, command: Correct, booking: Booking | None) -> Done:
+def _correct_estimate(state: State, command: Correct, booking: Booking | None) -> Done:
     if booking is None:
         return Done(command.counter, "not_found", "No call with that id was charged an estimate in the last 30 days.")
     if booking.estimated:
@@ -39,7 +39,7 @@ def _correct_at_level_1(state: State, command: Correct, booking: Booking | None)
 
 
 def _recall(state: State, org: Org, call_id: str, original: Original) -> Booking | None:
-    """A booking for a charge that only the history has, if the ledger's own figures allow for it."""
+    """Rebuild the booking of a charge that the ledger has forgotten, unless it is more than its accounts have spent."""
     org_id = org.entry.org_id
     key, run = state.keys.peek(named(org_id, original.key_id)), state.runs.peek(named(org_id, original.run_id))
     if key is None or (original.run_id and run is None) or state.bookings.get(call_id) or call_id in state.calls.rows:

@@ -19,14 +19,14 @@ from runbreaker.schemas.receipts import CallKind, Charged
 def place(state: State, path: Path, call: Call, hold: int) -> None:
     call.hold, call.admitted_at = hold, state.head.now
     _post(state, path, call, 0, hold, 0)
-    if call.kind == "call" and call.level > 1:
+    if call.kind == "call" and call.rules.runs_take_options:
         call.counted = True
         for run in path.runs:
             run.calls += 1
 
 
 def note_progress(state: State, call: Call, progress: Progress) -> None:
-    """A strict call's hold is a true ceiling, and only that keeps the promise if its edge dies."""
+    """A strict call or a batch takes no estimate: if its edge dies, it is charged its whole hold."""
     call.provider_request_id = progress.provider_request_id or call.provider_request_id
     if call.output_limit is None and not call.batch:
         call.estimate = progress.cost
@@ -57,21 +57,21 @@ def withdraw(state: State, call: Call, code: str) -> None:
 
 def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor: str = "") -> int:
     """Replace the hold, if any, by the cost, and return that. A call that lapses on a lease was lost with its edge."""
-    path, level = state.path(call), state.head.level
+    path, rules = state.path(call), state.rules
     doubtful = lapsed and not phases.is_detached(call)
     cost = min(bill.cost, headroom(path) + call.hold)
     call.admitted_at = call.admitted_at or state.head.now
     state.calls.end(call)
     _post(state, path, call, cost, -call.hold, cost if doubtful else 0)
     kind: CallKind = "served" if call.kind == "call" else "charged"
-    detail = _charged(path, call) if level > 1 else None
-    particulars = _particulars(state, call, bill)
-    state.record_call(path, call, kind, cost=cost, hold=call.hold, actor=actor, detail=detail, **particulars)
-    if bill.estimated or actor or call.kind == "hold" or (call.kind == "charge" and level > 1):
+    detail = _charged(path, call) if rules.receipts_tell_more else None
+    billed = _billed_fields(state, call, bill)
+    state.record_call(path, call, kind, cost=cost, hold=call.hold, actor=actor, detail=detail, **billed)
+    if bill.estimated or actor or call.kind == "hold" or (call.kind == "charge" and rules.charges_are_correctable):
         booking = Booking(0, call, cost, bill.estimated, lapsed or (bool(actor) and call.kind == "call"), doubtful)
-        booking.recorded_at = state.head.now if level > 1 else 0
+        booking.recorded_at = state.head.now if rules.charges_are_correctable else 0
         state.bookings.put(call.id, booking)
-    if call.kind == "call" and level > 1 and not actor:
+    if call.kind == "call" and rules.runs_take_options and not actor:
         learning.learn(path, call, bill)
         if bill.reply and path.runs and path.runs[0].state == "open":
             loops.note_reply(path.runs[0], call, bill.reply)
@@ -100,13 +100,11 @@ def correct(state: State, booking: Booking, bill: Bill, actor: str = "") -> None
     _post(state, path, call, difference, 0, -booking.cost if booking.doubtful else 0)
     booking.cost += difference
     booking.estimated, booking.doubtful = bill.estimated, False
-    if state.head.level > 1:  # kept afresh, so that the history is never asked about a correction it may yet lack
+    if state.rules.charges_are_correctable:  # keep the booking longer: the history may not have this correction yet
         booking.recorded_at = booking.recorded_at or booking.until - BOOKING_LASTS
         state.bookings.put(call.id, booking)
-    particulars = _particulars(state, call, bill)
-    state.record_call(
-        path, call, "corrected", cost=difference, actor=actor, spent_at=booking.recorded_at, **particulars
-    )
+    billed = _billed_fields(state, call, bill)
+    state.record_call(path, call, "corrected", cost=difference, actor=actor, spent_at=booking.recorded_at, **billed)
     _review(state, path)
 
 
@@ -154,8 +152,8 @@ def _charged(path: Path, call: Call) -> Charged | None:
     return Charged(call.waited_for or None, call.admitted_at if turned else None, capped)
 
 
-def _particulars(state: State, call: Call, bill: Bill) -> dict[str, Any]:
-    particulars = {
+def _billed_fields(state: State, call: Call, bill: Bill) -> dict[str, Any]:
+    billed = {
         "model": bill.model or call.model,
         "input_tokens": bill.input_tokens,
         "output_tokens": bill.output_tokens,
@@ -165,7 +163,7 @@ def _particulars(state: State, call: Call, bill: Bill) -> dict[str, Any]:
         "code": bill.code,
         "pricing": bill.pricing,
     }
-    if state.head.level > 1:
+    if state.rules.receipts_tell_more:
         call.provider_request_id = bill.provider_request_id or call.provider_request_id
-        particulars["provider_request_id"], particulars["duration_ms"] = call.provider_request_id, bill.duration_ms
-    return particulars
+        billed["provider_request_id"], billed["duration_ms"] = call.provider_request_id, bill.duration_ms
+    return billed

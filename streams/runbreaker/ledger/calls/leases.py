@@ -26,7 +26,7 @@ def renew(state: State, reply_to: int) -> None:
 
 
 def claim(state: State, counter: int) -> bool:
-    """True the first time that the record's sender uses this counter, unless it has since called it over."""
+    """True the first time that the record's sender uses this counter, unless a heartbeat has said that it is over."""
     lease = state.leases.rows[state.sender]
     if counter > lease.floor:
         if counter in lease.seen:
@@ -52,7 +52,7 @@ def heartbeat(state: State, command: Heartbeat) -> None:
     for counter in sorted(calls.keys() - still_open):
         if counter <= issued:
             holds.lapse(state, calls[counter])
-    for progress in command.progress if state.head.level > 1 else ():
+    for progress in command.progress if state.rules.calls_report_progress else ():
         if (call := calls.get(progress.counter)) and call.kind == "call" and is_admitted(call):
             holds.note_progress(state, call, progress)
 
@@ -74,5 +74,5 @@ def _lapse_calls(state: State, sender: str) -> None:
     for _, call in sorted(state.calls.leased_to(sender).items()):
         if (cost := holds.lapse(state, call)) is not None:
             charged.setdefault(call.org_id, []).append(cost)
-    for org_id, costs in charged.items() if state.head.level > 1 else ():
+    for org_id, costs in charged.items() if state.rules.receipts_tell_more else ():
         state.record(state.orgs[org_id], "edge_lost", [], EdgeLost(len(costs), sum(costs)), event="edge.lost")

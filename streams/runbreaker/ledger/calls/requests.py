@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from runbreaker.ledger.calls import admission, holds, repeats, verdicts
-from runbreaker.ledger.calls.limits import Refuse, barred, key_barred
+from runbreaker.ledger.calls import admission, holds, idempotency, verdicts
 from runbreaker.ledger.runs import budgets, loops, opening, tokens
 from runbreaker.ledger.runs.opening import Target
+from runbreaker.ledger.runs.refusals import Refuse, barred, key_barred
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import Path, State
 from runbreaker.ledger.state.rows import Call, ExpiringRow, Key, Org, in_order
@@ -20,7 +20,7 @@ _NOTHING: Final = Quote(0)
 
 def request(state: State, org: Org, key: Key, command: Request) -> None:
     call, path = _call_of(state, command), Path(org, key, [], (key, org))
-    if call.id in state.calls.rows:  # a repeat so late that its sender is forgotten, though its hold is not
+    if call.id in state.calls.rows:  # a duplicate that came after its sender's lease was forgotten
         return
     call.tags = in_order(command.tags | key.entry.tags)
     if isinstance(command, Admit) and command.started:
@@ -36,7 +36,7 @@ def request(state: State, org: Org, key: Key, command: Request) -> None:
         return
     if target.run:
         path = Path(org, key, state.lineage(target.run), path.accounts)
-    if call.idempotency_key and repeats.answer(state, path, call):
+    if call.idempotency_key and idempotency.answer(state, path, call):
         return
     if refusal := opening.bad_parent(target):
         verdicts.refuse(state, path, call, refusal)
@@ -53,7 +53,7 @@ def request(state: State, org: Org, key: Key, command: Request) -> None:
     elif isinstance(command, OpenRun):
         _give_token(state, path, call, command)
     else:
-        if isinstance(command, Admit) and command.step and call.level > 1 and path.runs:
+        if isinstance(command, Admit) and command.step and call.rules.runs_take_options and path.runs:
             admission.expire(state, path)
             if not barred(state, path):
                 loops.observe(state, path, call, command.step)
@@ -69,7 +69,7 @@ def _call_of(state: State, command: Request) -> Call:
     call.level = state.head.level
     if isinstance(command, Admit):
         call.kind, call.quote, call.model = "call", command.quote, command.model
-        if call.level > 1:
+        if call.rules.receipts_tell_more:
             call.provider, call.agent_id, call.trace_id = command.provider, command.agent_id, command.trace_id
             call.batch = command.batch
             if command.step:
@@ -110,7 +110,7 @@ def _charge(state: State, path: Path, call: Call, command: Charge) -> None:
             return
     state.choose_accounts(path, call)
     holds.settle(state, call, Bill(command.amount))
-    repeats.remember(state, call)
+    idempotency.remember(state, call)
     verdicts.answer(state, path, call, "admitted")
 
 

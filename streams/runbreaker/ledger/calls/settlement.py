@@ -26,7 +26,7 @@ def settle(state: State, command: Settle) -> None:
     if call := state.calls.find(command.org_id, call_id):
         if call.kind == "call":
             holds.settle(state, call, command.bill)
-    elif leases.claim(state, command.counter):  # it overtook the Admit of a call that had not waited for one
+    elif leases.claim(state, command.counter):  # it came before the Admit of a `started` call
         if key := state.keys.get(named(command.org_id, command.key_id)):
             org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
             call = Call(call_id, state.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
@@ -53,7 +53,7 @@ def defer(state: State, command: Defer) -> None:
     call = state.calls.find(command.org_id, call_id)
     objects.own_for_a_time(state, command.org_id, command.owns)
     if state.responses.get(name) is None:
-        asked = (command.model, command.tier) if state.head.level > 1 else ("", "")
+        asked = (command.model, command.tier) if state.rules.objects_have_owners else ("", "")
         state.responses.put(name, Reference(0, call_id, "", 0, *asked))
         if command.batch is not None:
             _list_batch(state, command, call_id, command.batch)
@@ -73,7 +73,7 @@ def booked(state: State, org_id: str, call_id: str) -> Booking | None:
 
 
 def _list_batch(state: State, command: Defer, call_id: str, note: str) -> None:
-    """Also if its call has lapsed meanwhile: its results then correct the estimate."""
+    """A batch whose call has lapsed is listed too, so that its results correct the estimate."""
     booking = booked(state, command.org_id, call_id)
     if call := state.calls.find(command.org_id, call_id) or (booking and booking.call):
         entry = BatchEntry(command.org_id, command.response_id, call.key_id, call_id, state.head.now, note)

@@ -3,10 +3,10 @@
 from typing import Any, Final
 
 from runbreaker.ledger.calls import holds, learning
-from runbreaker.ledger.calls.limits import Refuse, closed
 from runbreaker.ledger.caps import accounts
+from runbreaker.ledger.runs.refusals import Refuse, closed
 from runbreaker.ledger.state.names import named
-from runbreaker.ledger.state.partition import CEILING, Path, State
+from runbreaker.ledger.state.partition import MAX_TOTAL, Path, State
 from runbreaker.ledger.state.rows import Call, Org
 from runbreaker.schemas.answers import Done, Verdict
 from runbreaker.schemas.commands import CountRefusals
@@ -30,7 +30,7 @@ def answer(state: State, path: Path, call: Call, outcome: Any, **fields: Any) ->
     if path.runs:
         run = path.runs[0]
         verdict.run_budget, verdict.run_spent, verdict.clamp_reason = run.budget, run.spent, call.clamp_reason
-        if run.usual and outcome == "admitted":
+        if run.costs and outcome == "admitted":
             verdict.latest = learning.latest(path, call)
     state.answer(call.sender, verdict)
 
@@ -60,7 +60,7 @@ def count_refusals(state: State, org: Org, command: CountRefusals) -> Done:
 
 
 def reason_for(state: State, refusal: Refuse) -> str:
-    if state.head.level == 1:
+    if not state.rules.receipts_hold_codes:
         return _LEVEL_1_SENTENCES.get((refusal.code, refusal.reason), refusal.reason)
     return refusal.reason
 
@@ -77,12 +77,12 @@ def _detail(state: State, path: Path, refusal: Refuse, **facts: Any) -> Refused:
 
 
 def _note_closed(state: State, path: Path, refusal: Refuse, count: int) -> str:
-    """If a closed run refuses, count that. The first time for the caller's own run, this gives the event."""
+    """Count a closed run's refusal. Returns the event to publish, which each run has only once."""
     if refusal.run is None or refusal.run.state == "open":
         return ""
     under_closed = False
-    for run in reversed(path.runs) if state.head.level > 1 else ():
+    for run in reversed(path.runs) if state.rules.runs_take_options else ():
         if under_closed := under_closed or run.state != "open":
-            run.refusals = min(run.refusals + count, CEILING)
+            run.refusals = min(run.refusals + count, MAX_TOTAL)
     first, path.runs[0].refused = not path.runs[0].refused, True
     return "run.refused" if first else ""

@@ -23,7 +23,7 @@ def set_cap(state: State, org: Org, command: SetCap) -> Done:
     holder = state.keys.get(named(command.org_id, command.key_id)) if command.key_id else org
     if holder is None:
         return Done(command.counter, "not_found", "No key has that id.")
-    if isinstance(holder, Key) and holder.entry.revoked_at and command.cap and state.head.level > 1:
+    if isinstance(holder, Key) and holder.entry.revoked_at and command.cap and state.rules.revoked_keys_take_no_caps:
         return Done(command.counter, "conflict", "That key is revoked, so a cap on it would have no effect.")
     before = holder.caps
     after = _change(state, org, command, before, {"scope": holder.kind, "window": command.window})
@@ -44,7 +44,7 @@ def set_cap(state: State, org: Org, command: SetCap) -> Done:
 
 
 def _set_tag_cap(state: State, org: Org, command: SetCap) -> Done:
-    """No value's account is visited but the one named. Each takes up the change when it is next used."""
+    """A tag may have very many values, so each value's account takes up the change when it is next used."""
     tag, value, row_id = command.tag, command.value, tag_row_id(command.tag, command.value)
     if command.key_id:
         return Done(command.counter, "invalid", "A cap is a key's or a tag's, and not both.")

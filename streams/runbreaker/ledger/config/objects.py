@@ -8,7 +8,7 @@ from runbreaker.schemas.commands import LookUp, Own
 
 
 def own_for_a_time(state: State, org_id: str, names: list[str]) -> None:
-    if state.head.level > 1 and state.orgs.peek(org_id):
+    if state.rules.objects_have_owners and state.orgs.peek(org_id):
         for name in names:
             state.owned_for_a_time.put(named(org_id, name), ExpiringRow(0))
 

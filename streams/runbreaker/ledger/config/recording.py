@@ -26,7 +26,7 @@ def record(
     was: Settings | None = None,
     **fields: Any,
 ) -> None:
-    if was and state.head.level > 1:
+    if was and state.rules.receipts_tell_more:
         made = made | {WAS + name: text for name, text in was.items()}
     state.record(org, kind, [], made, actor=command.actor, **fields)
 

@@ -57,7 +57,8 @@ def add_webhook(state: State, org: Org, command: AddWebhook) -> Done:
     state.webhooks.put(name, entry)
     # Not its URL: that often holds a secret, and receipts cannot be deleted.
     made = {"webhook_id": entry.id, "types": ",".join(entry.types)}
-    record(state, org, command, "webhook_added", made | ({"format": entry.format} if state.head.level > 1 else {}))
+    made |= {"format": entry.format} if state.rules.receipts_tell_more else {}
+    record(state, org, command, "webhook_added", made)
     return publish(state, org, command, "webhook", entry.id, entry)
 
 

@@ -12,7 +12,7 @@ from runbreaker.schemas.directory import ApprovalEntry
 from runbreaker.schemas.money import format_usd
 from runbreaker.schemas.receipts import Approved
 
-_CEILINGS: Final = {
+_UPPER_BOUNDS: Final = {
     "key_cap": "its key's total cap",
     "org_cap": "the organization's total cap",
     "parent_run": "its parent's budget",
@@ -23,8 +23,8 @@ def approve(state: State, org: Org, command: Approve) -> Done:
     if not command.run_id:
         return Done(command.counter, "invalid", "An approval needs a run id.")
     run = state.runs.get(named(command.org_id, command.run_id))
-    if state.head.level == 1:
-        return _approve_at_level_1(state, org, command, run)
+    if not state.rules.approvals_expire:
+        return _approve_undated(state, org, command, run)
     if run is None:
         _record(state, org, command, None, Approved(command.budget, "pending", "not_open"))
         _keep(state, command.org_id, command.run_id, command.budget, command.actor)
@@ -54,15 +54,15 @@ def raise_budget(state: State, org: Org, command: Raise) -> Done:
             command.counter, "conflict", f"{obstacle[1]} Nothing was raised.", effect="none", reason=obstacle[0]
         )
     # `declared` stays, or the caller's next request, with its old header, would lower the budget again.
-    still_cut = run.clamp_reason == "policy_max" and command.budget < run.declared
-    budgets.set_budget(state, org, run, command.budget, "policy_max" if still_cut else "", command.actor)
+    still_clamped = run.clamp_reason == "policy_max" and command.budget < run.declared
+    budgets.set_budget(state, org, run, command.budget, "policy_max" if still_clamped else "", command.actor)
     return Done(command.counter, effect="raised")
 
 
 def take(state: State, org_id: str, run_id: str) -> int | None:
     """Use up the approval that waits for this run, if there is one."""
     name = named(org_id, run_id)
-    if state.head.level == 1:
+    if not state.rules.approvals_expire:
         if (budget := state.undated_approvals.peek(name)) is not None:
             state.undated_approvals.put(name, None)
         return budget
@@ -81,7 +81,7 @@ def date_all(state: State) -> None:
         _keep(state, org_id, run_id, budget, "")
 
 
-def _approve_at_level_1(state: State, org: Org, command: Approve, run: Run | None) -> Done:
+def _approve_undated(state: State, org: Org, command: Approve, run: Run | None) -> Done:
     _record(state, org, command, run, Approved(command.budget))
     if run is None:
         state.undated_approvals.put(named(command.org_id, command.run_id), command.budget)
@@ -105,13 +105,13 @@ def _effect_on(state: State, org: Org, run: Run, approved: int) -> tuple[Literal
         return "none", "closed"
     if approved <= run.budget:
         return "none", "not_higher"
-    limits = [(approved, ""), (run.declared, "declared"), budgets.ceiling(state, org, run) or (approved, "")]
+    limits = [(approved, ""), (run.declared, "declared"), budgets.upper_bound(state, org, run) or (approved, "")]
     budget, reason = min(limits, key=lambda limit: limit[0])
     if budget > run.budget:
         return "raised", reason
     # Only a parent's budget can rise later and take the run with it.
-    budget, cut_by = budgets.clamp(org, state.keys[named(run.org_id, run.key_id)], None, run.declared, approved)
-    return ("pending", "parent_run") if budget > run.budget else ("none", cut_by or "declared")
+    budget, clamped_by = budgets.clamp(org, state.keys[named(run.org_id, run.key_id)], None, run.declared, approved)
+    return ("pending", "parent_run") if budget > run.budget else ("none", clamped_by or "declared")
 
 
 def _obstacle(state: State, org: Org, run: Run, budget: int) -> tuple[str, str] | None:
@@ -124,9 +124,9 @@ def _obstacle(state: State, org: Org, run: Run, budget: int) -> tuple[str, str] 
     if budget <= certain or budget < certain + run.needed:
         more = f", and its next call needs ${format_usd(run.needed)}" if run.needed else ""
         return "spent", f"This run has spent ${format_usd(certain)}{more}, so that budget leaves it no room."
-    limit = budgets.ceiling(state, org, run)
+    limit = budgets.upper_bound(state, org, run)
     if limit is not None and budget > limit[0]:
-        return limit[1], f"This run cannot have more than {_CEILINGS[limit[1]]}, ${format_usd(limit[0])}."
+        return limit[1], f"This run cannot have more than {_UPPER_BOUNDS[limit[1]]}, ${format_usd(limit[0])}."
     return None
 
 

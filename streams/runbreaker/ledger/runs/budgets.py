@@ -1,4 +1,4 @@
-"""A run's budget: the limits that cut it, and its changes."""
+"""A run's budget: what clamps it, and its changes."""
 
 from runbreaker.ledger.runs import lifecycle
 from runbreaker.ledger.state.names import named, run_scope
@@ -7,17 +7,17 @@ from runbreaker.ledger.state.rows import Key, Org, Run
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.receipts import BudgetChanged
 
-Limit = tuple[int, str]  # an amount, and the reason to give if it is the least
+Bound = tuple[int, str]  # an amount, and the reason to give if it is the least
 
 
-def clamp(org: Org, key: Key, parent: Run | None, declared: int, approved: int) -> Limit:
+def clamp(org: Org, key: Key, parent: Run | None, declared: int, approved: int) -> Bound:
     allowed = max(org.entry.policy.self_declare_threshold, approved)
-    return min((declared, ""), (allowed, "policy_max"), *_ceilings(org, key, parent), key=lambda limit: limit[0])
+    return min((declared, ""), (allowed, "policy_max"), *_upper_bounds(org, key, parent), key=lambda limit: limit[0])
 
 
-def ceiling(state: State, org: Org, run: Run) -> Limit | None:
+def upper_bound(state: State, org: Org, run: Run) -> Bound | None:
     """The most that even an Admin can give the run."""
-    return min(_ceilings(org, *_key_and_parent(state, run)), key=lambda limit: limit[0], default=None)
+    return min(_upper_bounds(org, *_key_and_parent(state, run)), key=lambda limit: limit[0], default=None)
 
 
 def clamp_reason(run: Run, declared: int | None) -> str:
@@ -35,7 +35,7 @@ def reclamp(state: State, org: Org, run: Run, approved: int) -> None:
 
 
 def follow(run: Run, parent: Run | None, reason: str) -> None:
-    """A sub-run that its parent cut rises with it, if it was approved or would otherwise need a decision of its own."""
+    """A sub-run that its parent's budget clamped rises with that budget, if it was approved or pauses at its line."""
     wanted = reason == "parent_run" and (run.approved or run.at_line == "pause")
     if wanted and parent is not None and parent.state == "open" and run.id not in parent.followers:
         parent.followers.append(run.id)
@@ -63,7 +63,7 @@ def _key_and_parent(state: State, run: Run) -> tuple[Key, Run | None]:
     return state.keys[named(run.org_id, run.key_id)], state.lineage(run)[1] if run.ancestors else None
 
 
-def _ceilings(org: Org, key: Key, parent: Run | None) -> list[Limit]:
+def _upper_bounds(org: Org, key: Key, parent: Run | None) -> list[Bound]:
     limits = [
         (cap.limit, reason)
         for caps, reason in ((key.caps, "key_cap"), (org.caps, "org_cap"))

@@ -51,7 +51,7 @@ def reach_line(state: State, org: Org, run: Run, needed: int | None = None) -> N
     if run.paused_at:
         return
     code, detail = "" if needed is None else "no_room", None
-    if state.head.level > 1:
+    if state.rules.runs_take_options:
         run.needed, detail = needed or 0, AtLimit(needed)
     if run.at_line == "trip":
         close(state, org, run, "tripped", code=code, detail=detail)
@@ -63,9 +63,9 @@ def reach_line(state: State, org: Org, run: Run, needed: int | None = None) -> N
 
 def close(state: State, org: Org, run: Run, ending: Ending, code: str = "", **fields: Any) -> None:
     run.state, run.closed_at = ending, state.head.now
-    if state.head.level > 1:
+    if state.rules.runs_take_options:
         run.code, run.paused_at = code, 0
-        run.usual, run.conversations, run.followers = [], [], []
+        run.costs, run.conversations, run.followers = [], [], []
         if run.ancestors and run.id in (followers := state.lineage(run)[1].followers):
             followers.remove(run.id)
     _unschedule(state, run)

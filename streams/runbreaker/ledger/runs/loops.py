@@ -42,7 +42,7 @@ def note_reply(run: Run, call: Call, reply: Step) -> None:
     """The provider keeps this conversation, so the next request will bring a result without its action."""
     conversation = next((each for each in run.conversations if each.call_id == call.id), None) or Conversation()
     conversation.reply = reply
-    _put_first(run, conversation)  # ahead of what an earlier try's reply left under the same name
+    _put_first(run, conversation)  # so that this reply is found before that of an earlier try
 
 
 def _follow(run: Run, call: Call, step: Step) -> Conversation | None:

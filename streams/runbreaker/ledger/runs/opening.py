@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from runbreaker.ledger.calls.limits import Refuse
 from runbreaker.ledger.runs import approvals, budgets, lifecycle, tokens
+from runbreaker.ledger.runs.refusals import Refuse
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Key, Org, Run, in_order
@@ -11,7 +11,7 @@ from runbreaker.schemas.commands import OpenRun, Request, RunTerms
 from runbreaker.schemas.loop_rule import STRICTNESS
 from runbreaker.schemas.receipts import Opened, Tightened
 
-MAX_LEVELS: Final = 8
+MAX_DEPTH: Final = 8
 
 
 class Target:
@@ -51,7 +51,7 @@ def out_of_reach(state: State, key: Key, request: Request, target: Target) -> Re
 def bad_parent(target: Target) -> Refuse | None:
     if target.parent_id and target.parent is None:
         return Refuse("invalid_run_parent", "parent_unknown")
-    if target.parent and len(target.parent.ancestors) + 1 >= MAX_LEVELS:
+    if target.parent and len(target.parent.ancestors) + 1 >= MAX_DEPTH:
         return Refuse("invalid_run_parent", "parent_too_deep")
     return None
 
@@ -78,7 +78,7 @@ def _open(state: State, org: Org, key: Key, request: Request, parent: Run | None
     approved = approvals.take(state, request.org_id, terms.id) or 0
     declared = policy.default_budget if terms.budget is None else terms.budget
     budget, reason = budgets.clamp(org, key, parent, declared, approved)
-    tags = request.tags if state.head.level == 1 else tags_under(state, org, parent, request.tags)
+    tags = tags_under(state, org, parent, request.tags) if state.rules.tags_have_caps else request.tags
     run = Run(
         org_id=request.org_id,
         id=terms.id,
@@ -92,7 +92,7 @@ def _open(state: State, org: Org, key: Key, request: Request, parent: Run | None
         opened_at=now,
         expires_at=0 if terms.ageless else now + terms.ttl * 1000,
     )
-    if state.head.level > 1:
+    if state.rules.runs_take_options:
         inherited = parent.holds if parent else policy.default_holds
         # Learned holds are smaller, so a token that could choose them would loosen its own run's bound.
         run.holds = "limit" if request.token and inherited == "limit" else terms.holds or inherited

@@ -7,12 +7,12 @@ from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Run
 from runbreaker.schemas.commands import RunToken
 
-MAX_TOKENS: Final = 256  # for one run; a further one ends the oldest
+MAX_RUN_TOKENS: Final = 256  # for one run; a further one ends the oldest
 
 
 def add(run: Run, token_hash: str) -> None:
     if token_hash not in run.tokens:
-        run.tokens = [*run.tokens[1 - MAX_TOKENS :], token_hash]
+        run.tokens = [*run.tokens[1 - MAX_RUN_TOKENS :], token_hash]
 
 
 def run_of(state: State, org_id: str, token: RunToken, key_id: str | None = None) -> Run | None:

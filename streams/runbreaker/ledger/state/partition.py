@@ -45,7 +45,7 @@ from runbreaker.schemas.receipts import CallKind, Detail, Kind
 DirectoryChange = tuple[str, Entry | None]
 
 # No organization's spend and holds pass this, so that every sum fits the 64 bits of Avro and ClickHouse.
-CEILING: Final = 4 * 10**18
+MAX_TOTAL: Final = 4 * 10**18
 BOOKING_LASTS: Final = 30 * DAY
 APPROVAL_LASTS: Final = 30 * DAY
 
@@ -83,6 +83,7 @@ class State:
         self.expiries = LiveTable("e", int)
         self.live: tuple[LiveTable[Any], ...] = (self._heads, self.calls.table, self.leases, self.expiries)
         self.head = head = self._load(store)
+        self.rules = head.rules
 
         self.runs = RunTable(store)
         self.orgs = Table(store, "accounts", "org/", Org)
@@ -98,10 +99,7 @@ class State:
         self.tag_accounts = Table(store, "memos", "", TagAccount)
         self.owned = Table(store, "memos", "owned/", bool)
 
-        # What a dead edge left keeps calls out until it is corrected, so it stays correctable for as long.
-        self.bookings = ExpiringTable(
-            store, head, "booking", Booking, BOOKING_LASTS, lasting=lambda row: row.doubtful and head.level > 1
-        )
+        self.bookings = ExpiringTable(store, head, "booking", Booking, BOOKING_LASTS, lasting=self._outlasts)
         self.responses = ExpiringTable(store, head, "response", Reference, 31 * DAY)
         self.idempotency = ExpiringTable(store, head, "idempotency", Reference, DAY)
         self.old_leases = ExpiringTable(store, head, "lease", Lease, 30 * DAY)
@@ -131,10 +129,10 @@ class State:
 
     def choose_accounts(self, path: Path, call: Call) -> Path:
         """The path of a call that holds nothing yet, with the accounts of those of its tags that are capped now."""
-        rules = path.org.tag_rules
-        if not rules and not call.capped:
+        if not path.org.tag_rules and not call.capped:
             return path
-        call.capped = [name for name, value in call.tags.items() if value and name in rules and call.level > 1]
+        tags = call.tags if call.rules.tags_have_caps else {}
+        call.capped = [name for name, value in tags.items() if value and name in path.org.tag_rules]
         return path._replace(accounts=self._accounts(path.org, path.key, call))
 
     def tag_account(self, org: Org, name: str, value: str, *, keep: bool = True) -> TagAccount:
@@ -174,7 +172,7 @@ class State:
         chain.seq += 1
         receipt = Receipt(org.entry.org_id, chain.seq, kind, self.head.now, **fields)
         if detail is not None:
-            receipt.detail = detail if isinstance(detail, dict) else detail.stored()
+            receipt.detail = detail if isinstance(detail, dict) else detail.as_text()
         if runs:
             run = runs[0]
             receipt.run_id = run.id
@@ -187,9 +185,9 @@ class State:
 
     def record_call(self, path: Path, call: Call, kind: CallKind, **fields: Any) -> None:
         fields.setdefault("model", call.model)
-        if self.head.level > 1:
+        if self.rules.receipts_tell_more:
             fields["provider"], fields["agent_id"], fields["trace_id"] = call.provider, call.agent_id, call.trace_id
-            if kind not in ("corrected", "would_refuse", "held"):  # what belongs to the call is told once
+            if kind not in ("corrected", "would_refuse", "held"):  # only a call's last receipt has these
                 fields["tools"], fields["step"] = call.tools, call.step
                 fields["waited_ms"] = call.queued_at and (call.admitted_at or self.head.now) - call.queued_at
         self.record(
@@ -221,6 +219,10 @@ class State:
     def _accounts(self, org: Org, key: Key, call: Call) -> tuple[Holder, ...]:
         return (key, *(self.tag_account(org, name, call.tags[name]) for name in call.capped), org)
 
+    def _outlasts(self, booking: Booking) -> bool:
+        """A dead edge's estimate keeps calls out until it is corrected, so it must stay correctable."""
+        return booking.doubtful and self.rules.charges_are_correctable
+
     def _ancestors_of(self, call: Call) -> list[str]:
         run = self.runs.peek(named(call.org_id, call.run_id))
         return run.ancestors if run else []
@@ -232,7 +234,7 @@ class State:
             return Head()
         self._heads.load(self._heads.prefix, stored)
         head = self._heads.rows[""]
-        if max(head.format, head.rules) > LEVEL:
+        if max(head.format, head.level) > LEVEL:
             raise NewerSchemaError("a later release of runbreaker wrote this ledger's state. Upgrade this process.")
         for key, value in store.scan("live"):
             tables[key[:1]].load(key, value)

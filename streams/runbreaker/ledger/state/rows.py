@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct, field
 
 from runbreaker.ledger.state.names import cap_scope
+from runbreaker.ledger.state.rules import RULES, Rules
 from runbreaker.schemas.answers import Latest
 from runbreaker.schemas.commands import Quote, Step
 from runbreaker.schemas.directory import Cap, KeyEntry, OrgEntry
@@ -40,14 +41,14 @@ class Sweep(Row):
 
 
 class Head(Row):
-    """The partition's place in the log. `aged` follows `now`, but skips the gaps in which no record came.
+    """The partition's place in the log, and its clocks. Leases run on `aged`, which skips the log's outages.
 
-    format and rules are both its level. stamp is the last timestamp that was believed, and doubted_since the first of
-    those since that were not.
+    format always equals level. stamp is the last timestamp of the log that the ledger believed, and doubted_since is
+    the first that it has doubted since then.
     """
 
     format: int = 1
-    rules: int = 1
+    level: int = 1
     next: int = 0
     now: int = 0
     aged: int = 0
@@ -59,15 +60,15 @@ class Head(Row):
     doubted_since: int = 0
 
     @property
-    def level(self) -> int:
-        return self.rules
+    def rules(self) -> Rules:
+        return RULES[self.level]
 
 
-class Usual(Row):
+class CostHistory(Row):
     """Recent calls on one model: what each cost, in millionths of its quote, oldest first."""
 
     model: str
-    shares: list[int]
+    ratios: list[int]
     latest: Latest | None = None
 
 
@@ -83,7 +84,7 @@ class Conversation(Row):
 
 
 class Run(Row):
-    """An envelope. spent, held and doubtful include sub-runs; doubtful is the part of spent that dead edges left.
+    """A run. spent, held and doubtful include sub-runs; doubtful is the part of spent estimated for dead edges.
 
     needed is the hold for which strict had no room. followers are the sub-runs whose budgets rise with this one's.
     """
@@ -120,7 +121,7 @@ class Run(Row):
     approved: int = 0
     followers: list[str] = []
     tokens: list[str] = []
-    usual: list[Usual] = []
+    costs: list[CostHistory] = []
     conversations: list[Conversation] = []
     shrunk: bool = False
 
@@ -202,7 +203,7 @@ class Org(Row):
 class Key(Row):
     entry: KeyEntry
     account: Account = field(default_factory=Account)
-    usual: list[Usual] = []
+    costs: list[CostHistory] = []
 
     kind: ClassVar[str] = "key"
 
@@ -232,10 +233,10 @@ Holder = Key | TagAccount | Org  # what has an account, and may have caps
 
 
 class Call(Row):
-    """A request that waits or holds money. calls.py has its phases.
+    """A request that waits or holds money. phases.py has its life.
 
-    level is the partition's when it came. capped are the tags on whose accounts it is held, which a cap that is set
-    or removed meanwhile must not change. estimate is its edge's last word on what it costs.
+    It keeps the rules of `level`, which the partition had when it came. ticket orders requests by arrival. capped names
+    the tags on whose accounts it is held, fixed at admission. estimate is what it is charged if its edge dies.
     """
 
     id: str
@@ -277,6 +278,10 @@ class Call(Row):
     trace_id: str = ""
     tools: list[str] = []
     step: str = ""
+
+    @property
+    def rules(self) -> Rules:
+        return RULES[self.level]
 
 
 class ExpiringRow(Row):

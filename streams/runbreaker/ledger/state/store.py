@@ -56,7 +56,7 @@ class Table(Generic[R]):
         self._prefix = prefix.encode()
         self._decode: Callable[[bytes], R] = msgpack.Decoder(kind).decode
         self._used: dict[str, R | None] = {}
-        self._cut: dict[str, R | None] = {}
+        self._taken: dict[str, R | None] = {}
 
     def get(self, key: str) -> R | None:
         """The row, which may be changed in place until the record has been applied."""
@@ -77,8 +77,8 @@ class Table(Generic[R]):
         """The row, for reading only."""
         if key in self._used:
             return self._used[key]
-        if key in self._cut:
-            return self._cut[key]
+        if key in self._taken:
+            return self._taken[key]
         value = self._store.get(self._name, self._prefix + key.encode())
         return None if value is None else self._decode(value)
 
@@ -88,21 +88,21 @@ class Table(Generic[R]):
     def items(self) -> Iterator[tuple[str, R]]:
         skip = len(self._prefix)
         stored = {key[skip:].decode() for key, _ in self._store.scan(self._name) if key.startswith(self._prefix)}
-        for key in sorted(stored.union(self._cut, self._used)):
+        for key in sorted(stored.union(self._taken, self._used)):
             if (row := self.peek(key)) is not None:
                 yield key, row
 
-    def cut(self, level: int) -> list[StoredRow]:
+    def take_changes(self, level: int) -> list[StoredRow]:
         """Rows are encoded here and now, so that later changes cannot run ahead of the checkpoint's offset."""
         if not self._used:
             return []
         used, self._used = self._used, {}
-        self._cut |= used
+        self._taken |= used
         name, prefix, encode = self._name, self._prefix, _encoder(level)
         return [(name, prefix + key.encode(), None if row is None else encode(row)) for key, row in used.items()]
 
-    def stored(self) -> None:
-        self._cut = {}
+    def forget_taken(self) -> None:
+        self._taken = {}
 
 
 class LiveTable(Generic[R]):
@@ -127,7 +127,7 @@ class LiveTable(Generic[R]):
         if not self._changed.setdefault(key, True):
             del self._changed[key]
 
-    def cut(self, level: int) -> list[StoredRow]:
+    def take_changes(self, level: int) -> list[StoredRow]:
         changed, self._changed = self._changed, {}
         rows, prefix, encode = self.rows, self.prefix, _encoder(level)
         return [("live", prefix + key.encode(), encode(rows[key]) if key in rows else None) for key in changed]

@@ -28,8 +28,9 @@ class _Lane:
 
 
 def _lane_name(call: Call) -> _LaneName:
-    # All its tags and not only the capped ones, so that a cap set meanwhile finds the lanes apart already.
-    return call.org_id, call.key_id, call.run_id, call.quote.free, tuple(call.tags.items()) if call.level > 1 else ()
+    # Uncapped tags count too, since one of them may get a cap while the call waits.
+    tags = tuple(call.tags.items()) if call.rules.tags_have_caps else ()
+    return call.org_id, call.key_id, call.run_id, call.quote.free, tags
 
 
 class Waiting:

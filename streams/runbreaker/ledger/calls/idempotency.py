@@ -1,8 +1,8 @@
 """Idempotency keys, which make a tool's hold or a charge safe to ask for again."""
 
 from runbreaker.ledger.calls import holds, verdicts
-from runbreaker.ledger.calls.limits import Refuse, barred
 from runbreaker.ledger.runs import lifecycle
+from runbreaker.ledger.runs.refusals import Refuse, barred
 from runbreaker.ledger.state.partition import Path, State
 from runbreaker.ledger.state.rows import Call, Reference
 
@@ -34,7 +34,7 @@ def answer(state: State, path: Path, call: Call) -> bool:
 def _refusal(state: State, path: Path, call: Call, first: Reference) -> Refuse | None:
     if first.request_hash != call.request_hash:
         return Refuse("idempotency_conflict")
-    if call.kind != "hold" or state.head.level == 1:
+    if call.kind != "hold" or not state.rules.tool_holds_are_rechecked:
         return None
     # The answer to a hold is a go-ahead, which is true only while the run is open and the money is still held.
     for run in path.runs:

@@ -1,0 +1,25 @@
+"""What each level changed in the ledger's behaviour. A stored log replays under the rules that it was written under."""
+
+from typing import Final
+
+from runbreaker.schemas.levels import LEVEL
+
+
+class Rules:
+    def __init__(self, level: int) -> None:
+        self.level_is_published = level >= 2
+        self.clock_doubts_leaps = level >= 2
+        self.receipts_hold_codes = level >= 2  # and no sentences
+        self.receipts_tell_more = level >= 2  # a call's provider and wait, what a change replaced, a dead edge's total
+        self.runs_take_options = level >= 2  # holds, loops, pauses and max_calls, with the figures that those need
+        self.calls_report_progress = level >= 2
+        self.charges_are_correctable = level >= 2  # and not only estimates
+        self.tags_have_caps = level >= 2
+        self.tool_holds_are_rechecked = level >= 2  # against a cap's whole limit, and when asked for again
+        self.sub_runs_answer_for_their_excess = level >= 2
+        self.approvals_expire = level >= 2
+        self.objects_have_owners = level >= 2
+        self.revoked_keys_take_no_caps = level >= 2
+
+
+RULES: Final = {level: Rules(level) for level in range(1, LEVEL + 1)}
