@@ -21,7 +21,6 @@ import click
 
 from runbreaker.cli.display import print_table
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import PricedRequest
@@ -31,6 +30,7 @@ from runbreaker.schemas.directory import KeyEntry, MemberEntry, Policy, Price
 from runbreaker.schemas.fields import HoldSize
 from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.money import DOLLAR, price_of
+from tests.support.memory_store import MemoryStore
 
 ORG, MODEL = "org", "recorded"
 PRICE = Price(2 * DOLLAR, 12 * DOLLAR, cache_read=DOLLAR // 5)  # what the recordings were billed at

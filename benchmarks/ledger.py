@@ -16,11 +16,11 @@ import click
 
 from runbreaker.cli.display import print_table
 from runbreaker.ledger.machine import Ledger, Output
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy
 from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.money import DOLLAR, MAX_LIMIT
+from tests.support.memory_store import MemoryStore
 
 ORG = "org"
 COST = DOLLAR // 100

@@ -11,7 +11,6 @@ import httpx
 from msgspec import msgpack
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.log.embedded.file import FILE_NAME, LedgerFile
 from runbreaker.schemas.answers import Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, EVENTS
@@ -22,6 +21,7 @@ from tests.faults.stage import Stage, fault
 from tests.faults.supervisor import Supervisor
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
+from tests.support.memory_store import MemoryStore
 from tests.support.tools.clocks import SteppedClock
 
 # `up` deletes commands at each checkpoint. This keeps a copy for the auditor, in the transaction that writes each.

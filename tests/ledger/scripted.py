@@ -10,13 +10,13 @@ from itertools import count
 import msgspec
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.log.directory import Directory
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import Cap, KeyEntry, MemberEntry, Policy
 from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.money import DOLLAR
 from tests.simulation.witness import Witness
+from tests.support.memory_store import MemoryStore
 
 ORG = "acme"
 DAY = 86_400

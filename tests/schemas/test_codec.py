@@ -11,13 +11,14 @@ from runbreaker.schemas.errors import NewerSchemaError
 from runbreaker.schemas.events import Events, Receipt, chain_hash
 from runbreaker.schemas.fields import partition_of
 from runbreaker.schemas.levels import LEVEL
+from tests.schemas.formats import schema_of
 
 ADMIT = Admit(counter=1, org_id="o", key_id="k", run=RunTerms("r", 5), tags={"é": "ü"}, model="m", quote=Quote(7))
 
 
 @pytest.mark.parametrize("message", avsc.VERSIONS)
 def test_the_avsc_files_match_the_typed_messages(message):
-    assert json.loads(avsc.path_of(message, LEVEL).read_bytes()) == avsc.schema_of(message)
+    assert json.loads(avsc.path_of(message, LEVEL).read_bytes()) == schema_of(message)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import msgspec
 import pytest
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.answers import Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, DIRECTORY, EVENTS, TRIPS
 from runbreaker.schemas.directory import DirectoryRow
@@ -13,6 +12,7 @@ from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.money import MAX_AMOUNT
 from runbreaker.schemas.trips import budget_line, cloudevent_attributes, trip_of
 from tests.simulation.fuzz import Fuzzer
+from tests.support.memory_store import MemoryStore
 
 
 def messages_of(output):

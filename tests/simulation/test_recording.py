@@ -1,7 +1,6 @@
 import pytest
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.answers import Answers, Verdict
 from runbreaker.schemas.codec import ANSWERS, EVENTS
 from runbreaker.schemas.events import Events
@@ -9,6 +8,7 @@ from tests.simulation.auditor import Violation
 from tests.simulation.model.worker import POISON
 from tests.simulation.recording import audit_recording
 from tests.simulation.simulator import Simulation
+from tests.support.memory_store import MemoryStore
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,10 @@
 """A second ledger, never restarted, which shows the auditor what each command of a record caused."""
 
 from runbreaker.ledger.machine import Ledger
-from runbreaker.ledger.state.store import MemoryStore
 from runbreaker.schemas.commands import Tick
 from tests.simulation.auditor import Auditor
 from tests.simulation.auditor.state import require
+from tests.support.memory_store import MemoryStore
 
 
 class Witness(Ledger):

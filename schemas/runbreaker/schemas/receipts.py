@@ -199,28 +199,6 @@ class Rejected(Detail, frozen=True):
     reason: str
 
 
-DETAILS: Final[dict[Kind, type[Detail]]] = {
-    "opened": Opened,
-    "budget_changed": BudgetChanged,
-    "tightened": Tightened,
-    "warned": Warned,
-    "looping": Looping,
-    "paused": AtLimit,
-    "tripped": AtLimit,
-    "expired": Expired,
-    "served": Charged,
-    "charged": Charged,
-    "refused": Refused,
-    "would_refuse": CapFigures,
-    "cap_warned": CapFigures,
-    "cap_reached": CapFigures,
-    "approved": Approved,
-    "approval_withdrawn": Approved,
-    "edge_lost": EdgeLost,
-    "rejected": Rejected,
-}
-
-
 def _text(name: str, value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"

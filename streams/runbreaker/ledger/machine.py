@@ -85,20 +85,6 @@ class Ledger:
     def level(self) -> int:
         return self._state.head.level
 
-    @property
-    def open_runs(self) -> int:
-        """Runs that have yet to close or reach their TTL."""
-        return len(self._state.expiries.rows)
-
-    @property
-    def open_calls(self) -> int:
-        """Calls that wait or hold money."""
-        return len(self._state.calls.rows)
-
-    @property
-    def waiting_calls(self) -> int:
-        return len(self._state.calls.waits_ending)
-
     def apply(self, record: Commands, time: int) -> Output:
         state = self._state
         state.sender, state.output = record.sender, Output()
@@ -115,10 +101,8 @@ class Ledger:
     def reject(self, reason: str, time: int) -> Output:
         """Step over bytes that are no command. Only the receipt that names their offset shows for it."""
         self._state.output = Output()
-        if self._state.rules.receipts_hold_codes:  # nothing vouches for these bytes' timestamp, so it is not used
-            self._reject("malformed")
-        else:
-            self._reject("malformed", reason, time)
+        # No writer's clock vouches for these bytes' timestamp.
+        self._reject("malformed", reason, 0 if self._state.rules.clock_doubts_leaps else time)
         return self._end_record()
 
     def next_due(self) -> int | None:

@@ -9,7 +9,6 @@ from runbreaker.ledger.calls.strict import NoRoom
 from runbreaker.ledger.caps import accounts
 from runbreaker.ledger.runs import lifecycle
 from runbreaker.ledger.runs.refusals import Refuse, barred, paused
-from runbreaker.ledger.state import phases
 from runbreaker.ledger.state.names import run_scope
 from runbreaker.ledger.state.partition import Path, State
 from runbreaker.ledger.state.rows import Call
@@ -27,7 +26,7 @@ def start(state: State, path: Path, call: Call) -> None:
 
 
 def examine(state: State, path: Path, call: Call) -> None:
-    expire(state, path)
+    lifecycle.expire_path(state, path)
     path = state.choose_accounts(path, call)
     match decision := decide(state, path, call):
         case Grant():
@@ -45,9 +44,9 @@ def confirm(state: State, org_id: str, counter: int) -> None:
     if call is None:
         detail = verdicts.reason_for(state, Refuse("budget_unverifiable", "turn_lapsed"))
         state.answer(state.sender, Verdict(counter, "refused", code="budget_unverifiable", detail=detail))
-    elif phases.is_offered(call):
+    elif call.phase == "offered":
         path = state.path(call)
-        expire(state, path)
+        lifecycle.expire_path(state, path)
         if call.idempotency_key and idempotency.answer(state, path, call):
             return
         if refusal := barred(state, path):
@@ -75,11 +74,6 @@ def wait_ended(state: State, call: Call) -> None:
         state.waiting.woken.set(call.id, call.ticket)
 
 
-def expire(state: State, path: Path) -> None:
-    for run in path.runs:
-        lifecycle.expire_if_due(state, path.org, run)
-
-
 def _reach_limit(state: State, path: Path, call: Call, decision: NoRoom | NoCallsLeft) -> None:
     """Trip or pause the run that cannot take the call. Then refuse or queue the call, like any other on that run."""
     if isinstance(decision, NoCallsLeft):
@@ -100,7 +94,7 @@ def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
         return
     call.output_limit, call.loose = grant.size.output_limit, grant.loose
     holds.place(state, path, call, grant.size.hold)
-    if phases.is_new(call):
+    if call.phase == "new":
         _admit(state, path, call)
     else:
         state.calls.offer(call)
@@ -118,7 +112,7 @@ def _admit(state: State, path: Path, call: Call) -> None:
 
 
 def _queue(state: State, path: Path, call: Call, scope: str) -> None:
-    if phases.is_new(call):
+    if call.phase == "new":
         seconds = path.org.entry.policy.max_wait_seconds
         if not seconds:
             _time_out(state, path, call)
@@ -134,7 +128,7 @@ def _queue(state: State, path: Path, call: Call, scope: str) -> None:
 
 
 def _time_out(state: State, path: Path, call: Call) -> None:
-    expire(state, path)
+    lifecycle.expire_path(state, path)
     verdicts.refuse(state, path, call, barred(state, path) or paused(path) or Refuse("budget_busy"))
 
 

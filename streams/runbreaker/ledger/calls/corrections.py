@@ -1,7 +1,6 @@
 """A member sets what something really cost."""
 
 from runbreaker.ledger.calls import holds, settlement
-from runbreaker.ledger.state import phases
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Account, Booking, Call, Org, Run, in_order
@@ -15,7 +14,7 @@ def correct(state: State, org: Org, command: Correct) -> Done:
     if not state.rules.charges_are_correctable:
         return _correct_estimate(state, command, booking)
     if call := state.calls.find(command.org_id, command.call_id):
-        if not phases.is_detached(call):
+        if call.phase != "detached":
             return Done(command.counter, "conflict", "That call is still under way. Correct it once it has ended.")
         holds.settle(state, call, Bill(command.cost), actor=command.actor)
         return Done(command.counter)

@@ -8,7 +8,6 @@ from runbreaker.ledger.calls import learning
 from runbreaker.ledger.calls.limits import headroom
 from runbreaker.ledger.caps import accounts
 from runbreaker.ledger.runs import lifecycle, loops
-from runbreaker.ledger.state import phases
 from runbreaker.ledger.state.names import run_scope
 from runbreaker.ledger.state.partition import BOOKING_LASTS, Path, State
 from runbreaker.ledger.state.rows import Booking, Call
@@ -58,7 +57,7 @@ def withdraw(state: State, call: Call, code: str) -> None:
 def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor: str = "") -> int:
     """Replace the hold, if any, by the cost, and return that. A call that lapses on a lease was lost with its edge."""
     path, rules = state.path(call), state.rules
-    doubtful = lapsed and not phases.is_detached(call)
+    doubtful = lapsed and call.phase != "detached"
     cost = min(bill.cost, headroom(path) + call.hold)
     call.admitted_at = call.admitted_at or state.head.now
     state.calls.end(call)
@@ -82,12 +81,12 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
 
 def lapse(state: State, call: Call) -> int | None:
     """Nobody will settle this call. If it may have gone ahead, it is charged an estimate, which is returned."""
-    if not phases.may_have_gone(call):
+    if not call.may_have_gone:
         withdraw(state, call, "edge_lost")
         return None
     if call.batch_id:
         state.drop_batch(call.org_id, call.batch_id)
-    lost = not phases.is_detached(call)
+    lost = call.phase != "detached"
     cost = call.estimate if lost and call.estimate is not None else call.hold
     return settle(state, call, Bill(cost, estimated=True, code="edge_lost" if lost else "hold_expired"), lapsed=True)
 

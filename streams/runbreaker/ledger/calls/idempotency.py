@@ -37,6 +37,5 @@ def _refusal(state: State, path: Path, call: Call, first: Reference) -> Refuse |
     if call.kind != "hold" or not state.rules.tool_holds_are_rechecked:
         return None
     # The answer to a hold is a go-ahead, which is true only while the run is open and the money is still held.
-    for run in path.runs:
-        lifecycle.expire_if_due(state, path.org, run)
+    lifecycle.expire_path(state, path)
     return barred(state, path) or (None if first.call_id in state.calls.rows else Refuse("hold_settled"))

@@ -4,7 +4,6 @@ from typing import Final
 
 from runbreaker.ledger.calls import holds
 from runbreaker.ledger.state.partition import State
-from runbreaker.ledger.state.phases import is_admitted
 from runbreaker.ledger.state.rows import Lease
 from runbreaker.schemas.commands import Heartbeat
 from runbreaker.schemas.receipts import EdgeLost
@@ -53,7 +52,7 @@ def heartbeat(state: State, command: Heartbeat) -> None:
         if counter <= issued:
             holds.lapse(state, calls[counter])
     for progress in command.progress if state.rules.calls_report_progress else ():
-        if (call := calls.get(progress.counter)) and call.kind == "call" and is_admitted(call):
+        if (call := calls.get(progress.counter)) and call.kind == "call" and call.phase == "admitted":
             holds.note_progress(state, call, progress)
 
 

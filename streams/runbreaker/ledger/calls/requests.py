@@ -3,7 +3,7 @@
 from typing import Final
 
 from runbreaker.ledger.calls import admission, holds, idempotency, verdicts
-from runbreaker.ledger.runs import budgets, loops, opening, tokens
+from runbreaker.ledger.runs import budgets, lifecycle, loops, opening, tokens
 from runbreaker.ledger.runs.opening import Target
 from runbreaker.ledger.runs.refusals import Refuse, barred, key_barred
 from runbreaker.ledger.state.names import named
@@ -54,7 +54,7 @@ def request(state: State, org: Org, key: Key, command: Request) -> None:
         _give_token(state, path, call, command)
     else:
         if isinstance(command, Admit) and command.step and call.rules.runs_take_options and path.runs:
-            admission.expire(state, path)
+            lifecycle.expire_path(state, path)
             if not barred(state, path):
                 loops.observe(state, path, call, command.step)
         admission.serve_waiting(state)  # a lowered budget may have moved older calls, and they go first
@@ -103,7 +103,7 @@ def _refuse_unfit(state: State, path: Path, call: Call, command: Request, target
 
 def _charge(state: State, path: Path, call: Call, command: Charge) -> None:
     if command.token:  # money already spent counts on a closed run, but a token ends with its own
-        admission.expire(state, path)
+        lifecycle.expire_path(state, path)
         own = next(index for index, run in enumerate(path.runs) if run.id == command.token.run_id)
         if refusal := barred(state, path._replace(runs=path.runs[own:])):
             verdicts.refuse(state, path, call, refusal)
@@ -115,7 +115,7 @@ def _charge(state: State, path: Path, call: Call, command: Charge) -> None:
 
 
 def _give_token(state: State, path: Path, call: Call, command: OpenRun) -> None:
-    admission.expire(state, path)
+    lifecycle.expire_path(state, path)
     if refusal := barred(state, path) if path.runs else Refuse("forbidden"):
         verdicts.refuse(state, path, call, refusal)
         return

@@ -5,7 +5,6 @@ from typing import Final
 from runbreaker.ledger.calls import holds, leases
 from runbreaker.ledger.config import objects
 from runbreaker.ledger.runs import tokens
-from runbreaker.ledger.state import phases
 from runbreaker.ledger.state.expiring import DAY
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import Path, State
@@ -23,18 +22,15 @@ def settle(state: State, command: Settle) -> None:
     if command.owns:
         objects.own_for_a_time(state, command.org_id, command.owns)
     call_id = call_id_of(state.sender, command.counter)
-    if call := state.calls.find(command.org_id, call_id):
-        if call.kind == "call":
-            holds.settle(state, call, command.bill)
-    elif leases.claim(state, command.counter):  # it came before the Admit of a `started` call
-        if key := state.keys.get(named(command.org_id, command.key_id)):
-            org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
-            call = Call(call_id, state.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
-            call.level = state.head.level
-            state.choose_accounts(Path(state.orgs[org_id], key, [], ()), call)
-            holds.settle(state, call, command.bill)
-    elif (booking := booked(state, command.org_id, call_id)) and booking.call.kind == "call":
-        holds.settle_late(state, booking, command.bill)
+    if state.calls.find(command.org_id, call_id) or not leases.claim(state, command.counter):
+        _settle_call(state, command.org_id, call_id, command.bill)
+    elif key := state.keys.get(named(command.org_id, command.key_id)):
+        # It came before the Admit of a `started` call.
+        org_id, tags = command.org_id, in_order(command.tags | key.entry.tags)
+        call = Call(call_id, state.sender, command.counter, "call", org_id, command.key_id, "", tags, Quote(0), 0)
+        call.level = state.head.level
+        state.choose_accounts(Path(state.orgs[org_id], key, [], ()), call)
+        holds.settle(state, call, command.bill)
 
 
 def cancel(state: State, command: Cancel) -> None:
@@ -57,7 +53,7 @@ def defer(state: State, command: Defer) -> None:
         state.responses.put(name, Reference(0, call_id, "", 0, *asked))
         if command.batch is not None:
             _list_batch(state, command, call_id, command.batch)
-    if call and phases.is_admitted(call):
+    if call and call.phase == "admitted":
         if command.batch is not None:
             call.batch_id = command.response_id
         state.calls.detach(call, state.head.aged + (command.ttl * 1000 if command.batch is None else BATCH_LASTS))
@@ -83,7 +79,7 @@ def _list_batch(state: State, command: Defer, call_id: str, note: str) -> None:
 
 def _take_back(state: State, call: Call) -> bool:
     """Whether a Cancel undoes this call. If so, its idempotency key is free again."""
-    if not phases.is_detached(call):
+    if call.phase != "detached":
         return True
     if call.kind != "hold" or call.repeated:  # a repeat was told the hold's id, and its tool may be running
         return False
@@ -97,7 +93,7 @@ def _settle_tool(state: State, command: SettleHold) -> Done:
     call = booking.call if booking else live
     if (
         call is None
-        or not phases.is_detached(call)
+        or call.phase != "detached"
         or (call.kind, call.key_id) != ("hold", command.key_id)
         or (command.token and not tokens.reaches(command.token, state.runs.peek(named(call.org_id, call.run_id))))
     ):
@@ -117,9 +113,13 @@ def _settle_response(state: State, command: SettleHold) -> Done:
     reference = state.responses.get(named(command.org_id, command.response_id))
     if reference is None:
         return Done(command.counter, "not_found", "No background response has that id.")
-    if call := state.calls.find(command.org_id, reference.call_id):
-        if call.kind == "call":
-            holds.settle(state, call, command.bill)
-    elif (booking := booked(state, command.org_id, reference.call_id)) and booking.call.kind == "call":
-        holds.settle_late(state, booking, command.bill)
+    _settle_call(state, command.org_id, reference.call_id, command.bill)
     return Done(command.counter)
+
+
+def _settle_call(state: State, org_id: str, call_id: str, bill: Bill) -> None:
+    if call := state.calls.find(org_id, call_id):
+        if call.kind == "call":
+            holds.settle(state, call, bill)
+    elif (booking := booked(state, org_id, call_id)) and booking.call.kind == "call":
+        holds.settle_late(state, booking, bill)

@@ -6,7 +6,6 @@ from typing import Final
 from runbreaker.schemas.zones import zone
 
 CALENDAR: Final = ("hour", "day", "week", "month")
-LONGEST_FIRST: Final = ("total", "month", "week", "day", "hour")
 
 
 def window_end(window: str, now: int, timezone: str) -> int:

@@ -9,16 +9,19 @@ A run that asked for it is paused at its line instead of tripping. It is still o
 Late settlements and charges still count against a closed run. Its children stay open, and are refused as it is.
 """
 
-from typing import Any, Literal
+from operator import attrgetter
+from typing import Any, Final, Literal
 
 from runbreaker.ledger.state.names import named, run_scope
-from runbreaker.ledger.state.partition import State
+from runbreaker.ledger.state.partition import Path, State
 from runbreaker.ledger.state.rows import Org, Run
 from runbreaker.schemas.events import RunRow
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.receipts import AtLimit, Expired, RunKind, Warned
 
 Ending = Literal["tripped", "expired", "stopped", "finished"]
+
+_shared_fields: Final = attrgetter(*RunRow.__struct_fields__[3:])  # those after seq, which a Run has by the same names
 
 
 def schedule(state: State, run: Run) -> None:
@@ -84,40 +87,18 @@ def expire_if_due(state: State, org: Org, run: Run) -> None:
         record(state, org, run, "expired", event="run.expired", detail=Expired(armed=False))
 
 
+def expire_path(state: State, path: Path) -> None:
+    for run in path.runs:
+        expire_if_due(state, path.org, run)
+
+
 def record(state: State, org: Org, run: Run, kind: RunKind, **fields: Any) -> None:
     tags = run.tags | state.keys[named(run.org_id, run.key_id)].entry.tags
     state.record(org, kind, [run], key_id=run.key_id, tags=tags, **fields)
 
 
 def row_of(run: Run, seq: int) -> RunRow:
-    return RunRow(
-        org_id=run.org_id,
-        id=run.id,
-        seq=seq,
-        key_id=run.key_id,
-        state=run.state,
-        mode=run.mode,
-        ancestors=run.ancestors,
-        tags=run.tags,
-        budget=run.budget,
-        declared=run.declared,
-        clamp_reason=run.clamp_reason,
-        spent=run.spent,
-        own_spent=run.own_spent,
-        held=run.held,
-        opened_at=run.opened_at,
-        expires_at=run.expires_at,
-        closed_at=run.closed_at,
-        holds=run.holds,
-        on_loop=run.on_loop,
-        at_line=run.at_line,
-        max_calls=run.max_calls,
-        calls=run.calls,
-        refusals=run.refusals,
-        paused_at=run.paused_at,
-        looping_at=run.looping_at,
-        code=run.code,
-    )
+    return RunRow(run.org_id, run.id, seq, *_shared_fields(run))
 
 
 def _unschedule(state: State, run: Run) -> None:

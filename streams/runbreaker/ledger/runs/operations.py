@@ -4,7 +4,6 @@ from heapq import nsmallest
 
 from runbreaker.ledger.caps import accounts
 from runbreaker.ledger.runs import lifecycle, tokens
-from runbreaker.ledger.state import phases
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Call, Org
@@ -70,7 +69,7 @@ def list_holds(state: State, org: Org, command: ListHolds) -> Holds:
         for call in state.calls.rows.values()
         if call.org_id == command.org_id
         and call.ticket > command.after
-        and phases.may_have_gone(call)
+        and call.may_have_gone
         and command.call_id in ("", call.id)
         and (key_ids is None or call.key_id in key_ids)
     )
@@ -79,7 +78,7 @@ def list_holds(state: State, org: Org, command: ListHolds) -> Holds:
 
 
 def _row_of(state: State, call: Call) -> HoldRow:
-    detached = phases.is_detached(call)
+    detached = call.phase == "detached"
     return HoldRow(
         ticket=call.ticket,
         call_id=call.id,

@@ -1,4 +1,4 @@
-"""A call's life, and the indexes that follow it. Nothing else sets or reads a call's phase.
+"""A call's life, and the indexes that follow it. Nothing else sets a call's phase.
 
     new --> admitted                           it fits at once
         --> waiting --> offered --> admitted   its edge may have died meanwhile, so it must confirm its turn
@@ -15,27 +15,6 @@ from runbreaker.ledger.state.due_queue import DueQueue
 from runbreaker.ledger.state.rows import Call
 from runbreaker.ledger.state.store import LiveTable
 from runbreaker.ledger.state.waiting import Waiting
-
-
-def is_new(call: Call) -> bool:
-    return call.phase == "new"
-
-
-def is_offered(call: Call) -> bool:
-    return call.phase == "offered"
-
-
-def is_admitted(call: Call) -> bool:
-    return call.phase == "admitted"
-
-
-def is_detached(call: Call) -> bool:
-    return call.phase == "detached"
-
-
-def may_have_gone(call: Call) -> bool:
-    """Whether its caller was told to go ahead, so that it may have cost money."""
-    return call.phase in ("admitted", "detached")
 
 
 class Calls:

@@ -280,6 +280,11 @@ class Call(Row):
     step: str = ""
 
     @property
+    def may_have_gone(self) -> bool:
+        """Whether its caller was told to go ahead, so that it may have cost money."""
+        return self.phase in ("admitted", "detached")
+
+    @property
     def rules(self) -> Rules:
         return RULES[self.level]
 

@@ -29,24 +29,6 @@ class Store(Protocol):
         """Every row, in any order."""
 
 
-class MemoryStore:
-    def __init__(self) -> None:
-        self.tables: dict[str, dict[bytes, bytes]] = {name: {} for name in TABLES}
-
-    def get(self, table: str, key: bytes) -> bytes | None:
-        return self.tables[table].get(key)
-
-    def scan(self, table: str) -> Iterable[tuple[bytes, bytes]]:
-        return self.tables[table].items()
-
-    def write(self, rows: Iterable[StoredRow]) -> None:
-        for table, key, value in rows:
-            if value is None:
-                self.tables[table].pop(key, None)
-            else:
-                self.tables[table][key] = value
-
-
 class Table(Generic[R]):
     """Rows read on demand. Only those used since the last checkpoint are in memory, so closed runs cost none."""
 
