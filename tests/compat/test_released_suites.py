@@ -38,7 +38,8 @@ def edit_tests(tree, edits):
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("name", SUITES)
+@pytest.mark.tools
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in SUITES])
 def test_the_released_tests_pass(request, tmp_path, tree, releases, name):
     """RUNBREAKER_TEST_RELEASED is a `-k` that picks some of them."""
     (folder, chosen), release = SUITES[name], releases(LATEST)
