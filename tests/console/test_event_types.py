@@ -3,7 +3,7 @@
 import json
 from typing import get_args
 
-from runbreaker.cli.remote.tail import line_of
+from runbreaker.cli.remote.tail import format_event
 from runbreaker.console.exports.cloudevents import Event
 from runbreaker.console.webhooks import slack
 from runbreaker.schemas.commands import Admit, Quote, RunTerms
@@ -45,7 +45,7 @@ def test_every_type_has_its_words(live, acme):
         event = Event.of(receipt)
         conform(event.model_dump(), {"$ref": "#/components/schemas/Event"})
         line, headline = SAID.get(name, ("", "The "))
-        assert line in line_of(event.model_dump())
+        assert line in format_event(event.model_dump())
         assert slack.message(event, live.link.directory.orgs[acme.org_id], None)["text"].startswith(headline)
 
 

@@ -5,6 +5,7 @@ import time
 
 import msgspec
 
+from runbreaker.history.queries.runs import get_runs
 from runbreaker.history.writing.batches import write
 from runbreaker.history.writing.chains import Chain
 from runbreaker.schemas.events import Events, Receipt, RunRow, chain_hash
@@ -88,3 +89,7 @@ async def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         await asyncio.sleep(0.02)
+
+
+async def get_run(database, org_id, run_id):
+    return next(iter(await get_runs(database, org_id, [run_id])), None)

@@ -8,9 +8,8 @@ import pytest_asyncio
 from runbreaker.history import migrations
 from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.queries.receipts import run_receipts
-from runbreaker.history.queries.runs import get_run
 from runbreaker.history.settings import HistorySettings
-from tests.history.story import Story
+from tests.history.story import Story, get_run
 
 DAY = 86_400_000
 

@@ -9,7 +9,7 @@ from runbreaker.history.queries.deliveries import Delivery
 from runbreaker.history.queries.paging import BadCursorError
 from runbreaker.history.queries.runs import RunFilter
 from runbreaker.history.queries.scope import Scope
-from tests.history.story import AWKWARD, NOON, Story
+from tests.history.story import AWKWARD, NOON, Story, get_run
 
 
 async def every_page(fetch, *arguments, limit=2, **options):
@@ -73,7 +73,7 @@ async def test_awkward_text_stays_text(database, story):
 
     for text in AWKWARD:
         run = story.runs[text]
-        assert await runs.get_run(database, story.org_id, text) == run
+        assert await get_run(database, story.org_id, text) == run
         assert (await runs.list_runs(database, story.org_id, RunFilter(search=text, tags=[{text: text}]))).data == [run]
         assert len((await receipts.run_receipts(database, story.org_id, text)).data) == 2
         assert (await spend.spend(database, story.org_id, [f"tag:{text}"]))[-1].groups == (text,)
@@ -85,7 +85,7 @@ async def test_awkward_text_stays_text(database, story):
 async def test_text_that_no_run_can_have_finds_nothing(database, story, text):
     story.open("r")
     await story.store(database)
-    assert await runs.get_run(database, story.org_id, text) is None
+    assert await get_run(database, story.org_id, text) is None
     assert (await runs.list_runs(database, story.org_id, RunFilter(search=text))).data == []
     assert (await receipts.run_receipts(database, story.org_id, text)).data == []
 
@@ -99,8 +99,8 @@ async def test_another_organization_with_the_same_ids_is_not_seen(database, stor
         await each.store(database)
 
     org, run = story.org_id, story.runs["r"]
-    assert await runs.get_run(database, org, "r") == run
-    assert await runs.get_run(database, org, "child") is None
+    assert await get_run(database, org, "r") == run
+    assert await get_run(database, org, "child") is None
     assert (await runs.list_runs(database, org, RunFilter(parent_id="r"))).data == []
     assert (await runs.count_runs(database, org)).spent == 1
     assert (await receipts.run_receipts(database, org, "r")).data == story.receipts[::2]
@@ -160,7 +160,6 @@ async def test_events_and_changes(database, story):
     assert await receipts.events_after(database, org, 0, limit=2) == receipts.EventBatch(events[:2], events[1].seq)
     assert await receipts.events_after(database, org, events[1].seq) == receipts.EventBatch(events[2:], 15)
     assert await receipts.events_after(database, org, 99) == receipts.EventBatch([], 99)
-    assert await receipts.event_heads(database, [org, "nobody"]) == {org: events[-1].seq}
     assert await every_page(receipts.latest_events, database, org) == events[::-1]
     assert await every_page(receipts.latest_events, database, org, types=["run.tripped"]) == events[:1]
     assert await every_page(receipts.changes, database, org) == changes[::-1]

@@ -5,12 +5,11 @@ from unittest.mock import AsyncMock
 import pytest
 
 from runbreaker.history.queries.receipts import events_after, run_receipts
-from runbreaker.history.queries.runs import get_run
 from runbreaker.history.writing.batches import write
 from runbreaker.history.writing.chains import Chain
 from runbreaker.history.writing.rebuild import Rebuilt, rebuild
 from runbreaker.schemas.errors import SetupError
-from tests.history.story import ListFeed, Story
+from tests.history.story import ListFeed, Story, get_run
 
 
 @pytest.fixture

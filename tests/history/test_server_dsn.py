@@ -7,6 +7,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 import trustme
+from prometheus_client import CollectorRegistry
 from pydantic import ValidationError
 
 from runbreaker.history import access
@@ -14,11 +15,10 @@ from runbreaker.history.clickhouse.clients import connect
 from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError, QueryError
 from runbreaker.history.migrations import migrate
 from runbreaker.history.queries.receipts import events_after
-from runbreaker.history.queries.runs import get_run
 from runbreaker.history.settings import HistorySettings
 from runbreaker.history.writing.sink import Sink
 from runbreaker.schemas.errors import SetupError
-from tests.history.story import ListFeed, until
+from tests.history.story import ListFeed, get_run, until
 from tests.support.standins.clickhouse_http import http_front
 
 ACCOUNT = ("console", "p@ss:/word")
@@ -100,10 +100,9 @@ async def test_the_sink_waits_for_a_server_that_is_away(directory, story, caplog
         port = reserved.getsockname()[1]
         story.open("r")
         database = Database(HistorySettings(clickhouse=f"http://console:p%40ss%3A%2Fword@127.0.0.1:{port}"))
-        sink = Sink(database, feed := ListFeed(story.records))
+        sink = Sink(database, feed := ListFeed(story.records), registry=(registry := CollectorRegistry()))
         await sink.start()
-        await until(lambda: not sink.healthy)
-        assert not await database.ping()
+        await until(lambda: registry.get_sample_value("runbreaker_history_up") == 0)
     try:
         async with http_front(directory, ACCOUNT, port=port):
             await feed.drained()

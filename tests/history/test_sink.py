@@ -9,12 +9,11 @@ from prometheus_client import CollectorRegistry
 
 from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError
 from runbreaker.history.queries.receipts import events_after, run_receipts, stored_through
-from runbreaker.history.queries.runs import get_run
 from runbreaker.history.writing import sink as sink_module
 from runbreaker.history.writing.chains import Chain
 from runbreaker.history.writing.sink import Sink
 from runbreaker.schemas.events import Events, chain_hash
-from tests.history.story import ListFeed, until
+from tests.history.story import ListFeed, get_run, until
 
 
 @pytest.fixture(autouse=True)

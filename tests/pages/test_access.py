@@ -57,12 +57,12 @@ def test_a_cookie_cannot_be_altered_outlived_or_made_from_the_directory(live, ac
     viewer = acme.member("viewer")
     member, now = live.console.context.directory.member(acme.token), int(time.time())
     theirs = Visitor(live.port, viewer.token).cookies[SESSION].value
-    expired = cookie.seal(member, acme.token, now - cookie.LIFETIME_SECONDS)
+    expired = cookie.issue(member, acme.token, now - cookie.LIFETIME_SECONDS)
     for forged in (
         theirs.replace(viewer.member_id, member.id),
         expired,
         expired.replace(f".{now}.", f".{now + 999}."),
-        cookie.seal(member, member.token_hash, now),
+        cookie.issue(member, member.token_hash, now),
         theirs.rpartition(".")[0] + ".",
         "a.b.c.d.e",
         "\xff.\xfe",

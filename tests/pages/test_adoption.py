@@ -30,8 +30,8 @@ def test_what_the_upgrade_adds_is_refused_and_announced_until_it_is_adopted(live
     ]
     for request in newer:
         assert acme.request(*request).refusal == (409, "upgrade_not_adopted", None), request
-    policy, owner = acme.get("/policy") | {"max_wait_seconds": 7}, Visitor(live.port, acme.token)
-    assert acme.do("PATCH", "/policy", policy) == policy
+    assert acme.do("PATCH", "/policy", {"max_wait_seconds": 7})["max_wait_seconds"] == 7
+    owner = Visitor(live.port, acme.token)
     assert owner.open("/keys")(name="plain").status == 200
     assert (acme.get("/org")["adoption_due"], "adoption is due" in owner.words("/runs")) == (True, True)
 

@@ -116,7 +116,7 @@ def test_the_directory_alone_makes_no_cookie(live, page):
     expect(page.locator(".who")).to_contain_text("lin · Viewer")
     [member] = [each for each in live.console.context.directory.orgs["default"].members.values() if each.name == "lin"]
     for guess in "", member.token_hash, member.subject:
-        assert cookie.unseal(cookie.seal(member, guess, 0), live.console.context, 0) is None
+        assert cookie.verify(cookie.issue(member, guess, 0), live.console.context, 0) is None
 
 
 def test_half_the_settings_are_refused_by_name():

@@ -224,7 +224,7 @@ def test_shares_are_understood_as_typed(acme, owner):
 
 def test_a_stopped_receiver_shows_its_backlog_and_can_be_tried_at_once(acme, owner, receiver, monkeypatch):
     monkeypatch.setattr(sending, "pause_after", lambda *_: 600)
-    monkeypatch.setattr(sending, "_LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(sending, "_RECHECK_SECONDS", 0.1)
     receiver.status = 503
     webhook = acme.do("POST", "/webhooks", {"url": receiver.url})["id"]
     for run_id in "first", "second", "third":

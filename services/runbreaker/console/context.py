@@ -44,6 +44,10 @@ class Context:
     def directory(self) -> Directory:
         return self.link.directory
 
+    def adoption_due(self, org_id: str) -> bool:
+        """Whether to tell members that the operator has yet to finish an upgrade."""
+        return self.link.level(org_id) < LEVEL
+
     async def sign_in(self, request: web.BaseRequest, token: str) -> "Session":
         """The session of the member with this token, or 401.
 
@@ -99,10 +103,6 @@ class Session:
         """The member has not been removed or given another role since this session began."""
         now = self.org.members[self.member.id]
         return not now.removed_at and now.role == self.member.role
-
-    @property
-    def adoption_due(self) -> bool:
-        return self.context.link.level(self.org_id) < LEVEL
 
     @property
     def own_keys(self) -> frozenset[str] | None:

@@ -19,7 +19,7 @@ from runbreaker.schemas.events import Receipt
 RECENT_EVENTS: Final = 500
 _BATCH: Final = 100
 _POLL_SECONDS: Final = 0.5  # for an organization whose events another console stores
-_NUDGED_POLL_SECONDS: Final = 5.0  # our own sink says when there is news; this only covers a change of owner
+_OWN_POLL_SECONDS: Final = 5.0  # this console's sink wakes the follower, so polling only covers a rebalance
 _RETRY_SECONDS: Final = 1.0
 
 logger = logging.getLogger(__name__)
@@ -35,13 +35,13 @@ class _Channel:
         self.floor: int | None = None
         self.recent: deque[Receipt] = deque()
         self.changed = asyncio.Event()
-        self.nudge = asyncio.Event()
+        self.wake = asyncio.Event()
         self.task = asyncio.create_task(self._follow(feed))
 
     async def _follow(self, feed: EventFeed) -> None:
         through = 0
         while True:
-            self.nudge.clear()
+            self.wake.clear()
             try:
                 if self.floor is None:
                     self.floor = through = await stored_through(self.database, self.org_id)
@@ -59,8 +59,8 @@ class _Channel:
                 self._announce()
             if len(batch.receipts) < _BATCH:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_NUDGED_POLL_SECONDS if feed.owns(self.org_id) else _POLL_SECONDS):
-                        await self.nudge.wait()
+                    async with asyncio.timeout(_OWN_POLL_SECONDS if feed.owns(self.org_id) else _POLL_SECONDS):
+                        await self.wake.wait()
 
     def _announce(self) -> None:
         self.changed.set()
@@ -117,8 +117,8 @@ class Events:
             if not channel.readers:
                 self._channels.pop(org_id).task.cancel()
 
-    def stored(self, receipts: list[Receipt]) -> None:
-        """This console's sink has stored these."""
+    def on_stored(self, receipts: list[Receipt]) -> None:
+        """Wakes the followers that have a new event among these receipts."""
         for receipt in receipts:
             if receipt.event and (channel := self._channels.get(receipt.org_id)):
-                channel.nudge.set()
+                channel.wake.set()

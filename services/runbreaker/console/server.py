@@ -40,7 +40,7 @@ class Console:
         self._registry = CollectorRegistry()
         self._events = Events(self.context.database, feed)
         self._streams = Streams(self._events, settings.max_subscribers)
-        self._sink = Sink(self.context.database, feed, on_stored=self._events.stored, registry=self._registry)
+        self._sink = Sink(self.context.database, feed, on_stored=self._events.on_stored, registry=self._registry)
         self._started = AsyncExitStack()
 
     @property
@@ -58,7 +58,7 @@ class Console:
             stack.push_async_callback(sharing.stop)
             await self.context.link.start()
             stack.push_async_callback(self.context.link.stop, LEDGER_TIMEOUT)
-            await self._found(stack)
+            await self._bootstrap(stack)
             await self._sink.start()
             stack.push_async_callback(self._sink.stop)
             stack.push_async_callback(Dispatcher(self.context, self._feed, self._events).stop)
@@ -84,7 +84,7 @@ class Console:
             # Revoking a key or stopping a run needs only the ledger, and must not wait for ClickHouse.
             logger.error("Starting without the history, which will catch up from the log: %s", error)
 
-    async def _found(self, stack: AsyncExitStack) -> None:
+    async def _bootstrap(self, stack: AsyncExitStack) -> None:
         if is_claimed(self.context.directory):
             return
         token = self.context.settings.owner_token

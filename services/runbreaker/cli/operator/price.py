@@ -8,6 +8,7 @@ from pydantic import Field
 
 from runbreaker.cli.display import harmless, json_option, note, print_fields, print_json, print_table
 from runbreaker.cli.remote.api import Api
+from runbreaker.console.display import plain
 from runbreaker.console.settings import ApiSettings
 from runbreaker.edge.settings import NamedUpstream, UpstreamName
 from runbreaker.metering.pricing.prices import PriceBook
@@ -18,7 +19,6 @@ from runbreaker.metering.providers.routes import PROVIDERS
 from runbreaker.runtime.settings import with_settings
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.errors import SetupError
-from runbreaker.schemas.money import format_usd
 
 _ALWAYS_SHOWN: Final = ("input", "cache_read", "cache_write", "output")
 
@@ -92,7 +92,7 @@ def _report(model: str, tariff: Tariff) -> dict[str, Any]:
         for above in (0, *tariff.thresholds):
             card = tariff.card(tier, above + 1)
             prices = {
-                unit: _tidy(card[unit].nanos if is_tokens(unit) else card[unit].nanos // 1_000_000) for unit in units
+                unit: plain(card[unit].nanos if is_tokens(unit) else card[unit].nanos // 1_000_000) for unit in units
             }
             guessed = [unit for unit in units if card[unit].guessed]
             rates.append({"tier": tier, "above_input_tokens": above, "usd": prices, "no_rate": guessed})
@@ -116,8 +116,3 @@ def _print(report: dict[str, Any]) -> None:
     print_table(["UNIT", "USD PER", *heads], rows, right=heads)
     if any(one["no_rate"] for one in rates):
         note("~ has no rate. This stands in for it, and a call that uses it is marked estimated.")
-
-
-def _tidy(nanos: int) -> str:
-    whole, _, part = format_usd(nanos).partition(".")
-    return f"{whole}.{part.rstrip('0').ljust(2, '0')}"

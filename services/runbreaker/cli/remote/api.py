@@ -1,4 +1,4 @@
-"""The console's API as the commands `keys`, `runs` and `tail` call it. It follows no redirect with the token."""
+"""The console's API as the commands call it. It follows no redirect with the token."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -20,11 +20,11 @@ _PAGE: Final = 1000
 
 
 class ApiError(click.ClickException):
-    """`passing` marks what may go away by itself."""
+    """A transient error is worth a retry."""
 
-    def __init__(self, message: str, *, passing: bool = False) -> None:
+    def __init__(self, message: str, *, transient: bool = False) -> None:
         super().__init__(harmless(message))
-        self.passing = passing
+        self.transient = transient
 
 
 class Api:
@@ -73,7 +73,7 @@ class Api:
                 yield response
         except (OSError, HTTPException) as error:
             message = f"No answer from the console at {self._url}: {error}. Is it running, and is --console-url right?"
-            raise ApiError(message, passing=True) from None
+            raise ApiError(message, transient=True) from None
 
     def _refusal(self, response: HTTPResponse) -> ApiError:
         try:
@@ -83,8 +83,8 @@ class Api:
             return self._not_a_console(response)
         if "type" in error:  # the edge's refusals have the providers' shape
             return self._not_a_console(response)
-        return ApiError(message, passing=response.status >= 500 or code == "too_many_subscribers")
+        return ApiError(message, transient=response.status >= 500 or code == "too_many_subscribers")
 
     def _not_a_console(self, response: HTTPResponse) -> ApiError:
         message = f"{self._url} answered {response.status}, but not as runbreaker's console. Check --console-url."
-        return ApiError(message, passing=response.status >= 500)
+        return ApiError(message, transient=response.status >= 500)

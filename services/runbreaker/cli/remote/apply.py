@@ -13,7 +13,7 @@ from runbreaker.console.settings import ApiSettings
 from runbreaker.runtime.settings import with_settings
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
-_SIGNS: Final = {"add": "+", "change": "~", "remove": "-"}
+_SYMBOLS: Final = {"add": "+", "change": "~", "remove": "-"}
 
 
 @click.command("apply")
@@ -95,6 +95,6 @@ def _take(api: Api, step: Step) -> dict[str, str]:
 
 
 def _show(step: Step, made: dict[str, str]) -> None:
-    click.echo(harmless(f"{_SIGNS[step.verb]} {step.what}"))
+    click.echo(harmless(f"{_SYMBOLS[step.verb]} {step.what}"))
     for line in (*step.changes, *(f"{name}: {value}" for name, value in made.items())):
         click.echo(harmless(f"    {line}"))

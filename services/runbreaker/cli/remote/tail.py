@@ -28,7 +28,7 @@ def command(api: ApiSettings, after: str | None, types: tuple[str, ...], count: 
     wanted = (event for event in _events(Api(api), after) if not types or event["type"] in types)
     with suppress(KeyboardInterrupt):
         for number, event in enumerate(wanted, 1):
-            click.echo(json.dumps(event) if as_json else line_of(event))
+            click.echo(json.dumps(event) if as_json else format_event(event))
             if number == count:
                 return
 
@@ -52,7 +52,7 @@ def _events(api: Api, after: str | None) -> Iterator[Any]:
                         yield json.loads(frame["data"])
                     frame = {}
         except ApiError as error:
-            if connected is None or not error.passing:
+            if connected is None or not error.transient:
                 raise
             if connected:
                 note("Lost the console; trying again each second.")
@@ -60,7 +60,7 @@ def _events(api: Api, after: str | None) -> Iterator[Any]:
         time.sleep(_RECONNECT_SECONDS)
 
 
-def line_of(event: dict[str, Any]) -> str:
+def format_event(event: dict[str, Any]) -> str:
     data = event["data"]
     figures = f"${data['spent_usd']} of ${data['budget_usd']}"
     match data["scope"]:

@@ -52,31 +52,16 @@ async def list_changes(session: Session, query: Data) -> Page[Change]:
             detail |= {"budget_usd": format_usd(receipt.run_budget), f"{WAS}budget_usd": detail["from_usd"]}
         elif receipt.kind == "org_made":  # every role reads this, and only Owners may know other organizations' ids
             detail["org_id"] = f"…{detail['org_id'][-6:]}"
-        return Change(
-            seq=receipt.seq,
-            kind=receipt.kind,
-            recorded_at=receipt.recorded_at,
-            actor=receipt.actor,
+        return Change.from_row(
+            receipt,
             actor_name=member.name if member else receipt.actor,
-            run_id=receipt.run_id or None,
-            key_id=receipt.key_id or None,
-            call_id=receipt.call_id or None,
-            model=receipt.model or None,
-            cost_usd=receipt.cost,
             detail={name: text for name, text in detail.items() if not name.startswith(WAS)},
             was={name.removeprefix(WAS): text for name, text in detail.items() if name.startswith(WAS)},
         )
 
     asked = parse(ChangeQuery, query)
-    page = await changes(
-        session.context.database,
-        session.org_id,
-        cursor=asked.cursor,
-        limit=asked.limit,
-        actor=asked.actor,
-        key_id=asked.key_id,
-        kinds=asked.kind.replace(",", " ").split(),
-    )
+    database, kinds = session.context.database, asked.kind.replace(",", " ").split()
+    page = await changes(database, session.org_id, **asked.model_dump(exclude={"kind"}), kinds=kinds)
     return viewed(page, view)
 
 

@@ -11,8 +11,6 @@ from runbreaker.console.inputs import Data, Input, LimitUsd, RunId, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Removed, Time, Usd, View
 from runbreaker.schemas.commands import Approve, Raise, WithdrawApproval
-from runbreaker.schemas.directory import ApprovalEntry
-from runbreaker.schemas.events import RunRow
 
 Effect = Literal["raised", "pending", "none"]
 
@@ -61,16 +59,6 @@ class PendingApproval(View):
     created_at: Time
     expires_at: Time
 
-    @classmethod
-    def of(cls, entry: ApprovalEntry) -> "PendingApproval":
-        return cls(
-            run_id=entry.run_id,
-            budget_usd=entry.budget,
-            actor=entry.actor,
-            created_at=entry.created_at,
-            expires_at=entry.expires_at,
-        )
-
 
 @action("admin")
 async def raise_run(session: Session, run_id: str, body: Data) -> Run:
@@ -85,19 +73,17 @@ async def raise_run(session: Session, run_id: str, body: Data) -> Run:
 async def approve(session: Session, body: Data) -> Approval:
     """Let a run, open or yet to open, declare a budget above the self-declare threshold."""
     new = parse(NewApproval, body)
-    before = await _run(session, new.run_id)
     done = await session.change(
         Approve(org_id=session.org_id, actor=session.member.id, run_id=new.run_id, budget=new.budget_usd)
     )
-    run = await _run(session, new.run_id)
-    effect, code = (done.effect, done.reason) if done.effect else _level_1_effect(before, run, new.budget_usd)
+    runs = (await session.inspect(run_ids=[new.run_id])).runs
     return Approval(
         run_id=new.run_id,
         budget_usd=new.budget_usd,
-        effect=effect,
-        reason=SHORTFALLS.get(code, code) or None,
-        code=code or None,
-        run_budget_usd=run.budget if run else None,
+        effect=done.effect or "none",
+        reason=SHORTFALLS.get(done.reason, done.reason) or None,
+        code=done.reason or None,
+        run_budget_usd=runs[0].budget if runs else None,
     )
 
 
@@ -106,7 +92,7 @@ async def list_approvals(session: Session, query: Data) -> Page[PendingApproval]
     """List the approvals whose runs have yet to open, newest first."""
     now = time.time() * 1000
     pending = (entry for entry in session.org.approvals.values() if entry.expires_at > now)
-    return page_in_memory(pending, query, lambda entry: (-entry.created_at, entry.run_id), PendingApproval.of)
+    return page_in_memory(pending, query, lambda entry: (-entry.created_at, entry.run_id), PendingApproval.from_row)
 
 
 @action("admin")
@@ -115,20 +101,6 @@ async def withdraw_approval(session: Session, run_id: str) -> Removed:
     command = WithdrawApproval(org_id=session.org_id, actor=session.member.id, run_id=run_id)
     await session.change(command, malformed=not_found("approval"))
     return Removed(removed=True)
-
-
-async def _run(session: Session, run_id: str) -> RunRow | None:
-    return next(iter((await session.inspect(run_ids=[run_id])).runs), None)
-
-
-def _level_1_effect(before: RunRow | None, run: RunRow | None, approved: int) -> tuple[Effect, str]:
-    """A level 1 ledger does not say what an approval did, so it is read off the run."""
-    if run is None or before is None:
-        return "pending", "not_open"
-    limit = run.clamp_reason if run.clamp_reason in SHORTFALLS else "declared"
-    if run.budget > before.budget:
-        return "raised", limit if run.budget < approved else ""
-    return "none", "closed" if run.state != "open" else "not_higher" if approved <= run.budget else limit
 
 
 ENDPOINTS: Final = (

@@ -24,7 +24,7 @@ class NewCap(Input):
     armed: bool = Field(default=True, description="False makes a shadow, which records what it would have refused.")
     mode: Literal["line", "loose"] = "line"
 
-    def stored(self, window: Window) -> directory.Cap:
+    def for_ledger(self, window: Window) -> directory.Cap:
         return directory.Cap(window, self.limit_usd, self.armed, self.mode)
 
 
@@ -43,17 +43,7 @@ class Cap(View):
 
     @classmethod
     def of(cls, row: CapRow) -> "Cap":
-        return cls(
-            key_id=row.key_id or None,
-            window=row.cap.window,
-            limit_usd=row.cap.limit,
-            armed=row.cap.armed,
-            mode=row.cap.mode,
-            spent_usd=row.spent,
-            held_usd=row.held,
-            waiting=row.waiting,
-            resets_at=row.resets_at or None,
-        )
+        return cls.from_row(row, window=row.cap.window, limit_usd=row.cap.limit, armed=row.cap.armed, mode=row.cap.mode)
 
 
 @action("viewer")
@@ -99,7 +89,7 @@ async def set_cap(session: Session, window: str, body: Data, key_id: str = "") -
     wanted, new = window_of(window), parse(NewCap, body)
     if key_id:
         await unrevoked_key(session, key_id)
-    await _put(session, key_id, wanted, new.stored(wanted))
+    await _put(session, key_id, wanted, new.for_ledger(wanted))
     return await get_cap(session, window, key_id)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Final, Literal
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
@@ -57,21 +58,6 @@ class Hold(View):
     admitted_at: Time
     lapses_at: Time | None
 
-    @classmethod
-    def of(cls, row: HoldRow) -> "Hold":
-        return cls(
-            call_id=row.call_id,
-            kind=row.kind,
-            key_id=row.key_id,
-            run_id=row.run_id or None,
-            model=row.model or None,
-            label=row.label or None,
-            tags=row.tags,
-            hold_usd=row.hold,
-            admitted_at=row.admitted_at,
-            lapses_at=row.lapses_at or None,
-        )
-
 
 class Estimate(View):
     """A call whose cost is still an estimate. `code` says how it ended, if not in the usual way."""
@@ -91,19 +77,9 @@ class Estimate(View):
     @classmethod
     def of(cls, charge: calls.Charge) -> "Estimate":
         first, latest = charge.first, charge.latest
-        return cls(
-            call_id=first.call_id,
-            key_id=first.key_id,
-            run_id=first.run_id or None,
-            model=latest.model or None,
-            label=first.label or None,
-            tags=first.tags,
-            cost_usd=charge.cost,
-            code=latest.code or None,
-            recorded_at=first.recorded_at,
-            provider=first.provider or None,
-            provider_request_id=latest.provider_request_id or first.provider_request_id or None,
-        )
+        request_id = latest.provider_request_id or first.provider_request_id
+        now = {"model": latest.model, "code": latest.code, "provider_request_id": request_id}
+        return cls.from_row(replace(first, cost=charge.cost, **now))
 
 
 class Correction(View):
@@ -133,7 +109,7 @@ async def list_holds(session: Session, query: Data) -> Page[Hold]:
     keys = None if session.own_keys is None else sorted(session.own_keys)[:MAX_LISTED]
     answer = await _holds(session, ListHolds(org_id=session.org_id, after=after, limit=asked.limit, key_ids=keys))
     cursor = paging.cursor_at((answer.holds[-1].ticket,)) if answer.more else None
-    return viewed(paging.Page(answer.holds, cursor), Hold.of)
+    return viewed(paging.Page(answer.holds, cursor), Hold.from_row)
 
 
 @action("viewer", developer=True)
@@ -156,9 +132,8 @@ async def find_call(session: Session, call_id: str) -> HoldRow | calls.Charge | 
     """The call's hold if it still has one, or else its charge if the history has that."""
     if not 0 < len(call_id) <= MAX_NAME or not call_id.isascii():
         raise not_found("call")
-    if _at_level_2(session):
-        for hold in (await _holds(session, ListHolds(org_id=session.org_id, call_id=call_id))).holds:
-            return hold
+    for hold in (await _holds(session, ListHolds(org_id=session.org_id, call_id=call_id))).holds:
+        return hold
     return (await calls.charges(session.context.database, session.org_id, [call_id])).get(call_id)
 
 
@@ -236,10 +211,6 @@ async def _holds(session: Session, command: ListHolds) -> Holds:
     answer = await session.ask(command)
     assert isinstance(answer, Holds)
     return answer
-
-
-def _at_level_2(session: Session) -> bool:
-    return session.context.link.level(session.org_id) >= 2
 
 
 ENDPOINTS: Final = (

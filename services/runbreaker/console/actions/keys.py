@@ -45,7 +45,7 @@ class NewKeyRuns(Input):
     max_calls: int | None = Field(default=None, ge=1, le=MAX_CALLS)
     at_line: AtLine = "trip"
 
-    def stored(self) -> directory.KeyRuns:
+    def for_ledger(self) -> directory.KeyRuns:
         return directory.KeyRuns(
             source=self.source,
             budget=self.budget_usd,
@@ -73,13 +73,13 @@ class _KeyFields(Input):
     expires_at: Instant | None = Field(default=None, description="A time, or a day for its start in UTC.")
     runs: NewKeyRuns | None = None
 
-    def stored(self) -> dict[str, Any]:
+    def for_ledger(self) -> dict[str, Any]:
         """The fields as a key's entry holds them."""
         return dict(self) | {
             "require_tags": list(dict.fromkeys(self.require_tags or ())),
             "models": list(dict.fromkeys(self.models or ())),
             "expires_at": self.expires_at or 0,
-            "runs": self.runs and self.runs.stored(),
+            "runs": self.runs and self.runs.for_ledger(),
         }
 
 
@@ -109,19 +109,6 @@ class KeyRuns(View):
     max_calls: int | None
     at_line: AtLine
 
-    @classmethod
-    def of(cls, runs: directory.KeyRuns) -> "KeyRuns":
-        return cls(
-            source=runs.source,
-            budget_usd=runs.budget,
-            ttl_seconds=runs.ttl,
-            mode=runs.mode or None,
-            holds=runs.holds,
-            on_loop=runs.on_loop or None,
-            max_calls=runs.max_calls or None,
-            at_line=runs.at_line,
-        )
-
 
 class Key(View):
     """`hint` is the secret's last characters. `member_id` is the Developer whose key it is, if any."""
@@ -142,21 +129,8 @@ class Key(View):
 
     @classmethod
     def of(cls, key: KeyEntry) -> "Key":
-        return cls(
-            id=key.id,
-            name=key.name,
-            hint=key.hint,
-            tags=key.tags,
-            require_run=key.require_run,
-            require_tags=key.require_tags,
-            models=key.models,
-            runs=KeyRuns.of(key.runs) if key.runs else None,
-            member_id=key.member_id or None,
-            created_at=key.created_at,
-            expires_at=key.expires_at or None,
-            old_secret_expires_at=key.old_secret_until or None,
-            revoked_at=key.revoked_at or None,
-        )
+        runs = key.runs and KeyRuns.from_row(key.runs, ttl_seconds=key.runs.ttl)
+        return cls.from_row(key, runs=runs, old_secret_expires_at=key.old_secret_until or None)
 
 
 class CreatedKey(Key):
@@ -182,7 +156,7 @@ async def get_key(session: Session, key_id: str) -> Key:
 @action("admin", developer=True)
 async def create_key(session: Session, body: Data) -> CreatedKey:
     """Make a key. Its secret is shown only in this answer."""
-    fields, secret = parse(NewKey, body).stored(), new_key_secret(session.seed)
+    fields, secret = parse(NewKey, body).for_ledger(), new_key_secret(session.seed)
     member_id = "" if session.may("admin") else session.member.id
     fields |= {"tags": _with_member(fields["tags"], member_id), "member_id": member_id}
     key = KeyEntry(
@@ -200,7 +174,7 @@ async def change_key(session: Session, key_id: str, body: Data) -> Key:
     """Change the given fields of a key."""
     change, key = parse(KeyChange, body), await unrevoked_key(session, key_id)
     if change.model_fields_set:
-        edited = KeyEntry(session.org_id, key_id, secret_hash="", **change.stored())
+        edited = KeyEntry(session.org_id, key_id, secret_hash="", **change.for_ledger())
         if "tags" in change.model_fields_set:
             edited.tags = _with_member(change.tags, key.member_id or "")
         given = sorted(change.model_fields_set)

@@ -13,7 +13,6 @@ from runbreaker.console.views import Time, View
 from runbreaker.schemas import directory
 from runbreaker.schemas.commands import AddMember, CreateOrg, EditMember, NoteOrg, RemoveMember, RevokeKey
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
-from runbreaker.schemas.levels import LEVEL
 
 
 class NewMember(Input):
@@ -57,14 +56,7 @@ class Member(View):
 
     @classmethod
     def of(cls, member: directory.MemberEntry) -> "Member":
-        return cls(
-            id=member.id,
-            name=member.name,
-            role=member.role,
-            sso=bool(member.subject),
-            created_at=member.created_at,
-            removed_at=member.removed_at or None,
-        )
+        return cls.from_row(member, sso=bool(member.subject))
 
 
 class CreatedMember(Member):
@@ -173,8 +165,8 @@ def _require_default(session: Session) -> None:
 
 
 def _org(session: Session, org_id: str) -> Org:
-    org, due = session.context.directory.orgs[org_id].entry, session.context.link.level(org_id) < LEVEL
-    return Org(id=org_id, name=org.name, created_at=org.created_at, adoption_due=due)
+    context = session.context
+    return Org.from_row(context.directory.orgs[org_id].entry, id=org_id, adoption_due=context.adoption_due(org_id))
 
 
 ENDPOINTS: Final = (

@@ -14,7 +14,6 @@ from runbreaker.console.views import Usd, View
 from runbreaker.schemas import policy
 from runbreaker.schemas.commands import SetPolicy
 from runbreaker.schemas.fields import WHOLE
-from runbreaker.schemas.levels import fields_at
 from runbreaker.schemas.policy import SETTINGS, public_name
 from runbreaker.schemas.zones import zone_names
 
@@ -32,7 +31,7 @@ def _share(value: float) -> float:
 
 
 class _Shape(NamedTuple):
-    """A field's type in the input and in the view, and the ways from the input to the policy and on to the view."""
+    """A field's type in the input and in the view. `store` converts an input's value, and `show` a policy's."""
 
     taken: Any
     shown: Any
@@ -41,20 +40,23 @@ class _Shape(NamedTuple):
 
 
 def _shape(name: str, hint: Any) -> _Shape:
-    stored, *notes = get_args(hint)
-    bounds = next((note for note in notes if isinstance(note, Meta)), Meta())
+    kind, *constraints = get_args(hint)
+    bounds = next((each for each in constraints if isinstance(each, Meta)), Meta())
     match SETTINGS[name].kind:
         case "usd":
             return _Shape(LimitUsd, Usd)
         case "number":
             return _Shape(Annotated[int, Field(ge=bounds.ge, le=bounds.le)], int)
         case "choice":
-            return _Shape(stored, stored)
+            return _Shape(kind, kind)
         case "zone":
             return _Shape(Annotated[str, AfterValidator(_known_zone)], str)
         case "price":
             return _Shape(
-                NewRates | None, Rates | None, lambda new: new and new.price(), lambda price: price and Rates.of(price)
+                NewRates | None,
+                Rates | None,
+                lambda new: new and new.price(),
+                lambda price: price and Rates.from_row(price),
             )
         case "shares":
             return _Shape(
@@ -66,26 +68,26 @@ def _shape(name: str, hint: Any) -> _Shape:
 
 
 _SHAPES: Final = {name: _shape(name, hint) for name, hint in get_type_hints(policy.Policy, include_extras=True).items()}
-_TAKEN: Final[dict[str, Any]] = {
+_INPUT_FIELDS: Final[dict[str, Any]] = {
     public_name(name): (shape.taken, Field(default=None, description=SETTINGS[name].hint))
     for name, shape in _SHAPES.items()
 }
-_SHOWN: Final[dict[str, Any]] = {public_name(name): shape.shown for name, shape in _SHAPES.items()}
+_VIEW_FIELDS: Final[dict[str, Any]] = {public_name(name): shape.shown for name, shape in _SHAPES.items()}
 
 
-class PolicyChange(create_model("Taken", __base__=Edit, **_TAKEN)):  # type: ignore[misc]
+class PolicyChange(create_model("Taken", __base__=Edit, **_INPUT_FIELDS)):  # type: ignore[misc]
     """A field that is left out stays as it is."""
 
-    def stored(self) -> dict[str, Any]:
+    def for_ledger(self) -> dict[str, Any]:
         """The fields that were given, as the policy names and holds them."""
         given = (name for name in _SHAPES if public_name(name) in self.model_fields_set)
         return {name: _SHAPES[name].store(getattr(self, public_name(name))) for name in given}
 
 
-class Policy(create_model("Shown", __base__=View, **_SHOWN)):  # type: ignore[misc]
+class Policy(create_model("Shown", __base__=View, **_VIEW_FIELDS)):  # type: ignore[misc]
     @classmethod
-    def of(cls, stored: policy.Policy) -> "Policy":
-        return cls(**{public_name(name): shape.show(getattr(stored, name)) for name, shape in _SHAPES.items()})
+    def of(cls, present: policy.Policy) -> "Policy":
+        return cls(**{public_name(name): shape.show(getattr(present, name)) for name, shape in _SHAPES.items()})
 
 
 @action("viewer")
@@ -97,11 +99,7 @@ async def get_policy(session: Session) -> Policy:
 @action("admin")
 async def change_policy(session: Session, body: Data) -> Policy:
     """Change the given fields of the policy."""
-    given = parse(PolicyChange, body).stored()
-    if session.adoption_due:  # a policy that is read and sent back has newer fields too, which change nothing
-        now, known = session.org.entry.policy, fields_at("Policy", session.context.link.level(session.org_id))
-        given = {name: value for name, value in given.items() if name in known or value != getattr(now, name)}
-    if given:
+    if given := parse(PolicyChange, body).for_ledger():
         changed = policy.Policy(**given)
         command = SetPolicy(org_id=session.org_id, actor=session.member.id, policy=changed, fields=sorted(given))
         await session.change(command)

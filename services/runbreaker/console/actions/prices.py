@@ -29,13 +29,7 @@ class NewRates(Input):
     cache_write_1h_per_mtok: RateUsd | None = None
 
     def price(self) -> directory.Price:
-        return directory.Price(
-            self.input_per_mtok,
-            self.output_per_mtok,
-            self.cache_read_per_mtok,
-            self.cache_write_per_mtok,
-            self.cache_write_1h_per_mtok,
-        )
+        return directory.Price(**{name.removesuffix("_per_mtok"): rate for name, rate in self})
 
 
 def _one_model(name: str) -> str:
@@ -60,16 +54,6 @@ class Rates(View):
     cache_write_per_mtok: Usd | None
     cache_write_1h_per_mtok: Usd | None
 
-    @classmethod
-    def of(cls, price: directory.Price) -> "Rates":
-        return cls(
-            input_per_mtok=price.input,
-            output_per_mtok=price.output,
-            cache_read_per_mtok=price.cache_read,
-            cache_write_per_mtok=price.cache_write,
-            cache_write_1h_per_mtok=price.cache_write_1h,
-        )
-
 
 class Price(Rates):
     model: str
@@ -86,13 +70,15 @@ class Unpriced(View):
 @action("viewer")
 async def list_prices(session: Session, query: Data) -> Page[Price]:
     """List the organization's own prices, by model."""
-    return page_in_memory(session.org.prices.items(), query, lambda row: (0, row[0]), lambda row: _view(*row))
+    return page_in_memory(
+        session.org.prices.items(), query, lambda row: (0, row[0]), lambda row: Price.from_row(row[1], model=row[0])
+    )
 
 
 @action("viewer")
 async def get_price(session: Session, model: str) -> Price:
     """Read the organization's own price for a model."""
-    return _view(model, await session.find("price", session.org.prices, model))
+    return Price.from_row(await session.find("price", session.org.prices, model), model=model)
 
 
 @action("viewer")
@@ -112,7 +98,7 @@ async def set_price(session: Session, model: str, body: Data) -> Price:
     parse(_Model, {"model": model})
     price = parse(NewRates, body).price()
     await session.change(SetPrice(org_id=session.org_id, actor=session.member.id, model=model, price=price))
-    return _view(model, price)
+    return Price.from_row(price, model=model)
 
 
 @action("admin")
@@ -121,10 +107,6 @@ async def remove_price(session: Session, model: str) -> Removed:
     command = SetPrice(org_id=session.org_id, actor=session.member.id, model=model)
     await session.change(command, malformed=not_found("price"))
     return Removed(removed=True)
-
-
-def _view(model: str, price: directory.Price) -> Price:
-    return Price(**dict(Rates.of(price)), model=model)
 
 
 ENDPOINTS: Final = (

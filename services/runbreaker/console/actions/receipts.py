@@ -54,44 +54,6 @@ class Receipt(View):
     tools: list[str]
     step: str | None
 
-    @classmethod
-    def of(cls, receipt: events.Receipt, spent_at: int = 0) -> "Receipt":
-        return cls(
-            seq=receipt.seq,
-            kind=receipt.kind,
-            recorded_at=receipt.recorded_at,
-            run_id=receipt.run_id or None,
-            key_id=receipt.key_id or None,
-            tags=receipt.tags,
-            call_id=receipt.call_id or None,
-            model=receipt.model or None,
-            label=receipt.label or None,
-            input_tokens=receipt.input_tokens,
-            output_tokens=receipt.output_tokens,
-            cache_read_tokens=receipt.cache_read_tokens,
-            cache_write_tokens=receipt.cache_write_tokens,
-            cost_usd=receipt.cost,
-            hold_usd=receipt.hold,
-            estimated=receipt.estimated,
-            code=receipt.code or None,
-            run_spent_usd=receipt.run_spent,
-            run_held_usd=receipt.run_held,
-            run_budget_usd=receipt.run_budget,
-            actor=receipt.actor or None,
-            pricing=json.loads(receipt.pricing) if receipt.pricing else None,
-            detail=receipt.detail,
-            hash=receipt.hash,
-            spent_at=spent_at or receipt.spent_at or receipt.recorded_at,
-            provider=receipt.provider or None,
-            provider_request_id=receipt.provider_request_id or None,
-            waited_ms=receipt.waited_ms,
-            duration_ms=receipt.duration_ms,
-            agent_id=receipt.agent_id or None,
-            trace_id=receipt.trace_id or None,
-            tools=receipt.tools,
-            step=receipt.step or None,
-        )
-
 
 @action("viewer", developer=True)
 async def list_receipts(session: Session, run_id: str, query: Data) -> Page[Receipt]:
@@ -106,7 +68,8 @@ async def list_receipts(session: Session, run_id: str, query: Data) -> Page[Rece
 
     def view(receipt: events.Receipt) -> Receipt:
         charge = found.get(receipt.call_id) if receipt.kind == "corrected" else None
-        return Receipt.of(receipt, charge.first.recorded_at if charge else 0)
+        spent_at = charge.first.recorded_at if charge else receipt.spent_at or receipt.recorded_at
+        return Receipt.from_row(receipt, spent_at=spent_at, pricing=json.loads(receipt.pricing or "null"))
 
     return viewed(page, view)
 

@@ -82,31 +82,7 @@ class Run(View):
 
     @classmethod
     def of(cls, run: RunRow) -> "Run":
-        return cls(
-            id=run.id,
-            key_id=run.key_id,
-            state=run.state,
-            mode=run.mode,
-            parent_id=run.ancestors[0] if run.ancestors else None,
-            tags=run.tags,
-            budget_usd=run.budget,
-            declared_usd=run.declared,
-            clamp_reason=run.clamp_reason or None,
-            spent_usd=run.spent,
-            own_spent_usd=run.own_spent,
-            held_usd=run.held,
-            opened_at=run.opened_at,
-            expires_at=run.expires_at or None,
-            closed_at=run.closed_at or None,
-            holds=run.holds,
-            on_loop=run.on_loop or None,
-            at_line=run.at_line,
-            max_calls=run.max_calls or None,
-            calls=run.calls,
-            paused_at=run.paused_at or None,
-            looping_at=run.looping_at or None,
-            code=run.code or None,
-        )
+        return cls.from_row(run, parent_id=next(iter(run.ancestors), None))
 
 
 @action("viewer", developer=True)

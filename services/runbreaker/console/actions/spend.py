@@ -91,19 +91,7 @@ async def get_spend(session: Session, query: Data) -> Spend:
 
     def view(row: spend.SpendRow) -> SpendRow:
         (first, name), (second, second_name) = group(row, 0), group(row, 1)
-        return SpendRow(
-            group=first,
-            name=name,
-            cost_usd=row.cost,
-            calls=row.calls,
-            input_tokens=row.input_tokens,
-            output_tokens=row.output_tokens,
-            cache_read_tokens=row.cache_read_tokens,
-            cache_write_tokens=row.cache_write_tokens,
-            estimated_usd=row.estimated,
-            subgroup=second,
-            subgroup_name=second_name,
-        )
+        return SpendRow.from_row(row, group=first, name=name, subgroup=second, subgroup_name=second_name)
 
     return Spend(
         data=[view(row) for row in rows],
@@ -122,10 +110,10 @@ async def spend_file(session: Session, query: Data) -> web.Response:
     groupings = asked.groupings
     if asked.format == "focus":
         rows = await _rows(session, asked, focus.GROUPINGS)
-        lines = (focus.focus_row(session.org, row, zone(asked.zone_name(session))) for row in rows)
-        return csv_file(["focus", *period], focus.COLUMNS, lines)
+        cells = (focus.focus_row(session.org, row, zone(asked.zone_name(session))) for row in rows)
+        return csv_file(["focus", *period], focus.COLUMNS, cells)
 
-    def line(row: SpendRow) -> dict[str, object]:
+    def cells_of(row: SpendRow) -> dict[str, object]:
         return row.model_dump() | {
             "group": inert(row.group),
             "name": inert(row.name or row.group or no_group(groupings[0])),
@@ -134,7 +122,9 @@ async def spend_file(session: Session, query: Data) -> web.Response:
         }
 
     columns = [name for name in SpendRow.model_fields if len(groupings) > 1 or not name.startswith("subgroup")]
-    return csv_file(["spend", *period, "by", *groupings], columns, map(line, (await get_spend(session, query)).data))
+    return csv_file(
+        ["spend", *period, "by", *groupings], columns, map(cells_of, (await get_spend(session, query)).data)
+    )
 
 
 def no_group(grouping: str) -> str:

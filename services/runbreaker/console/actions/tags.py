@@ -6,7 +6,7 @@ from typing import Final, Literal
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.actions.caps import WINDOWS, NewCap, window_of
+from runbreaker.console.actions.caps import WINDOWS, Cap, NewCap, window_of
 from runbreaker.console.actions.keys import MEMBER_TAG
 from runbreaker.console.context import Session
 from runbreaker.console.errors import not_found
@@ -42,19 +42,10 @@ class TagCap(View):
 
     @classmethod
     def of(cls, tag: str, value: str, cap: directory.Cap, *, override: bool, row: CapRow | None = None) -> "TagCap":
-        return cls(
-            tag=tag,
-            value=value or None,
-            window=cap.window,
-            limit_usd=cap.limit,
-            armed=cap.armed,
-            mode=cap.mode,
-            override=override,
-            spent_usd=row.spent if row else None,
-            held_usd=row.held if row else None,
-            waiting=row.waiting if row else None,
-            resets_at=(row.resets_at or None) if row else None,
-        )
+        figures = {
+            name: row and getattr(Cap.of(row), name) for name in ("spent_usd", "held_usd", "waiting", "resets_at")
+        }
+        return cls.from_row(cap, tag=tag, value=value or None, override=override, **figures)
 
 
 class TagValue(View):
@@ -125,7 +116,7 @@ async def get_tag_cap(session: Session, name: str, window: str, value: str = "")
 async def set_tag_cap(session: Session, name: str, window: str, body: Data, value: str = "") -> TagCap:
     """Set or replace the cap on each value of a tag, or the one that overrides it for one value."""
     wanted, new = window_of(window), parse(NewCap, body)
-    await _put(session, name, value, wanted, new.stored(wanted))
+    await _put(session, name, value, wanted, new.for_ledger(wanted))
     return await get_tag_cap(session, name, window, value)
 
 

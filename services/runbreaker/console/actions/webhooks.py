@@ -62,7 +62,7 @@ class Webhook(View):
     @classmethod
     def of(cls, webhook: WebhookEntry, *, whole_url: bool) -> "Webhook":
         url = webhook.url if whole_url else f"{URL(webhook.url).origin()}/…"
-        return cls(id=webhook.id, url=url, types=webhook.types, format=webhook.format, created_at=webhook.created_at)
+        return cls.from_row(webhook, url=url)
 
 
 class CreatedWebhook(Webhook):
@@ -200,28 +200,11 @@ async def send_test(session: Session, webhook_id: str) -> Tested:
     webhook = await session.find("webhook", session.org.webhooks, webhook_id)
     async with aclosing(Poster(session.context)) as poster:
         attempt = await poster.post(webhook, Event.test(session.org_id, int(time.time() * 1000)))
-    return Tested(
-        outcome="failed" if attempt.error else "delivered",
-        status=attempt.status or None,
-        error=attempt.error or None,
-        duration_ms=attempt.duration_ms,
-    )
+    return Tested.from_row(attempt, outcome="failed" if attempt.error else "delivered")
 
 
 def _view(delivery: deliveries.Delivery, run_id: str) -> Delivery:
-    return Delivery(
-        event_id=event_id(delivery.org_id, delivery.seq),
-        seq=delivery.seq,
-        type=delivery.type,
-        run_id=run_id or None,
-        attempt=delivery.attempt,
-        attempted_at=delivery.attempted_at,
-        outcome=delivery.outcome,
-        status=delivery.status or None,
-        error=delivery.error or None,
-        duration_ms=delivery.duration_ms,
-        next_attempt_at=delivery.next_attempt_at or None,
-    )
+    return Delivery.from_row(delivery, event_id=event_id(delivery.org_id, delivery.seq), run_id=run_id or None)
 
 
 ENDPOINTS: Final = (

@@ -42,12 +42,9 @@ async def get_what_if(session: Session, query: Data) -> WhatIf:
     where = asked.filter(session)
     runs = await what_if.past_runs(database, session.org_id, where)
     [outcome] = await what_if.replay(database, session.org_id, where, runs, [asked.budget_usd])
-    return WhatIf(
-        budget_usd=asked.budget_usd,
+    return WhatIf.from_row(
+        outcome,
         runs=len(runs),
-        cut=outcome.cut,
-        finished_cut=outcome.finished_cut,
-        saved_usd=outcome.saved,
         spent_usd=sum(run.spent for run in runs),
         capped=len(runs) == what_if.MAX_REPLAYED,
         suggested_budget_usd=suggested_budget(runs),

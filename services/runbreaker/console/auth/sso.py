@@ -31,7 +31,7 @@ class Flow(NamedTuple):
 
 
 async def authorization_url(settings: ConsoleSettings, flow: Flow) -> str:
-    with _speaking():
+    with _provider_errors():
         found = await _client(settings).create_authorization_url(
             f"{settings.console_url}{CALLBACK}", state=flow.state, nonce=flow.nonce, code_verifier=flow.verifier
         )
@@ -40,7 +40,7 @@ async def authorization_url(settings: ConsoleSettings, flow: Flow) -> str:
 
 async def claims_of(settings: ConsoleSettings, flow: Flow, code: str) -> Mapping[str, Any]:
     """Trade the code for the user's claims. Those that the ID token lacks come from the userinfo endpoint."""
-    with _speaking():
+    with _provider_errors():
         client = _client(settings)
         token = await client.fetch_access_token(
             f"{settings.console_url}{CALLBACK}", code=code, code_verifier=flow.verifier
@@ -119,7 +119,7 @@ def _client(settings: ConsoleSettings) -> Any:
 
 
 @contextmanager
-def _speaking() -> Iterator[None]:
+def _provider_errors() -> Iterator[None]:
     from authlib.common.errors import AuthlibBaseError
     from httpx2 import HTTPError
     from joserfc.errors import JoseError

@@ -61,21 +61,8 @@ class Event(View):
 
     @classmethod
     def _of_trip(cls, trip: Trip, **more: Any) -> "Event":
-        data = EventData(
-            org_id=trip.org_id,
-            seq=trip.seq,
-            recorded_at=trip.recorded_at,
-            run_id=trip.run_id,
-            key_id=trip.key_id,
-            scope=trip.scope,
-            window=trip.window,
-            spent_usd=trip.spent_nanos,
-            budget_usd=trip.budget_nanos,
-            armed=trip.armed,
-            code=trip.code,
-            tags=trip.tags,
-            **more,
-        )
+        values = dict.fromkeys(("tag", "value", "model", "calls")) | more
+        data = EventData.from_row(trip, spent_usd=trip.spent_nanos, budget_usd=trip.budget_nanos, **values)
         return cls(**cloudevent_attributes(trip), datacontenttype="application/json", data=data)
 
     @classmethod

@@ -72,7 +72,7 @@ async def _save(visit: Visit, capped: Capped, edited: Cap | None) -> None:
     window, body = form["window"], form.given("limit_usd", "armed", "mode")
     if "was.limit_usd" in form.values:
         form.warn_once("removed", "Someone removed this cap meanwhile. Save again to set it anew.")
-    elif (present := capped.cap(visit, window)) and present != parse(caps.NewCap, body).stored(present.window):
+    elif (present := capped.cap(visit, window)) and present != parse(caps.NewCap, body).for_ledger(present.window):
         message = (
             f"There is a {window} cap of {exact(present.limit)} on {capped.words(visit)}. Save again to replace it."
         )

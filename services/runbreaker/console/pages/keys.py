@@ -8,7 +8,7 @@ from runbreaker.console.actions import caps, keys, tags
 from runbreaker.console.display import plain
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.inputs import Form, tag_pairs
-from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.trips import format_time
 
@@ -98,7 +98,7 @@ def _texts(key: keys.Key) -> dict[str, str]:
     return texts
 
 
-def _body(form: Typed, present: dict[str, str]) -> Form:
+def _body(form: Submission, present: dict[str, str]) -> Form:
     """The fields that the form edits."""
     readers: dict[str, Any] = {
         "name": lambda: form["name"],

@@ -10,7 +10,7 @@ from runbreaker.console.actions import policy, prices
 from runbreaker.console.display import plain
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.inputs import Form
-from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.console.pages.prices import rate_texts
 from runbreaker.schemas.policy import SETTINGS, public_name
@@ -56,7 +56,7 @@ def _texts(view: policy.Policy) -> dict[str, str]:
     return texts
 
 
-def _edits(form: Typed, present: dict[str, str]) -> Form:
+def _edits(form: Submission, present: dict[str, str]) -> Form:
     edited, change = {name.partition(".")[0] for name in present if form.edited(name)}, Form()
     for name in edited:
         value: Any = form[name]

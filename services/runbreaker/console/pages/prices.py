@@ -12,7 +12,7 @@ async def price_page(visit: Visit) -> web.Response:
     """Sets a new price, or changes the one that the address names."""
     model, form = visit.query("model"), visit.form
     price = visit.org.prices.get(model)
-    values = rate_texts(prices.Rates.of(price) if price else None)
+    values = rate_texts(prices.Rates.from_row(price) if price else None)
     if visit.posted:
         with form:
             name = model or form["model"]

@@ -14,7 +14,7 @@ from runbreaker.console.context import Context, Session
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.links import url
 from runbreaker.console.pages.base import cookie, requests
-from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.rendering import redirect, render
 from runbreaker.console.pages.base.requests import SESSION_COOKIE
 from runbreaker.schemas.commands import EndSession
@@ -23,7 +23,7 @@ from runbreaker.schemas.directory import MemberEntry
 MAX_AT_PROVIDER: Final = 64
 _FLOW_COOKIE: Final = "runbreaker_sign_on"
 _FLOW_SECONDS: Final = 15 * 60
-_NOTES: Final = {
+_WARNINGS: Final = {
     "unsaved": "Nothing was saved, because your sign-in had ended. Sign in, and send the form again.",
     "here": "This browser is signed out, but that could not be recorded: a copy of its cookie works until it expires.",
 }
@@ -49,7 +49,7 @@ class SignIn:
     async def to_provider(self, request: web.Request) -> web.Response:
         form, flow = await self._sign_on_form(request), sso.Flow(*(secrets.token_hex(24) for _ in sso.Flow._fields))
         try:
-            async with self._turn():
+            async with self._provider_slot():
                 response = redirect(await sso.authorization_url(self._settings, flow))
         except ConsoleError as error:
             form.error = error
@@ -66,7 +66,7 @@ class SignIn:
                 raise sso.refused("That sign-in was not begun in this browser, or took too long. Try again.")
             if not form["code"]:
                 raise sso.refused(f"The identity provider turned it down ({form['error'][:60] or 'no code'}).")
-            async with self._turn():
+            async with self._provider_slot():
                 claims = await sso.claims_of(self._settings, sso.Flow(*kept), form["code"])
             member = await sso.member_for(self._context, claims)
             token = cookie.sso_token(member, self._settings)
@@ -93,29 +93,29 @@ class SignIn:
 
     def _enter(self, request: web.Request, member: MemberEntry, token: str, wanted: str, secure: bool) -> web.Response:
         # Signing in again prolongs the browser's session, so that signing out ends its earlier cookies too.
-        before = cookie.unseal(requests.read_cookie(request, SESSION_COOKIE), self._context, int(time.time()))
+        before = cookie.verify(requests.read_cookie(request, SESSION_COOKIE), self._context, int(time.time()))
         session_id = before.session_id if before and before.member.id == member.id else ""
-        sealed, response = cookie.seal(member, token, int(time.time()), session_id), redirect(_destination(wanted))
-        requests.set_cookie(response, SESSION_COOKIE, sealed, seconds=cookie.LIFETIME_SECONDS, secure=secure)
+        text, response = cookie.issue(member, token, int(time.time()), session_id), redirect(_destination(wanted))
+        requests.set_cookie(response, SESSION_COOKIE, text, seconds=cookie.LIFETIME_SECONDS, secure=secure)
         return response
 
-    def _turn(self) -> asyncio.Semaphore:
+    def _provider_slot(self) -> asyncio.Semaphore:
         """Anyone can begin a sign-in, and must not flood the provider through us."""
         if self._at_provider.locked():
             raise ConsoleError(429, "too_many_attempts", "Too many sign-ins are under way. Try again.", retry_after=1)
         return self._at_provider
 
-    async def _sign_on_form(self, request: web.Request) -> Typed:
+    async def _sign_on_form(self, request: web.Request) -> Submission:
         if not self._settings.oidc_issuer:
             raise ConsoleError(404, "not_found", "Single sign-on is not set up on this console.")
         return await requests.read_form(request)
 
-    def _page(self, form: Typed, wanted: str) -> web.Response:
+    def _page(self, form: Submission, wanted: str) -> web.Response:
         # On the console's public address, where the provider will send the browser back to.
         sign_on = self._settings.oidc_issuer and url(
             f"{self._settings.console_url}/sign-in/sso", next=_destination(wanted)
         )
-        values = {"next": _destination(wanted), "note": _NOTES.get(form["note"]), "sign_on": sign_on}
+        values = {"next": _destination(wanted), "note": _WARNINGS.get(form["note"]), "sign_on": sign_on}
         response = render("sign_in.html", form.error.status if form.error else 200, visit=None, form=form, **values)
         response.headers.update(form.error.headers if form.error else {})
         return response

@@ -23,7 +23,7 @@ class Attempt(NamedTuple):
 
     status: int
     error: str
-    began_at: int
+    attempted_at: int
     duration_ms: int
 
 
@@ -41,9 +41,9 @@ class Poster:
         await self._client.close()
 
     async def post(self, webhook: WebhookEntry, event: Event) -> Attempt:
-        began_at, began = int(time.time() * 1000), time.monotonic()
+        attempted_at, began = int(time.time() * 1000), time.monotonic()
         status, error = await self._post(webhook, event)
-        return Attempt(status, error, began_at, int((time.monotonic() - began) * 1000))
+        return Attempt(status, error, attempted_at, int((time.monotonic() - began) * 1000))
 
     async def _post(self, webhook: WebhookEntry, event: Event) -> tuple[int, str]:
         """The answer's body is never read."""

@@ -20,8 +20,8 @@ from runbreaker.schemas.events import Receipt
 MAX_PAUSE_SECONDS: Final = 600
 GIVE_UP_SECONDS: Final = 24 * 3600
 LEAST_ATTEMPTS: Final = 3
-_LOOK_SECONDS: Final = 3.0
-_SURVEY_SECONDS: Final = 0.25
+_RECHECK_SECONDS: Final = 3.0
+_SUPERVISE_SECONDS: Final = 0.25
 _STOP_SECONDS: Final = 3.0
 
 logger = logging.getLogger(__name__)
@@ -48,11 +48,11 @@ class Dispatcher:
         self._senders: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._attempts: set[asyncio.Task[Delivery]] = set()
         self._poster = Poster(context)
-        self._surveying = asyncio.create_task(self._survey())
+        self._supervising = asyncio.create_task(self._supervise())
 
     async def stop(self) -> None:
         """Attempts under way get a moment to finish, so that a restart seldom repeats one."""
-        for task in (self._surveying, *self._senders.values()):
+        for task in (self._supervising, *self._senders.values()):
             task.cancel()
         if self._attempts:
             await asyncio.wait(self._attempts, timeout=_STOP_SECONDS)
@@ -61,7 +61,7 @@ class Dispatcher:
         await self._poster.aclose()
         await self._journal.stop()
 
-    async def _survey(self) -> None:
+    async def _supervise(self) -> None:
         while True:
             ours = {
                 (org_id, webhook.id): webhook
@@ -73,7 +73,7 @@ class Dispatcher:
                 self._senders.pop(place).cancel()
             for place in ours.keys() - self._senders.keys():
                 self._senders[place] = asyncio.create_task(self._keep_serving(ours[place]))
-            await asyncio.sleep(_SURVEY_SECONDS)
+            await asyncio.sleep(_SUPERVISE_SECONDS)
 
     async def _keep_serving(self, webhook: WebhookEntry) -> None:
         while True:
@@ -109,7 +109,7 @@ class Dispatcher:
     async def _pause(self, webhook: WebhookEntry, delivery: Delivery) -> Delivery:
         """Wait for the next attempt's time. Returns the latest attempt: a member may make one on any console."""
         while delivery.outcome == "retrying" and (left := delivery.next_attempt_at / 1000 - time.time()) > 0:
-            await asyncio.sleep(min(left, _LOOK_SECONDS))
+            await asyncio.sleep(min(left, _RECHECK_SECONDS))
             latest = await self._journal.latest(webhook)
             if latest and latest.seq == delivery.seq and latest.attempt > delivery.attempt:
                 delivery = latest
@@ -122,18 +122,10 @@ class Dispatcher:
 
 
 async def attempt_delivery(poster: Poster, webhook: WebhookEntry, receipt: Receipt, number: int) -> Delivery:
-    status, error, began_at, duration_ms = await poster.post(webhook, Event.of(receipt))
+    attempt = await poster.post(webhook, Event.of(receipt))
+    status, error = attempt.status, attempt.error
     delivery = Delivery(
-        webhook.org_id,
-        webhook.id,
-        receipt.seq,
-        number,
-        receipt.event,
-        began_at,
-        "delivered",
-        status,
-        error,
-        duration_ms,
+        webhook.org_id, webhook.id, receipt.seq, number, receipt.event, outcome="delivered", **attempt._asdict()
     )
     if error:
         ended = time.time()

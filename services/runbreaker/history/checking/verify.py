@@ -1,7 +1,7 @@
 """Checks the history against itself and against the ledger, while both may be moving.
 
 The ledger reports its figures as of a seq. The walk then goes to exactly that receipt before anything is compared,
-so calls made meanwhile change neither side.
+so calls made meanwhile do not affect the comparison.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ _UNATTRIBUTED: Final = re.compile(r"partition:\d+")  # records that were no comm
 # These can change with no receipt, and so with no new row.
 _UNRECEIPTED: Final = ("seq", "held", "declared", "clamp_reason", "calls", "refusals")
 _COMPARED: Final = tuple(field for field in RunRow.__struct_fields__ if field not in _UNRECEIPTED)
-# All that the ledger keeps of a closed run that retention lets go.
+# All that the ledger keeps of a closed run that retention has deleted.
 _KEPT: Final = ("state", "code", "key_id", "budget", "spent", "opened_at", "closed_at")
 
 Progress = Callable[[str, int, int], None]
@@ -49,7 +49,7 @@ class Fault(Struct):
 class Outcome(Struct):
     """What was found sound in one organization, and the first fault after that, if any.
 
-    receipts is the chain's length. Retention has let go of the first `sealed`, so those were not checked.
+    receipts is the chain's length. Retention has deleted the first `sealed`, so those were not checked.
     """
 
     org_id: str
@@ -81,7 +81,7 @@ async def verify(database: Database, link: Link, org_id: str, *, wait: float, pr
             fault = Fault(error.kind, error.seq, error.run_id, str(error))
         finally:
             check.walk.tally.close()
-        # If the seal has moved, what seemed to be missing may have been let go meanwhile.
+        # If the seal has moved, what seemed to be missing may have been deleted meanwhile.
         if fault is None or await latest_seal(database, org_id) == seal:
             return Outcome(org_id, check.walk.seq, check.runs, check.walk.hash, fault, seal.seq)
 

@@ -1,4 +1,4 @@
-"""An async face on ClickHouse. Rows travel as JSON lines, which msgspec and the engine both handle outside Python."""
+"""An async client of ClickHouse. Rows travel as JSON lines, which msgspec and the engine both handle outside Python."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, TypeVar
@@ -64,13 +64,6 @@ class Database:
 
     async def command(self, sql: str, parameters: Parameters | None = None) -> None:
         await self.engine.command(sql, parameters or {})
-
-    async def ping(self) -> bool:
-        """Whether ClickHouse answers."""
-        try:
-            return await self.value(int, "SELECT 1") == 1
-        except HistoryUnavailableError:
-            return False
 
     async def close(self) -> None:
         await self.engine.close()

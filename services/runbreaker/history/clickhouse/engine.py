@@ -1,4 +1,4 @@
-"""The three things that the history asks of ClickHouse, done on a few threads of this process."""
+"""Reads, inserts and commands, run on a few threads so that none blocks the event loop."""
 
 import asyncio
 import secrets

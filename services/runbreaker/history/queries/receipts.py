@@ -9,7 +9,7 @@ from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.queries.paging import MAX_SEQ, Page, page_of, seq_of
 from runbreaker.schemas.events import Receipt, RunRow
 
-STRETCH: Final = 131_072  # as in receipt_log's key
+STRETCH: Final = 131_072  # receipt_log sorts each stretch of so many receipts by run
 MONEY: Final = "kind IN ('served', 'charged', 'corrected')"
 RECORDED: Final = "fromUnixTimestamp64Milli(recorded_at, 'UTC')"  # as in its partitions and its index
 
@@ -59,17 +59,6 @@ async def latest_of_kinds(database: Database, run: RunRow, kinds: Sequence[str])
 async def stored_through(database: Database, org_id: str) -> int:
     """The seq up to which every receipt is stored; 0 if none is."""
     return await database.value(int, f"SELECT max(seq) {_MARKS} AND mark = 'head'", {"org_id": org_id})
-
-
-async def event_heads(database: Database, org_ids: Sequence[str]) -> dict[str, int]:
-    """For each of these organizations that has one, the seq of its latest public event. Cheap enough to poll."""
-    rows = await database.tuples(
-        tuple[str, int],
-        "SELECT org_id, max(seq) FROM runbreaker.receipt_marks"
-        " WHERE org_id IN {org_ids:Array(String)} AND mark = 'event' GROUP BY org_id",
-        {"org_ids": list(org_ids)},
-    )
-    return dict(rows)
 
 
 async def events_after(database: Database, org_id: str, seq: int, *, limit: int = 100) -> EventBatch:
@@ -148,14 +137,8 @@ async def changes(
         f" (SELECT intDiv(seq, {STRETCH}), run_id, seq {_MARKS} AND mark = 'change' AND place < {{before:UInt64}})"
         f"{' AND actor = {actor:String}' if actor else ''}{' AND key_id = {key_id:String}' if key_id else ''}"
         f"{' AND kind IN {kinds:Array(String)}' if kinds else ''} ORDER BY seq DESC LIMIT {{limit:UInt32}}",
-        {
-            "org_id": org_id,
-            "before": before,
-            "actor": actor,
-            "key_id": key_id,
-            "kinds": list(kinds),
-            "limit": limit + 1,
-        },
+        {"org_id": org_id, "before": before, "limit": limit + 1}
+        | {"actor": actor, "key_id": key_id, "kinds": [*kinds]},
     )
     return page_of(rows, limit, lambda receipt: (receipt.seq,))
 

@@ -111,10 +111,6 @@ async def get_runs(database: Database, org_id: str, run_ids: list[str]) -> list[
     )
 
 
-async def get_run(database: Database, org_id: str, run_id: str) -> RunRow | None:
-    return next(iter(await get_runs(database, org_id, [run_id])), None)
-
-
 async def count_runs(database: Database, org_id: str, scope: Scope = EVERYTHING) -> RunCounts:
     matching, parameters = conditions(RunFilter(scope=scope))
     rows = await database.tuples(

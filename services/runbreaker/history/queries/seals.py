@@ -6,7 +6,7 @@ from runbreaker.history.clickhouse.database import Database
 
 
 class Seal(Struct, frozen=True):
-    """The last receipt that was let go. The defaults are the start of the chain."""
+    """The last receipt that retention deleted. The defaults are the start of the chain."""
 
     seq: int = 0
     hash: str = ""

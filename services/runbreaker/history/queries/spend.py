@@ -150,13 +150,7 @@ def _in_order(rows: list[SpendRow], groupings: Sequence[str]) -> list[SpendRow]:
 
 
 async def tag_values(
-    database: Database,
-    org_id: str,
-    name: str,
-    scope: Scope = EVERYTHING,
-    *,
-    cursor: str | None = None,
-    limit: int = 100,
+    database: Database, org_id: str, name: str, *, cursor: str | None = None, limit: int = 100
 ) -> Page[TagSpend]:
     """A tag's values, dearest first. Raises BadCursorError."""
     cost, value = position_of(cursor, tuple[_Int64, str]) if cursor else (2**63 - 1, "")
@@ -166,7 +160,7 @@ async def tag_values(
         " WHERE value != '' GROUP BY value"
         " HAVING total < {cost:Int64} OR total = {cost:Int64} AND value > {after:String}"
         " ORDER BY total DESC, value LIMIT {limit:UInt32}",
-        scope.parameters() | {"org_id": org_id, "name": name, "cost": cost, "after": value, "limit": limit + 1},
+        EVERYTHING.parameters() | {"org_id": org_id, "name": name, "cost": cost, "after": value, "limit": limit + 1},
     )
     return page_of([TagSpend(*row) for row in rows], limit, lambda row: (row.cost, row.value))
 

@@ -1,7 +1,7 @@
-"""Lets go of what is older than the retention.
+"""Deletes what is older than the retention.
 
 For each organization the old receipts are summed into daily totals, the chain is sealed at the last of them, and the
-ledger shrinks their runs. Only then is anything deleted. Readers go by the seal, so it is safe to be cut short.
+ledger shrinks their runs. Only then is anything deleted. Readers ignore what is sealed, so a crash is safe.
 """
 
 import asyncio
@@ -44,8 +44,7 @@ async def keep_trimmed(database: Database, link: Link, owns: Callable[[str], boo
     while True:
         await asyncio.sleep(min(step / 4000, 10))
         cutoff = (round(steady_time() * 1000) - retention) // step * step
-        # Level 1's `verify` knows no seals, and until the adoption any process may be rolled back.
-        org_ids = [org_id for org_id in link.directory.orgs if owns(org_id) and link.level(org_id) >= 2]
+        org_ids = [org_id for org_id in link.directory.orgs if owns(org_id)]
         if (cutoff, org_ids) == done:
             continue
         try:
@@ -58,7 +57,7 @@ async def keep_trimmed(database: Database, link: Link, owns: Callable[[str], boo
 
 
 async def trim(database: Database, link: Link, org_ids: list[str], cutoff: int) -> None:
-    """Let go of these organizations' receipts from before the cutoff, and of the runs that have no later one."""
+    """Delete these organizations' receipts from before the cutoff, and of the runs that have no later one."""
     seals: dict[str, Seal] = {}
     for org_id in org_ids:
         if (seal := await _seal(database, org_id, link.directory.orgs[org_id].entry.policy.timezone, cutoff)).seq:

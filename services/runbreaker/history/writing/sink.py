@@ -49,8 +49,6 @@ class Sink:
         self._stopping = False
         self._inserted_at = 0.0
         self._metrics = _Metrics(registry or CollectorRegistry())
-        self.healthy = True
-        """False while inserts fail, or once the sink has stopped on an error."""
 
     async def start(self) -> None:
         """Start the feed, and the task that drains it."""
@@ -75,7 +73,7 @@ class Sink:
                     with suppress(LogUnavailableError):  # the batch will come again, and be dropped as a repeat
                         await self._feed.commit()
         except Exception:
-            self._set_healthy(False)
+            self._metrics.up.set(0)
             logger.exception("The history has stopped following the log")
             raise
 
@@ -108,12 +106,12 @@ class Sink:
                 if failures % 12 == 0:
                     logger.error("The history is falling behind, and will catch up from the log: %s", error)
                 self._metrics.failures.inc()
-                self._set_healthy(False)
+                self._metrics.up.set(0)
                 await asyncio.sleep(_RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)])
                 failures += 1
         if failures:
             logger.info("The history is being written again")
-        self._set_healthy(True)
+        self._metrics.up.set(1)
         self._metrics.seconds.observe(time.monotonic() - self._inserted_at)
         self._metrics.stored.inc(len(stored))
         self._metrics.repeats.inc(len(batch.receipts) - len(stored))
@@ -147,7 +145,7 @@ class Sink:
         return fresh
 
     async def _chains_for(self, receipts: list[Receipt]) -> dict[str, Chain]:
-        """Copies. One that the batch does not simply continue is read again: another process may have moved it."""
+        """Copies of the chains. One that the batch does not continue is reloaded: another console may have moved it."""
         firsts = {receipt.org_id: receipt.seq for receipt in reversed(receipts)}
         chains = {org_id: self._chains.get(org_id, Chain()).copy() for org_id in firsts}
         if unsure := [org_id for org_id, seq in firsts.items() if seq == 1 or seq != chains[org_id].seq + 1]:
@@ -197,10 +195,6 @@ class Sink:
                 " Run `runbreaker verify`.",
                 *(differing[0].seq, differing[0].org_id, len(differing)),
             )
-
-    def _set_healthy(self, healthy: bool) -> None:
-        self.healthy = healthy
-        self._metrics.up.set(healthy)
 
 
 def _spans(receipts: list[Receipt]) -> Iterator[tuple[str, int, int]]:

@@ -74,16 +74,16 @@ def read(source: Source) -> state.State:
     except ValidationError as error:
         fault = first_fault(error)
         raise source.error(fault["loc"], refusal(_File, fault).message) from None
-    given = file.policy.stored()
+    given = file.policy.for_ledger()
     wanted = state.State(
         policy=policy.Policy.of(Policy(**given)).model_dump(include={public_name(name) for name in given}),
-        prices={model: prices.Rates.of(rates.price()).model_dump() for model, rates in file.prices.items()},
+        prices={model: prices.Rates.from_row(rates.price()).model_dump() for model, rates in file.prices.items()},
         caps=_caps(file.caps),
     )
     for name, tag in file.tags.items():
         wanted.tags |= {(name, value): _caps(caps) for value, caps in ({"": tag.caps} | tag.values).items()}
     for key in file.keys:
-        fields = {name: value for name, value in key.stored().items() if name in state.KEY_FIELDS}
+        fields = {name: value for name, value in key.for_ledger().items() if name in state.KEY_FIELDS}
         body = keys.Key.of(KeyEntry("", "", secret_hash="", **fields)).model_dump(include=set(state.KEY_FIELDS))
         wanted.keys.append(state.Key(key.id, body, _caps(key.caps)))
     for webhook in file.webhooks:

@@ -24,22 +24,22 @@ LIFETIME_SECONDS: Final = 12 * 3600
 class SignedIn(NamedTuple):
     member: MemberEntry
     session_id: str
-    sealed: str
+    cookie: str
 
 
-def seal(member: MemberEntry, token: str, now: int, session_id: str = "") -> str:
+def issue(member: MemberEntry, token: str, now: int, session_id: str = "") -> str:
     """A cookie for this member, good for LIFETIME_SECONDS from `now`, in Unix seconds."""
     fields = f"{member.org_id}.{member.id}.{now + LIFETIME_SECONDS}.{session_id or secrets.token_hex(16)}"
     return f"{fields}.{base64.b16encode(_pad(token.encode(), member, fields)).decode()}"
 
 
-def unseal(cookie: str, context: Context, now: int) -> SignedIn | None:
+def verify(cookie: str, context: Context, now: int) -> SignedIn | None:
     """None if the cookie is forged, expired or signed out of, or its member has been removed."""
     try:
-        fields, sealed = cookie.rsplit(".", 1)
+        fields, padded = cookie.rsplit(".", 1)
         org_id, member_id, expires, session_id = fields.split(".")
         member = context.directory.orgs[org_id].members[member_id]
-        token = _pad(base64.b16decode(sealed), member, fields).decode()
+        token = _pad(base64.b16decode(padded), member, fields).decode()
         current = now < int(expires) and not member.removed_at and session_id not in member.ended_sessions
     except (KeyError, ValueError):
         return None
@@ -55,8 +55,8 @@ def sso_token(member: MemberEntry, settings: ConsoleSettings) -> str:
     return hmac.new(secret, f"runbreaker sign-on.{member.token_hash}".encode(), "sha256").hexdigest()
 
 
-def is_news(cookie: str, directory: Directory) -> bool:
-    """It names a member whom another console may know of and this one not yet."""
+def names_unknown_member(cookie: str, directory: Directory) -> bool:
+    """Whether this console's directory lacks the member, whom another console may have just added."""
     org_id, _, rest = cookie.partition(".")
     org = directory.orgs.get(org_id)
     return bool(rest) and (org is None or rest.partition(".")[0] not in org.members)

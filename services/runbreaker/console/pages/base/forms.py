@@ -10,8 +10,8 @@ from runbreaker.console.errors import ConsoleError
 from runbreaker.console.inputs import Form
 
 
-class Typed:
-    """`with typed:` around an action keeps its refusal for the page to show, beside the values that were sent."""
+class Submission:
+    """`with form:` around an action keeps its refusal for the page to show, beside the values that were sent."""
 
     def __init__(self, values: MultiDict[str], *, posted: bool = False) -> None:
         self.values = values

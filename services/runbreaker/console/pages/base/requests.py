@@ -11,7 +11,7 @@ from multidict import MultiDict
 from runbreaker.console.context import Context
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.pages.base import cookie
-from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.forms import Submission
 
 MAX_FORM_FIELDS: Final = 100
 SESSION_COOKIE: Final = "runbreaker_session"
@@ -19,10 +19,10 @@ OWN_ADDRESS: Final = re.compile(r"/(?!sign-)[a-z][a-z/-]*(\.csv)?(\?[!-~]*)?")
 
 
 async def signed_in(context: Context, request: web.Request) -> cookie.SignedIn | None:
-    sealed = read_cookie(request, SESSION_COOKIE)
-    if cookie.is_news(sealed, context.directory):
+    text = read_cookie(request, SESSION_COOKIE)
+    if cookie.names_unknown_member(text, context.directory):
         await context.refresh_directory()
-    return cookie.unseal(sealed, context, int(time.time()))
+    return cookie.verify(text, context, int(time.time()))
 
 
 def read_cookie(request: web.Request, name: str) -> str:
@@ -40,14 +40,14 @@ def delete_cookie(request: web.Request, response: web.Response, name: str) -> No
         response.del_cookie(each, secure=each != name)
 
 
-async def read_form(request: web.Request) -> Typed:
+async def read_form(request: web.Request) -> Submission:
     if request.method != "POST":
-        return Typed(MultiDict(request.query))
+        return Submission(MultiDict(request.query))
     if _from_another_site(request):
         raise ConsoleError(403, "csrf", "Nothing was changed: that form was sent from another site.")
     try:
         fields = parse_qsl((await request.read()).decode(), keep_blank_values=True, max_num_fields=MAX_FORM_FIELDS)
-        return Typed(MultiDict(fields), posted=True)
+        return Submission(MultiDict(fields), posted=True)
     except web.HTTPRequestEntityTooLarge:
         raise ConsoleError(413, "body_too_large", "Nothing was changed: that form is too large.") from None
     except ValueError:

@@ -12,7 +12,7 @@ from runbreaker.console.context import Context, Session
 from runbreaker.console.errors import ConsoleError, history_away, invalid
 from runbreaker.console.links import url
 from runbreaker.console.pages.base import cookie
-from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.rendering import HEADERS, redirect, render
 from runbreaker.console.pages.base.requests import OWN_ADDRESS, read_form, signed_in
 from runbreaker.console.pages.base.visit import PageRoute, Visit
@@ -65,8 +65,8 @@ class PageServer:
         if who is None:
             return None
         sent = repr((request.raw_path, [*form.values.items()]))
-        session = Session(self._context, who.member, cookie.form_seed(who.sealed, sent) if form["once"] else "")
-        visit = request[_VISIT] = Visit(request, session, cookie.csrf_token(who.sealed), form)
+        session = Session(self._context, who.member, cookie.form_seed(who.cookie, sent) if form["once"] else "")
+        visit = request[_VISIT] = Visit(request, session, cookie.csrf_token(who.cookie), form)
         if visit.posted and not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
             raise ConsoleError(403, "csrf", "Nothing was changed: that form is from another sign-in. Open it again.")
         return visit
@@ -95,7 +95,7 @@ def answering(handler: Handler) -> Handler:
 
 def _error_page(request: web.Request, error: ConsoleError) -> web.Response:
     heading, advice = _ERRORS.get(error.status, _ERRORS[400])
-    told = Typed(MultiDict())
+    told = Submission(MultiDict())
     told.error = error
     retry = request.raw_path if error.status >= 500 and OWN_ADDRESS.fullmatch(request.raw_path) else ""
     values = {"status": error.status, "heading": heading, "message": told.message(), "advice": advice, "retry": retry}

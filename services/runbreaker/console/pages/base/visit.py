@@ -16,7 +16,7 @@ from runbreaker.console.actions.keys import MEMBER_TAG
 from runbreaker.console.auth.bootstrap import OPERATOR
 from runbreaker.console.context import Session
 from runbreaker.console.links import url
-from runbreaker.console.pages.base.forms import Typed
+from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.rendering import redirect, render
 from runbreaker.schemas.zones import zone
 
@@ -25,7 +25,7 @@ _OPERATOR: Final = "The operator"
 
 
 class Visit:
-    def __init__(self, request: web.Request, session: Session, csrf: str, form: Typed) -> None:
+    def __init__(self, request: web.Request, session: Session, csrf: str, form: Submission) -> None:
         self.request = request
         self.session = session
         self.csrf = csrf
@@ -63,12 +63,12 @@ class Visit:
 
     @cached_property
     def _key_names(self) -> dict[str, str]:
-        return _told_apart({key.id: key.name for key in self.org.keys.values()})
+        return _unambiguous({key.id: key.name for key in self.org.keys.values()})
 
     @cached_property
     def _actor_names(self) -> dict[str, str]:
         names = {member.id: member.name for member in self.org.members.values()}
-        return _told_apart(names | {OPERATOR: _OPERATOR}) | {OPERATOR: _OPERATOR}
+        return _unambiguous(names | {OPERATOR: _OPERATOR}) | {OPERATOR: _OPERATOR}
 
     def render(self, template: str, /, **values: object) -> web.Response:
         status = self.form.error.status if self.form.error else 200
@@ -95,7 +95,7 @@ class Visit:
         return self.render("confirm.html", question=question, consequence=consequence, verb=verb, back=back)
 
 
-def _told_apart(names: dict[str, str]) -> dict[str, str]:
+def _unambiguous(names: dict[str, str]) -> dict[str, str]:
     """Names by id. Those that look alike are followed by the end of their id."""
     looks = {row_id: "".join(name.split()).casefold() for row_id, name in names.items()}
     counts = Counter(looks.values())

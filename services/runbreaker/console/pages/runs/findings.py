@@ -41,12 +41,12 @@ async def findings(database: Database, run: RunRow) -> Findings:
         run_spend.by_agent(database, run, limit=MOST_AGENTS + 1),
         run_spend.waiting(database, run),
     )
-    helpers = [agent for agent in agents if agent.agent_id or agent.sub_run_id]
+    sub_agents = [agent for agent in agents if agent.agent_id or agent.sub_run_id]
     causes = [_repeat(repeat) for repeat in repeats] + (_context(conversation) if conversation else [])
-    if len(agents) > 1 and helpers and helpers[0].spent > 0:
-        causes.append(_dearest(helpers[0], run))
+    if len(agents) > 1 and sub_agents and sub_agents[0].spent > 0:
+        causes.append(_dearest(sub_agents[0], run))
     waits = [_wait(each, waiting, run) for each in waiting if each.waited_ms >= _LEAST_WAIT_MS]
-    return Findings(causes, agents if helpers else [], sum(each.duration_ms for each in waiting), waits)
+    return Findings(causes, agents if sub_agents else [], sum(each.duration_ms for each in waiting), waits)
 
 
 def _repeat(repeat: Repeat) -> Finding:
@@ -55,14 +55,18 @@ def _repeat(repeat: Repeat) -> Finding:
     return Finding("Repeated step", f"{step} came {repeat.calls:,} times, in calls that cost {usd(repeat.spent)}.")
 
 
-def _context(talk: Conversation) -> list[Finding]:
+def _context(conversation: Conversation) -> list[Finding]:
     found = []
-    if talk.calls >= _LEAST_CALLS and talk.last_input >= _LEAST_GROWTH * talk.first_input:
-        growth = f"from {talk.first_input:,} to {talk.last_input:,} tokens over {talk.calls:,} calls"
-        found.append(Finding("Context grew", f"The input to {talk.model} grew {growth}, and each call pays for it."))
-    if talk.hits and talk.misses >= _LEAST_CALLS - 1:
-        hits = f"The input to {talk.model} came from the cache in {count(talk.hits, 'call')}"
-        misses = f"the last {talk.misses:,}, which cost {usd(talk.misses_spent)}"
+    if conversation.calls >= _LEAST_CALLS and conversation.last_input >= _LEAST_GROWTH * conversation.first_input:
+        growth = (
+            f"from {conversation.first_input:,} to {conversation.last_input:,} tokens over {conversation.calls:,} calls"
+        )
+        found.append(
+            Finding("Context grew", f"The input to {conversation.model} grew {growth}, and each call pays for it.")
+        )
+    if conversation.hits and conversation.misses >= _LEAST_CALLS - 1:
+        hits = f"The input to {conversation.model} came from the cache in {count(conversation.hits, 'call')}"
+        misses = f"the last {conversation.misses:,}, which cost {usd(conversation.misses_spent)}"
         found.append(Finding("Cache stopped hitting", f"{hits}, but not in {misses}."))
     return found
 

@@ -143,7 +143,7 @@ async def _receipts(visit: Visit, run: RunRow) -> dict[str, object]:
         "newest_first": newest_first,
         "tabs": [(name, label) for name, (label, _) in _SHOWN.items()],
         "kind": sentences.kind,
-        "note": partial(sentences.note, visit),
+        "remark": partial(sentences.remark, visit),
     }
 
 

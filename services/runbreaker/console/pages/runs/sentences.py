@@ -98,7 +98,7 @@ def refusal(receipt: Receipt) -> str:
     return _REFUSALS.get(receipt.code, "of {code}").format(run=run, code=receipt.code) + reason
 
 
-def note(visit: Visit, receipt: Receipt) -> str:
+def remark(visit: Visit, receipt: Receipt) -> str:
     """What a row of a run's receipts says beyond its kind and its figures."""
     parts = [_particulars(receipt)]
     if receipt.waited_ms >= 1000:
