@@ -39,7 +39,7 @@ class Upgrade(OnKafka):
         self.replace(RUNBREAKER, *workers)
         assert "a console at 127.0.0.1 is running" in self.refused_adoption()
         self.replace(RUNBREAKER, self.console, edges[0])
-        assert re.search(r"an edge on \S+ \(sender \w+\) wrote \d+ s ago", self.refused_adoption())
+        assert re.search(r"the sender \w+ on \S+ wrote \d+ s ago", self.refused_adoption())
         self.replace(RUNBREAKER, edges[1])
         assert self.adoption_is_due()
 

@@ -45,7 +45,7 @@ async def test_an_older_writer_holds_the_next_level_back_until_it_has_been_quiet
         """`migrate` leaves a level that is no longer served. Any other is left only when asked."""
         await (migrate(settings, TopicSettings()) if level < OLDEST_SERVED else adopt(settings))
 
-    with pytest.raises(SetupError, match=r"older release: an edge \(sender abc\) wrote \d+ s ago\. .*top them"):
+    with pytest.raises(SetupError, match=r"release: the sender abc on an unknown host wrote \d+ s ago\. .*top them"):
         await upgrade()
     assert await adoptions(settings, 0, level + 1) == []
 

@@ -91,7 +91,6 @@ watchdog = Watchdog(0.5)
 with watchdog.watching("what ended"):
     pass
 watchdog.progress("a rebalance")
-watchdog.start()
 time.sleep(120)
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)

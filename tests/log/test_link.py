@@ -17,7 +17,6 @@ class RecordingLog:
     """Admits everything, and keeps what it was sent."""
 
     partitions = 1
-    settle_linger = 0.0
 
     def __init__(self, level):
         self.directory = Directory()

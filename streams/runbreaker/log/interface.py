@@ -20,8 +20,6 @@ class Log(Protocol):
 
     partitions: int
     directory: Directory
-    settle_linger: float
-    """Seconds for which a settlement is worth holding back, so that it shares a record with the next admission."""
 
     async def start(self, sender: str, reply_to: int, on_answers: OnAnswers) -> None:
         """Connect and read the directory to its end. From then on, `on_answers(partition, answers)` is called."""

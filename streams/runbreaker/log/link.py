@@ -64,8 +64,6 @@ class Link:
         self._limits = Limits(ledger_wait, max_waiting)
         self._reply_to = secrets.randbits(16)
         self._sender = Sender(0, time.monotonic, self._limits)  # until the log says how many partitions it has
-        self._ready = False
-        self._at_newest_level: set[str] = set()  # organizations; a level never falls
         self._early_beat: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
@@ -73,8 +71,7 @@ class Link:
         await self._log.start(self.id, self._reply_to, self._on_answers)
         self._sender = sender = Sender(self._log.partitions, time.monotonic, self._limits)
         self._writers = [
-            Writer(channel.outbox, partial(self._append, number), self._log.settle_linger)
-            for number, channel in enumerate(sender.channels)
+            Writer(channel.outbox, partial(self._append, number)) for number, channel in enumerate(sender.channels)
         ]
         self._tasks = [
             asyncio.create_task(_every(HEARTBEAT_SECONDS, sender.beat)),
@@ -98,8 +95,7 @@ class Link:
     def ready(self) -> bool:
         """Every partition's ledger has answered once."""
         channels = self._sender.channels
-        self._ready = self._ready or (bool(channels) and all(channel.heard_at for channel in channels))
-        return self._ready and not self.broken
+        return bool(channels) and all(channel.heard_at for channel in channels) and not self.broken
 
     @property
     def broken(self) -> bool:
@@ -221,10 +217,7 @@ class Link:
 
     def _check(self, command: Addressed) -> None:
         check(command)
-        if command.org_id not in self._at_newest_level:
-            require_level(command, level := self.level(command.org_id))
-            if level == LEVEL:
-                self._at_newest_level.add(command.org_id)
+        require_level(command, self.level(command.org_id))
 
     def _beat_early(self) -> None:
         self._sender.beat(early=True)

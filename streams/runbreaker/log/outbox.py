@@ -14,30 +14,23 @@ Outgoing = list[tuple[Command, Callable[[], None] | None]]
 
 
 class Outbox:
-    """Has no I/O. `on_put(urgent)` tells whoever writes to the log that there is something to `take`."""
+    """Has no I/O. `on_put()` tells whoever writes to the log that there is something to `take`."""
 
     __slots__ = ("_queue", "on_put", "size")
 
     def __init__(self) -> None:
-        self.on_put: Callable[[bool], None] = lambda urgent: None
+        self.on_put: Callable[[], None] = lambda: None
         self._queue: deque[tuple[Command, Callable[[], None] | None]] = deque()
         self.size = 0  # the commands that the log has yet to take, those under way included
 
-    def put(self, command: Command, on_logged: Callable[[], None] | None = None, urgent: bool = True) -> None:
-        """A command that is not urgent may wait a moment, to share a record with the next."""
+    def put(self, command: Command, on_logged: Callable[[], None] | None = None) -> None:
         self._queue.append((command, on_logged))
         self.size += 1
-        self.on_put(urgent)
+        self.on_put()
 
     def take(self) -> Outgoing:
         """The next record's commands, if any. Hand them to `logged` or to `put_back`."""
-        queue = self._queue
-        if len(queue) <= MAX_RECORD_COMMANDS:
-            outgoing = list(queue)
-            queue.clear()
-        else:
-            outgoing = [queue.popleft() for _ in range(MAX_RECORD_COMMANDS)]
-        return outgoing
+        return [self._queue.popleft() for _ in range(min(len(self._queue), MAX_RECORD_COMMANDS))]
 
     def logged(self, outgoing: Outgoing) -> None:
         self.size -= len(outgoing)

@@ -12,6 +12,7 @@ are unanswered at a time. The rest stay unsent, where organizations, their keys 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain
 from typing import Any, Final, Literal, NamedTuple, Protocol
@@ -68,33 +69,20 @@ class Result(Protocol):
     def set_exception(self, error: Exception, /) -> None: ...
 
 
+@dataclass(slots=True)
 class Channel:
     """What this sender has open, unsent and unanswered at one partition."""
 
-    __slots__ = (
-        "answer_time",
-        "beating",
-        "heard_at",
-        "open",
-        "outbox",
-        "progress",
-        "unanswered",
-        "unreported",
-        "unsent",
-        "urgent",
-    )
-
-    def __init__(self) -> None:
-        self.outbox = Outbox()
-        self.open: set[int] = set()
-        self.progress: dict[int, Progress] = {}  # what no heartbeat has carried yet, oldest first
-        self.urgent = False
-        self.unsent: FairQueue[Pending] = FairQueue()
-        self.unanswered = 0
-        self.answer_time = 0.0  # of the latest request
-        self.heard_at = 0.0
-        self.unreported = False
-        self.beating = False
+    outbox: Outbox = field(default_factory=Outbox)
+    open: set[int] = field(default_factory=set)
+    progress: dict[int, Progress] = field(default_factory=dict)  # what no heartbeat has carried yet, oldest first
+    urgent: bool = False
+    unsent: "FairQueue[Pending]" = field(default_factory=FairQueue)
+    unanswered: int = 0
+    answer_time: float = 0.0  # of the latest request
+    heard_at: float = 0.0
+    unreported: bool = False  # a counter has closed since the last heartbeat
+    beating: bool = False  # a heartbeat is on its way to the log
 
     def close(self, counter: int) -> None:
         self.open.discard(counter)
@@ -120,18 +108,16 @@ class Channel:
         return bool(self.open) or self.unreported or not self.heard_at
 
 
+@dataclass(slots=True, eq=False)
 class Pending:
     """A command whose answer is awaited. A queued one also gives up when its partition falls silent."""
 
-    __slots__ = ("channel", "command", "deadline", "result", "sent_at", "stage")
-
-    def __init__(self, channel: Channel, command: Any, result: Result, deadline: float, stage: _Stage) -> None:
-        self.channel = channel
-        self.command = command
-        self.result = result
-        self.deadline = deadline
-        self.stage = stage
-        self.sent_at = 0.0
+    channel: Channel
+    command: Any
+    result: Result
+    deadline: float
+    stage: _Stage
+    sent_at: float = 0.0
 
     @property
     def groups(self) -> tuple[str, str, str]:
@@ -199,18 +185,16 @@ class Sender:
         """Announce a `started` call, which gets no answer."""
         channel = self._accepting(command.org_id)
         self._open(channel, command)
-        channel.outbox.put(command, urgent=False)
+        channel.outbox.put(command)
 
     def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
-        """End the call that has `command.counter`. It is sent at once if someone waits for `on_logged`."""
+        """End the call that has `command.counter`. `on_logged` is called once the log has it."""
         channel = self._channel(command.org_id)
-        if on_logged is None:
-            channel.outbox.put(command, partial(channel.close, command.counter), False)
-            return
 
         def logged() -> None:
             channel.close(command.counter)
-            on_logged()
+            if on_logged is not None:
+                on_logged()
 
         channel.outbox.put(command, logged)
 

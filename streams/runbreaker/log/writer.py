@@ -15,16 +15,12 @@ logger = logging.getLogger(__name__)
 
 
 class Writer:
-    """`linger` is the seconds for which a command that is not urgent waits to share a record with the next."""
-
-    def __init__(self, outbox: Outbox, append: Callable[[list[Command]], Awaitable[object]], linger: float) -> None:
+    def __init__(self, outbox: Outbox, append: Callable[[list[Command]], Awaitable[object]]) -> None:
         self._outbox = outbox
         self._append = append
-        self._linger = linger
         self._loop = asyncio.get_running_loop()
         self._sending: Outgoing = []
         self._scheduled = False
-        self._lingering: asyncio.TimerHandle | None = None
         self._failing = False
         self._closed = False
         outbox.on_put = self._schedule
@@ -32,20 +28,13 @@ class Writer:
     def close(self) -> None:
         self._closed = True
 
-    def _schedule(self, urgent: bool) -> None:
-        if self._scheduled or self._sending:
-            return
-        if urgent or not self._linger:
+    def _schedule(self) -> None:
+        if not self._scheduled and not self._sending:
             self._scheduled = True
             self._loop.call_soon(self._send)
-        elif self._lingering is None:
-            self._lingering = self._loop.call_later(self._linger, self._send)
 
     def _send(self) -> None:
         self._scheduled = False
-        if self._lingering is not None:
-            self._lingering.cancel()
-            self._lingering = None
         if self._sending or self._closed or not self._outbox.size:
             return
         self._sending = self._outbox.take()
@@ -69,4 +58,4 @@ class Writer:
         self._failing = False
         self._outbox.logged(outgoing)
         if self._outbox.size:
-            self._schedule(True)
+            self._schedule()

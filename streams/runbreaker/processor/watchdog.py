@@ -24,13 +24,7 @@ class Watchdog:
     def __init__(self, patience: float) -> None:
         self._patience = patience
         self._progress: dict[str, float] = {}
-        self._stopped = threading.Event()
-
-    def start(self) -> None:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopped.set()
 
     def progress(self, activity: str) -> None:
         """The activity has begun or moved on, and must do so again or be `done` in time."""
@@ -48,7 +42,8 @@ class Watchdog:
             self.done(activity)
 
     def _watch(self) -> None:
-        while not self._stopped.wait(1):
+        while True:
+            time.sleep(1)
             for activity, since in self._progress.copy().items():
                 if time.monotonic() - since > self._patience:
                     logger.critical("Exiting: %s made no progress in %g seconds.", activity, self._patience)

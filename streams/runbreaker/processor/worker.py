@@ -72,7 +72,6 @@ async def _serve(kafka: KafkaSettings, settings: LedgerSettings, host: str, fold
     logger.info("Ledger worker on Kafka at %s; probes on http://%s:%d", kafka.kafka, host, probes.addresses[0][1])
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, ending.set)
-    watchdog.start()
     running, trimming = asyncio.create_task(processor.run()), asyncio.create_task(keep_trimmed())
     await ending.wait()
     await processor.hand_over()
@@ -85,7 +84,6 @@ async def _serve(kafka: KafkaSettings, settings: LedgerSettings, host: str, fold
     await asyncio.wait(
         [asyncio.ensure_future(each) for each in (processor.stop(), probes.cleanup())], timeout=_STOP_SECONDS
     )
-    watchdog.stop()
 
 
 def _hush_clients() -> None:

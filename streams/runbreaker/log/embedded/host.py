@@ -200,7 +200,6 @@ class Host:
 
 class _LocalLog:
     partitions = 1
-    settle_linger = 0.0
 
     def __init__(self, host: Host, listeners: dict[str, OnAnswers]) -> None:
         self.directory = host.directory

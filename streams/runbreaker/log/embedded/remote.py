@@ -30,7 +30,6 @@ def is_running(data: Path) -> bool:
 
 class RemoteLog:
     partitions = 1
-    settle_linger = 0.0
 
     def __init__(self, data: Path) -> None:
         self.directory = Directory()

@@ -4,21 +4,20 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from typing import Any, Final, NamedTuple
+from typing import Final
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, for_code
 
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.appender import Appender
-from runbreaker.log.kafka.connection import client_options, close
+from runbreaker.log.kafka.connection import client_options, close, patiently
 from runbreaker.log.kafka.layout import OLDEST_SERVED, Topics, administer
 from runbreaker.log.kafka.log import KafkaLog
 from runbreaker.log.kafka.marks import level_of_member, writer_of
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.codec import COMMANDS, MalformedError, NewerSchemaError
-from runbreaker.schemas.commands import AdoptRules, Change, Commands, Heartbeat, Inspect, Tick
+from runbreaker.schemas.commands import AdoptRules, Commands, Tick
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.levels import LEVEL
 
@@ -26,14 +25,6 @@ QUIET_SECONDS: Final = 30
 _SENDER: Final = "migrate"
 _SCAN_SECONDS: Final = 120
 _APPLY_SECONDS: Final = 30
-_GROUPS: Final = {"ledger": "a ledger worker", "history": "a console"}
-_UNKNOWN: Final = "an edge or a console"
-
-
-class _Member(NamedTuple):
-    group: str
-    level: int
-    address: str
 
 
 async def lowest_level(settings: KafkaSettings) -> int:
@@ -48,7 +39,7 @@ async def adopt(settings: KafkaSettings) -> bool:
             return True
         await require_no_older(settings, log.partitions, LEVEL)
         await append_adoption(settings, log.partitions, LEVEL)
-        has_worker = any(each.group == "ledger" for each in await _members(settings))
+        has_worker = bool(await _members(settings, "ledger"))
         deadline = time.monotonic() + _APPLY_SECONDS * has_worker
         while _lowest(log) < LEVEL and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
@@ -57,9 +48,10 @@ async def adopt(settings: KafkaSettings) -> bool:
 
 async def require_no_older(settings: KafkaSettings, partitions: int, level: int) -> None:
     """Raise SetupError, which names them, if any processes are running that could not read this level."""
-    members = await _members(settings)
-    older = [f"{_GROUPS[each.group]} at {each.address} is running" for each in members if each.level < level]
-    older += await _older_writers(settings, partitions, level)
+    older = await _older_writers(settings, partitions, level)
+    for group, role in ("ledger", "a ledger worker"), ("history", "a console"):
+        members = await _members(settings, group)
+        older += [f"{role} at {address} is running" for known, address in members if known < level]
     if older:
         raise SetupError(
             f"Level {level} was not adopted, because it would stop these processes of an older release: "
@@ -98,50 +90,34 @@ async def _append_to_all(settings: KafkaSettings, partitions: int, command: Adop
         await appender.stop()
 
 
-async def _members(settings: KafkaSettings) -> list[_Member]:
-    """The workers and consoles in their consumer groups. An idle one writes nothing, so the log would not show it."""
-    members = []
+async def _members(settings: KafkaSettings, group: str) -> list[tuple[int, str]]:
+    """The level and address of each worker or console. An idle one writes nothing, so the log would not show it."""
+
+    async def describe() -> list[tuple[int, str]]:
+        [described] = await admin.describe_consumer_groups([name := f"{settings.topic_prefix}.{group}"])
+        code, *_, members = described.groups[0][:6]
+        if code:
+            raise for_code(code)(name)
+        return [(level_of_member(client), host.lstrip("/")) for _, client, host, *_ in members]
+
     async with administer(settings) as admin:
-        for group in _GROUPS:
-            found = await _describe_members(admin, f"{settings.topic_prefix}.{group}")
-            members += [_Member(group, level_of_member(client), host.lstrip("/")) for _, client, host, *_ in found]
-    return members
-
-
-async def _describe_members(admin: AIOKafkaAdminClient, group: str) -> Any:
-    """A broker that is new, or has just started, takes a moment before it knows its groups."""
-    deadline = time.monotonic() + _APPLY_SECONDS
-    while True:
-        try:
-            [described] = await admin.describe_consumer_groups([group])
-            code, *_, members = described.groups[0][:6]
-            if code:
-                raise for_code(code)(group)
-            return members
-        except KafkaError as error:
-            if not error.retriable or time.monotonic() > deadline:
-                raise
-            await asyncio.sleep(0.2)
+        return await patiently(describe)
 
 
 async def _older_writers(settings: KafkaSettings, partitions: int, level: int) -> list[str]:
-    seen: dict[str, tuple[str, str, float]] = {}
+    ages: dict[str, float] = {}
     try:
         async with asyncio.timeout(_SCAN_SECONDS), aclosing(_recent(settings, partitions)) as recent:
             async for record, age in recent:
                 known, host = writer_of(record.headers)
-                if known < level:
-                    with suppress(MalformedError, NewerSchemaError):  # not runbreaker's
-                        commands = COMMANDS.decode(record.value or b"")
-                        role, _, least = seen.get(commands.sender, (_UNKNOWN, "", age))
-                        seen[commands.sender] = _role(commands) or role, host, min(age, least)
+                with suppress(MalformedError, NewerSchemaError):  # not runbreaker's
+                    # An earlier `migrate` has exited, so it holds nothing back.
+                    if known < level and (sender := COMMANDS.decode(record.value or b"").sender) != _SENDER:
+                        name = f"the sender {sender} on {host or 'an unknown host'}"
+                        ages[name] = min(age, ages.get(name, age))
     except (KafkaError, TimeoutError) as error:
         raise SetupError(f"The latest commands could not be read, so nothing was adopted: {error!r}") from None
-    return [
-        f"{role}{f' on {host}' if host else ''} (sender {sender}) wrote {age:.0f} s ago"
-        for sender, (role, host, age) in seen.items()
-        if sender != _SENDER  # an earlier `migrate`, which has exited
-    ]
+    return [f"{name} wrote {age:.0f} s ago" for name, age in ages.items()]
 
 
 async def _recent(settings: KafkaSettings, partitions: int) -> AsyncGenerator[tuple[ConsumerRecord, float], None]:
@@ -164,15 +140,3 @@ async def _recent(settings: KafkaSettings, partitions: int) -> AsyncGenerator[tu
                         yield record, max(0, now - record.timestamp) / 1000
     finally:
         await close(reader.stop())
-
-
-def _role(record: Commands) -> str:
-    """The role of the record's writer, or nothing if its commands do not tell."""
-    for command in record.commands:
-        if isinstance(command, Tick):
-            return "a ledger worker"
-        if isinstance(command, Change):
-            return "a console or an operator's command"
-        if not isinstance(command, Heartbeat | Inspect):
-            return "an edge"
-    return ""

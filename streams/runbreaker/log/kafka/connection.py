@@ -4,9 +4,9 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
@@ -15,6 +15,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from runbreaker.log.kafka.oauth import NoTokenError, Tokens
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError
+
+T = TypeVar("T")
 
 # Above the largest record that the bounds on commands allow (about 6 MB), and the largest Report (about 12 MB).
 MAX_RECORD_BYTES: Final = 16 << 20
@@ -43,6 +45,18 @@ async def close(stopping: Awaitable[object]) -> None:
     task = asyncio.ensure_future(stopping)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     await asyncio.wait([task], timeout=_CLOSE_SECONDS)
+
+
+async def patiently(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request after errors that pass: Kafka lists a dead broker for a while, and a new one knows no groups."""
+    deadline = time.monotonic() + 3 * REQUEST_SECONDS
+    while True:
+        try:
+            return await request()
+        except KafkaError as error:
+            if not error.retriable or time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.05)
 
 
 async def require_connection(settings: KafkaSettings) -> None:

@@ -1,18 +1,24 @@
 """The topics' names and partition counts, which the first `migrate` records and every process checks at its start."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, Final
+from typing import Final
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError
+from aiokafka.errors import KafkaError
 
 from runbreaker.ledger.state.store import TABLES
-from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, REQUEST_SECONDS, client_options, close, require_connection
+from runbreaker.log.kafka.connection import (
+    MAX_RECORD_BYTES,
+    REQUEST_SECONDS,
+    client_options,
+    close,
+    patiently,
+    require_connection,
+)
 from runbreaker.log.kafka.hosted import Substitutes
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.errors import SetupError
@@ -21,7 +27,6 @@ from runbreaker.schemas.levels import LEVEL
 OLDEST_SERVED: Final = 2  # the level of the last release, whose processes may run beside these
 TOMBSTONE_SECONDS: Final = 7 * 86_400
 _KAFKAS_TOMBSTONE_SECONDS: Final = 86_400
-_BROKERS_TRIED: Final = 20
 
 
 class Topics:
@@ -109,19 +114,7 @@ async def administer(settings: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClie
 
 async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
     """Asks for all topics, since asking for one by name makes some brokers create it."""
-    return {topic["topic"]: len(topic["partitions"]) for topic in await _describe_topics(admin)}
-
-
-async def _describe_topics(admin: AIOKafkaAdminClient) -> Any:
-    """aiokafka asks a broker at random, and Kafka goes on listing a dead one for some seconds."""
-    deadline = time.monotonic() + 2 * REQUEST_SECONDS
-    for _ in range(_BROKERS_TRIED - 1):
-        try:
-            return await admin.describe_topics()
-        except (NodeNotReadyError, KafkaConnectionError):
-            if time.monotonic() > deadline:
-                raise
-    return await admin.describe_topics()
+    return {topic["topic"]: len(topic["partitions"]) for topic in await patiently(admin.describe_topics)}
 
 
 async def read_layout(settings: KafkaSettings) -> Layout | None:

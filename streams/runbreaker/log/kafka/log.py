@@ -27,8 +27,6 @@ logger = logging.getLogger(__name__)
 
 
 class KafkaLog:
-    settle_linger = 0.002
-
     def __init__(self, settings: KafkaSettings) -> None:
         self.partitions = 0
         self.directory = Directory()
