@@ -90,15 +90,15 @@ def test_the_chart_steps_up_to_its_line_and_marks_the_trip_before_a_late_charge(
     points = [(0, 0), (2500, 40), (5000, 64), (10_000, 80)]
     chart = spend_chart(points, budget=60, start=0, end=0, closed_at=5000, zone=UTC)
     assert chart.path == "M0 100H0V100H23.81V55.56H47.62V28.89H95.24V11.11H100"
-    assert (chart.line, chart.closed) == (33.33, (47.62, 28.89))
+    assert (chart.budget, chart.closed) == (33.33, (47.62, 28.89))
 
 
 @pytest.mark.parametrize("budget", [0, 1000, DOLLAR, MAX_LIMIT])
 @pytest.mark.parametrize("spent", [0, 1, DOLLAR, 4 * 10**18])
 def test_the_chart_stays_inside_its_frame(budget, spent):
     chart = spend_chart([(5, 0), (5, spent)], budget=budget, start=5, end=5, closed_at=5, zone=UTC)
-    assert all(0 <= at <= 100 for at in (chart.line or 0, *chart.closed, *(tick.at for tick in chart.amounts)))
-    assert 2 <= len(chart.amounts) <= 6
+    assert all(0 <= at <= 100 for at in (chart.budget or 0, *chart.closed, *(tick.at for tick in chart.y_ticks)))
+    assert 2 <= len(chart.y_ticks) <= 6
 
 
 def test_days_without_spend_keep_their_place():

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from runbreaker.console import metrics
 from runbreaker.console.auth.attempts import Attempts, client_address
-from runbreaker.console.errors import ConsoleError, ledger_away, not_adopted, not_found
+from runbreaker.console.errors import ConsoleError, ledger_away, not_found
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.history.clickhouse.database import Database
 from runbreaker.log.directory import Directory, Org
@@ -22,7 +22,6 @@ from runbreaker.schemas.commands import Change, Inspect, ListHolds, Tag
 from runbreaker.schemas.directory import MemberEntry
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
-from runbreaker.schemas.levels import LEVEL
 
 R = TypeVar("R")
 
@@ -43,10 +42,6 @@ class Context:
     @property
     def directory(self) -> Directory:
         return self.link.directory
-
-    def adoption_due(self, org_id: str) -> bool:
-        """Whether to tell members that the operator has yet to finish an upgrade."""
-        return self.link.level(org_id) < LEVEL
 
     async def sign_in(self, request: web.BaseRequest, token: str) -> "Session":
         """The session of the member with this token, or 401.
@@ -137,8 +132,8 @@ class Session:
             done = await self.context.link.change(command)
         except MalformedError as error:
             raise malformed or ConsoleError(400, "invalid_value", f"A value is out of bounds: {error}.") from None
-        except UpgradeNotAdoptedError:
-            raise not_adopted() from None
+        except UpgradeNotAdoptedError as error:
+            raise ConsoleError(409, "upgrade_not_adopted", str(error)) from None
         except LogUnavailableError:
             raise ledger_away("The change may still take effect: look before you repeat it.") from None
         _raise_refusal(done)
@@ -175,8 +170,6 @@ class Session:
     async def ask(self, command: Inspect | ListHolds) -> Done | Report | Holds | Stored:
         try:
             answer = await self.context.link.ask(command)
-        except UpgradeNotAdoptedError:
-            raise not_adopted() from None
         except LogUnavailableError:
             raise ledger_away("Try again shortly.") from None
         if isinstance(answer, Done):

@@ -1,7 +1,5 @@
 """The one error that the console's actions raise. The API renders it as JSON and the pages as a message."""
 
-from runbreaker.schemas.errors import UpgradeNotAdoptedError
-
 
 class ConsoleError(Exception):
     """`param` names the field at fault, if one is."""
@@ -27,10 +25,6 @@ def invalid(param: str, problem: str) -> ConsoleError:
 def not_found(what: str) -> ConsoleError:
     """The same whether the thing is unknown or another organization's."""
     return ConsoleError(404, "not_found", f"This organization has no such {what}.")
-
-
-def not_adopted() -> ConsoleError:
-    return ConsoleError(409, "upgrade_not_adopted", str(UpgradeNotAdoptedError()))
 
 
 def ledger_away(consequence: str) -> ConsoleError:

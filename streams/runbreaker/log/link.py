@@ -112,13 +112,13 @@ class Link:
         """Requests that the ledger has queued."""
         return self._sender.waiting
 
-    def level(self, org_id: str) -> int:
+    def _level(self, org_id: str) -> int:
         """The level that the organization's partition has adopted, as far as this process has heard."""
         return self.directory.level(partition_of(org_id, self._log.partitions))
 
     def adoption_due(self, org_id: str) -> bool:
         """Whether the organization's partition has yet to adopt this release's level."""
-        return self.level(org_id) < LEVEL
+        return self._level(org_id) < LEVEL
 
     def call_id(self, counter: int) -> str:
         return call_id_of(self.id, counter)
@@ -217,7 +217,7 @@ class Link:
 
     def _check(self, command: Addressed) -> None:
         check(command)
-        require_level(command, self.level(command.org_id))
+        require_level(command, self._level(command.org_id))
 
     def _beat_early(self) -> None:
         self._sender.beat(early=True)

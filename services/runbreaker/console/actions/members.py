@@ -165,8 +165,8 @@ def _require_default(session: Session) -> None:
 
 
 def _org(session: Session, org_id: str) -> Org:
-    context = session.context
-    return Org.from_row(context.directory.orgs[org_id].entry, id=org_id, adoption_due=context.adoption_due(org_id))
+    link = session.context.link
+    return Org.from_row(link.directory.orgs[org_id].entry, id=org_id, adoption_due=link.adoption_due(org_id))
 
 
 ENDPOINTS: Final = (

@@ -23,20 +23,6 @@ from runbreaker.console.api import stream
 
 PREFIX: Final = "/api/v1"
 
-ROUTES: Final[tuple[Endpoint, ...]] = (
-    *members.ENDPOINTS,
-    *keys.ENDPOINTS,
-    *caps.ENDPOINTS,
-    *tags.ENDPOINTS,
-    *policy.ENDPOINTS,
-    *prices.ENDPOINTS,
-    *receipts.ENDPOINTS,  # before the run itself, whose id may hold a slash
-    *runs.ENDPOINTS,
-    *budgets.ENDPOINTS,
-    *corrections.ENDPOINTS,
-    *what_if.ENDPOINTS,
-    *spend.ENDPOINTS,
-    *audit.ENDPOINTS,
-    *stream.ENDPOINTS,
-    *webhooks.ENDPOINTS,
-)
+# The receipts come before the runs, since a run's id may hold a slash.
+_SUBJECTS: Final = (members, keys, caps, tags, policy, prices, receipts, runs, budgets, corrections, what_if, spend)
+ROUTES: Final[list[Endpoint]] = [route for each in (*_SUBJECTS, audit, stream, webhooks) for route in each.ENDPOINTS]

@@ -12,21 +12,8 @@ from runbreaker.console.pages.base.serving import PageServer, answering
 from runbreaker.console.pages.runs import budgets, corrections, listing, run, what_if
 from runbreaker.console.pages.sign_in import SignIn
 
-ROUTES: Final = (
-    *listing.ROUTES,
-    *run.ROUTES,
-    *budgets.ROUTES,
-    *corrections.ROUTES,
-    *what_if.ROUTES,
-    *spend.ROUTES,
-    *keys.ROUTES,
-    *caps.ROUTES,
-    *policy.ROUTES,
-    *prices.ROUTES,
-    *webhooks.ROUTES,
-    *members.ROUTES,
-    *changes.ROUTES,
-)
+_SUBJECTS: Final = (listing, run, budgets, corrections, what_if, spend, keys, caps, policy, prices, webhooks, members)
+ROUTES: Final = [route for each in (*_SUBJECTS, changes) for route in each.ROUTES]
 
 
 def mount(app: web.Application, context: Context) -> None:

@@ -9,7 +9,7 @@ from aiohttp import web
 from runbreaker.console.actions.spend import Spend, SpendQuery, get_spend, no_group, spend_file
 from runbreaker.console.display import local
 from runbreaker.console.inputs import Form, parse
-from runbreaker.console.pages.base.chart import DayChart, day_chart
+from runbreaker.console.pages.base.chart import Chart, day_chart
 from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.history.queries.runs import RunFilter, list_runs
 from runbreaker.history.queries.scope import Scope
@@ -80,7 +80,7 @@ def _periods(today: date) -> dict[str, dict[str, str]]:
     return {label: {"from": str(start), "to": str(end)} for label, (start, end) in periods.items()}
 
 
-def _chart(by_day: Spend, query: Form) -> DayChart | None:
+def _chart(by_day: Spend, query: Form) -> Chart | None:
     costs = {date.fromisoformat(row.group or ""): row.cost_usd for row in by_day.data}
     if not costs:
         return None

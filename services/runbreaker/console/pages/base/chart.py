@@ -23,15 +23,6 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class SpendChart:
-    path: str
-    amounts: list[Tick]
-    times: list[Tick]
-    line: float | None
-    closed: tuple[float, float] | None
-
-
-@dataclass(frozen=True)
 class Column:
     x: float
     width: float
@@ -40,26 +31,20 @@ class Column:
 
 
 @dataclass(frozen=True)
-class DayChart:
-    columns: list[Column]
-    amounts: list[Tick]
-    times: list[Tick]
+class Chart:
+    """`budget` is where the budget is drawn, and `closed` the point at which a run closed."""
 
-
-@dataclass(frozen=True)
-class BudgetChart:
-    """Budgets run along it, by their logarithm. The columns are the spread of the runs' costs; the path is savings."""
-
-    columns: list[Column]
-    path: str
-    amounts: list[Tick]
-    times: list[Tick]  # the budgets, named as the other charts name this axis
-    line: float | None
+    y_ticks: list[Tick]
+    x_ticks: list[Tick]
+    path: str = ""
+    columns: Sequence[Column] = ()
+    budget: float | None = None
+    closed: tuple[float, float] | None = None
 
 
 def spend_chart(
     points: Sequence[tuple[int, int]], *, budget: int, start: int, end: int, closed_at: int, zone: tzinfo
-) -> SpendChart:
+) -> Chart:
     """A run's spend as steps. `points` are (time, spend so far), in order; `closed_at` is 0 for an open run."""
     end = max(end, closed_at, start + 1, *(time for time, _ in points))
     end += (end - start) // 20 if closed_at else 0  # room to see that nothing follows the mark
@@ -76,10 +61,10 @@ def spend_chart(
     path = "M0 100" + "".join(f"H{x(time):g}V{y(spent):g}" for time, spent in points) + "H100"
     at_close = next((spent for time, spent in reversed(points) if time <= closed_at), 0)
     closed = (x(closed_at), y(at_close)) if closed_at else None
-    return SpendChart(path, amounts, _times(start, end, zone), y(budget) if with_line else None, closed)
+    return Chart(amounts, _times(start, end, zone), path, budget=y(budget) if with_line else None, closed=closed)
 
 
-def day_chart(days: Sequence[tuple[date, int]]) -> DayChart:
+def day_chart(days: Sequence[tuple[date, int]]) -> Chart:
     """A column for each of these consecutive days."""
     top, amounts = _scale(max(cost for _, cost in days))
     slot = 100 / len(days)
@@ -96,7 +81,7 @@ def day_chart(days: Sequence[tuple[date, int]]) -> DayChart:
         Tick(round((n + 0.5) * slot, 2), f"{day:%b} {day.day}", minor=bool(place % 2))
         for place, (n, (day, _)) in enumerate(labelled)
     ]
-    return DayChart(columns, amounts, times)
+    return Chart(amounts, times, columns=columns)
 
 
 def budget_steps(least: int, most: int) -> list[int]:
@@ -106,8 +91,8 @@ def budget_steps(least: int, most: int) -> list[int]:
     return steps[first : max(bisect_left(steps, most), first + 1) + 1]
 
 
-def budget_chart(steps: Sequence[int], costs: Sequence[int], saved: Sequence[int], budget: int | None) -> BudgetChart:
-    """`saved` is what each of the steps would have saved."""
+def budget_chart(steps: Sequence[int], costs: Sequence[int], saved: Sequence[int], budget: int | None) -> Chart:
+    """Budgets run along it by their logarithm. The columns count runs by cost, and the path is what each step saves."""
     top, amounts = _scale(max(saved))
 
     def x(amount: int) -> float:
@@ -126,7 +111,7 @@ def budget_chart(steps: Sequence[int], costs: Sequence[int], saved: Sequence[int
     path = "M" + "L".join(f"{x(at):g} {100 - 100 * it / top:.2f}" for at, it in zip(steps, saved, strict=True))
     labelled = steps[:: -(-len(steps) // 7)]
     times = [Tick(x(step), exact(step), minor=bool(place % 2)) for place, step in enumerate(labelled)]
-    return BudgetChart(columns, path, amounts, times, x(budget) if budget else None)
+    return Chart(amounts, times, path, columns, x(budget) if budget else None)
 
 
 def _scale(most: int) -> tuple[int, list[Tick]]:
