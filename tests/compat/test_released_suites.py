@@ -24,7 +24,7 @@ SUITES = {
 
 @pytest.fixture
 def tree(tmp_path):
-    files = ("tests", "infra", "pyproject.toml", "services/runbreaker/console/api/openapi.json")
+    files = ("tests", "infra", "docs", "pyproject.toml", "services/runbreaker/console/api/openapi.json")
     (tmp_path / "shared").symlink_to(SHARED)
     return unpack_release(tmp_path / "release", LATEST, *files)
 
