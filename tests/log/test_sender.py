@@ -110,3 +110,35 @@ def test_when_too_many_wait_the_key_with_the_most_gives_way():
     assert [result.done() for result in crowd + others] == [False] * 8 + [True] * 4 + [False] * 2
     assert type(crowd[-1].exception()) is TooManyWaitingError
     assert ledger.seen[c.Cancel] == 4
+
+
+def stream_asked(ledger):
+    result = Future()
+    ledger.sender.request(c.Admit(org_id="org", key_id="key", quote=c.Quote(1), stream=True), result)
+    return result
+
+
+COVER, CUT = Verdict(1, "admitted", hold=5), Verdict(1, "refused", code="budget_exceeded", cut=True)
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_watched_stream_hears_its_verdicts_until_it_is_cut_or_ends(ended):
+    ledger, heard = SlowLedger(), []
+    stream_asked(ledger)
+    ledger.sender.hear(0, [Verdict(1, "admitted")])
+    ledger.sender.watch("org", 1, heard.append)
+    ledger.sender.hear(0, [Verdict(1, "queued"), COVER])
+    if ended:
+        ledger.sender.end(c.Cancel(counter=1, org_id="org"))
+    ledger.sender.hear(0, [CUT, CUT, COVER])
+    assert heard == ([COVER] if ended else [COVER, CUT])
+    ledger.now += 3
+    assert ledger.sender.silent_for("org") == 3
+
+
+def test_a_stream_that_hears_of_its_cut_before_its_admission_is_cancelled():
+    ledger = SlowLedger()
+    result = stream_asked(ledger)
+    ledger.sender.hear(0, [CUT])
+    ledger.run(1)
+    assert (result.result(), ledger.seen[c.Cancel]) == (CUT, 1)

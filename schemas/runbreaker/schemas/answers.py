@@ -49,8 +49,10 @@ class Verdict(Struct, gc=False):
     not keep others out, so the settlement should reach the log before the caller has the reply.
 
     held_as says why the hold is less than the call's worst case: a watched stream must report its progress, and to a
-    limited call the edge must add its limits. alone marks a watched stream that will never be cut for money. A refusal
-    for a stream that was admitted tells the edge to cut it.
+    limited call the edge must add its limits. alone marks a watched stream that will never be cut for money.
+
+    Heartbeats bring an admitted stream further verdicts: admitted, with a hold that every limit has room for, or a
+    refusal with cut, which tells the edge to end it.
     """
 
     counter: int
@@ -71,6 +73,7 @@ class Verdict(Struct, gc=False):
     latest: Latest | None = None
     held_as: Literal["", "watched", "limited"] = ""
     alone: bool = False
+    cut: bool = False
 
 
 class Done(Struct):

@@ -170,6 +170,14 @@ class Link:
         if urgent and self._early_beat is None:
             self._early_beat = self._loop.call_later(URGENT_SECONDS, self._beat_early)
 
+    def watch(self, org_id: str, counter: int, on_verdict: Callable[[Verdict], None]) -> None:
+        """Pass on an admitted stream's later verdicts, until it ends or one of them cuts it."""
+        self._sender.watch(org_id, counter, on_verdict)
+
+    def silent_for(self, org_id: str) -> float:
+        """Seconds since the organization's ledger last answered."""
+        return self._sender.silent_for(org_id)
+
     def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
         """End the call that has `command.counter`. The command is kept until the log has it."""
         self._check(command)

@@ -77,6 +77,7 @@ class Channel:
     open: set[int] = field(default_factory=set)
     progress: dict[int, Progress] = field(default_factory=dict)  # what no heartbeat has carried yet, oldest first
     urgent: bool = False
+    watched: dict[int, Callable[[Verdict], None]] = field(default_factory=dict)
     unsent: "FairQueue[Pending]" = field(default_factory=FairQueue)
     unanswered: int = 0
     answer_time: float = 0.0  # of the latest request
@@ -87,8 +88,8 @@ class Channel:
     def close(self, counter: int) -> None:
         self.open.discard(counter)
         self.unreported = True
-        if self.progress:
-            self.progress.pop(counter, None)
+        self.progress.pop(counter, None)
+        self.watched.pop(counter, None)
 
     def take_progress(self) -> list[Progress]:
         taken, room = [], _MAX_PROGRESS_BYTES
@@ -190,6 +191,7 @@ class Sender:
     def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
         """End the call that has `command.counter`. `on_logged` is called once the log has it."""
         channel = self._channel(command.org_id)
+        channel.watched.pop(command.counter, None)
 
         def logged() -> None:
             channel.close(command.counter)
@@ -205,12 +207,28 @@ class Sender:
             channel.progress[progress.counter] = progress
             channel.urgent |= urgent
 
+    def watch(self, org_id: str, counter: int, on_verdict: Callable[[Verdict], None]) -> None:
+        """Pass on an admitted stream's later verdicts, until it ends or one of them cuts it."""
+        channel = self._channel(org_id)
+        if counter in channel.open:
+            channel.watched[counter] = on_verdict
+
+    def silent_for(self, org_id: str) -> float:
+        """Seconds since the organization's partition last answered. It answers each heartbeat while a call is open."""
+        heard_at: float = self._channel(org_id).heard_at
+        return self._clock() - heard_at
+
     def hear(self, partition: int, answers: Sequence[Answer]) -> None:
         """Answers may be lost, or repeated by a worker that replays the log."""
         channel = self.channels[partition]
         now = channel.heard_at = self._clock()
         for answer in answers:
             pending = self._pending.get(answer.counter)
+            if pending is None and type(answer) is Verdict and (on_verdict := channel.watched.get(answer.counter)):
+                if answer.cut:
+                    del channel.watched[answer.counter]
+                if answer.cut or answer.outcome == "admitted":
+                    on_verdict(answer)
             if pending is None or pending.result.done():
                 continue
             if pending.stage == "sent":
@@ -222,7 +240,9 @@ class Sender:
                 continue
             else:
                 self._enter(pending, "over" if answer.outcome == "refused" else "admitted")
-                if answer.outcome == "refused" or type(pending.command) is not Admit:
+                if answer.cut:  # its admission was lost, so the ledger must hear that it never went ahead
+                    self._cancel(pending)
+                elif answer.outcome == "refused" or type(pending.command) is not Admit:
                     channel.close(answer.counter)
             pending.result.set_result(answer)
         if self._unsent:
