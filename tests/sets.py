@@ -3,7 +3,7 @@
 import pytest
 
 # A test gets the mark `tools` if it asks for one of these fixtures, or if its file imports from one of these modules.
-_TOOL_FIXTURES = {"broker", "browser", "cluster", "evidence", "focus_validator"}
+_TOOL_FIXTURES = {"broker", "browser", "cluster", "evidence", "focus_validator", "releases"}
 _TOOL_MODULES = (
     "infra.local.",
     "tests.deploy.tools",

@@ -16,6 +16,7 @@ def shell(*command, **options):
     return result.stdout
 
 
+@pytest.mark.tools  # the build fetches its backend from the package index
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_from_an_install(tmp_path, source):
     if source == "git" and not (ROOT / ".git").exists():

@@ -5,6 +5,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.support.agents.under_exec import bare, remote, run_exec, summaries
 
 ROOT = Path(__file__).parents[2]
@@ -15,6 +17,7 @@ with Run(budget="0.50") as run:
 """
 
 
+@pytest.mark.tools  # the build fetches its backend from the package index
 def test_it_gives_the_client_and_exec_against_a_remote_edge(org, tmp_path):
     python, program = tmp_path / "venv/bin/python", tmp_path / "venv/bin/runbreaker"
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT / "client"], check=True)  # by the sdist

@@ -1,6 +1,8 @@
 """The `runbreaker` command. Each subcommand is the module of its name, imported only when it is needed."""
 
+import atexit
 import difflib
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -36,6 +38,9 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(8), _load(name).get_short_help_str(100)) for name in names])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Collections during imports and at exit find no garbage, and would take a third of a short command's time.
+        gc.set_threshold(20_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except (SetupError, NewerSchemaError) as error:
