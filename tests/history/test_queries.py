@@ -45,11 +45,15 @@ async def test_each_filter(database, story):
     story.open("child-3", parent="Nightly-1")
     story.open("grandchild", parent="child-1")
     story.close("child-2", "tripped")
+    story.runs["child-3"].idle_at = story.now
+    story.add("idle", "child-3")
     await story.store(database)
 
     async def ids(**where):
         return [run.id for run in await every_page(runs.list_runs, database, story.org_id, RunFilter(**where))]
 
+    assert await ids(state="idle") == ["child-3"]
+    assert await ids(state="open", parent_id="Nightly-1") == ["child-1"]
     assert await ids(state="tripped") == ["child-2"]
     assert await ids(state="open", tags=[{"team": "ads"}]) == ["child-1"]
     assert await ids(scope=Scope(key_ids=["key_b"])) == ["child-1"]

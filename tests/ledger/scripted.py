@@ -124,6 +124,9 @@ class ScriptedLedger:
         self.time += seconds * 1000
         return self.send(c.Tick(), sender="ledger")
 
+    def next_due(self):
+        return Ledger(self.store).next_due()
+
     def at(self, text):
         self.time = moment(text)
         self.jump(0)

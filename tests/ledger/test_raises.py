@@ -86,7 +86,7 @@ def test_a_pause_ends_with_a_stop_or_the_ttl_and_a_wait_ends_before_it(paused):
     paused.policy(on_expiry="observe")
     waiter = paused.admit(run())
     paused.wait(5)
-    assert (why(paused.now_of(waiter)), paused.row().refusals) == ("run_paused run run", 0)
+    assert (why(paused.now_of(waiter)), paused.row().refusals) == ("run_paused run run", 1)
     paused.wait(54)
     waiter = paused.admit(run())
     paused.wait(1)
@@ -106,3 +106,19 @@ def test_strict_pauses_when_nothing_fits_and_says_what_is_needed(newest):
     assert (why(waiter), newest.row().code) == ("queued", "no_room")
     assert [raise_to(newest, budget) for budget in (1.5, 2)] == ["spent", "raised"]
     assert why(newest.now_of(waiter)) == "offered"
+
+
+@pytest.mark.parametrize("cut_by", ["threshold", "total cap", "parent"])
+def test_an_approval_gives_no_more_than_it_names_though_other_limits_have_risen(newest, cut_by):
+    if cut_by == "threshold":
+        newest.policy(self_declare_threshold=usd(0.05))
+    elif cut_by == "total cap":
+        newest.cap("total", 0.05)
+    else:
+        newest.call(run("parent", 0.05))
+    newest.call(run(budget=10, parent_id="parent" if cut_by == "parent" else ""))
+    newest.policy(self_declare_threshold=usd(25))
+    newest.cap("total", 100)
+    newest.change(c.Approve, run_id="r", budget=usd(0.1))
+    newest.change(c.Raise, run_id="parent", budget=usd(20))
+    assert (newest.row().budget, newest.row().clamp_reason) == (usd(0.1), "policy_max")

@@ -1,5 +1,7 @@
 """Caps on tags, and keys that change."""
 
+import pytest
+
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import KeyEntry, hash_secret
 from runbreaker.schemas.trips import trip_of
@@ -35,17 +37,29 @@ def test_each_value_has_its_own_cap_and_delays_no_other(newest):
     assert why(newest.call(tags=ACME)) == "admitted"
 
 
-def test_a_cap_set_or_removed_in_mid_call_moves_only_holds_that_were_placed(newest):
+@pytest.mark.parametrize("window", ["hour", "day", "week", "month", "total"])
+@pytest.mark.parametrize("value", ["", "acme"])
+def test_a_new_cap_counts_what_its_window_has_spent_already(newest, window, value):
+    for _ in range(8):
+        newest.call(None, 0.0125, tags=ACME)
+    newest.call(run(), 0.0125, tags=ACME)
+    newest.spend(c.Charge, 0.0125)
+    newest.tag_cap("customer", 0.05, value, window)
+    assert (why(newest.call(tags=ACME)), why(newest.call(tags=ZED))) == (f"budget_exceeded tag {window}", "admitted")
+    assert figures(newest, "acme") == [(0.05, 0.125, 0)]
+
+
+def test_a_cap_set_or_removed_in_mid_call_counts_that_call(newest):
     before = newest.admit(None, 0.5, tags=ACME)
     newest.tag_cap("customer", 1)
     during = newest.admit(None, 0.25, tags=ACME)
     newest.settle(before, 0.5)
-    assert figures(newest, "acme") == [(1, 0, 0.25)]
+    assert figures(newest, "acme") == [(1, 0.5, 0.25)]
     newest.tag_cap("customer", None)
     newest.settle(during, 0.1)
     assert newest.directory.orgs[ORG].tag_caps == {}
     newest.tag_cap("customer", 3)
-    assert figures(newest, "acme") == [(3, 0.1, 0)]
+    assert figures(newest, "acme") == [(3, 0.6, 0)]
 
 
 def test_a_higher_cap_lets_waiters_go_and_is_announced_afresh(newest):

@@ -40,6 +40,7 @@ from runbreaker.schemas.loop_rule import LONGEST_PERIOD
 
 MAX_INSPECTED_RUNS = 500
 MAX_LISTED = 1000
+MAX_COUNTED_TAGS = 64
 MAX_TOOLS = 16
 MAX_TOOL_NAME = 128
 MAX_GRACE = 90 * 86_400
@@ -467,7 +468,7 @@ class Original(Struct, frozen=True):
     estimated: bool = False
     doubtful: bool = False  # its edge was lost, and it has not been corrected
     admitted_at: Time = 0  # these two are from the receipt's detail
-    capped: Annotated[list[TagName], Meta(max_length=64)] = []
+    capped: Annotated[list[TagName], Meta(max_length=MAX_COUNTED_TAGS)] = []
 
 
 class Correct(Change, kw_only=True):

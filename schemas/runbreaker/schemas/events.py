@@ -58,8 +58,12 @@ class RunRow(Struct, gc=False):
     """A run as of its organization's receipt seq. spent includes sub-runs; ancestors begins with the parent.
 
     expires_at and max_calls are 0 where there is none. calls counts model calls, and refusals the requests refused
-    because this run or one above it was closed; both include sub-runs. code says why it tripped or paused, if not at
-    its line.
+    and the streams cut because a cap was reached, or because this run or one above it was closed, paused or at its
+    line. blocked_by names that limit (run, paused, or a cap's scope and window) until a model call is admitted again.
+    output_limited counts the replies that ended at a limit which strict had lowered. All four include sub-runs.
+
+    code says why it tripped or paused, if not at its line, or is parent_closed. An open run with no TTL ahead has
+    idle_at from a day after its last request until its next.
     """
 
     org_id: str
@@ -88,6 +92,10 @@ class RunRow(Struct, gc=False):
     paused_at: int = 0
     looping_at: int = 0
     code: str = ""
+    output_limited: int = 0
+    blocked_by: str = ""
+    tripped_sub_runs: int = 0
+    idle_at: int = 0
 
 
 class Events(Struct):

@@ -24,6 +24,8 @@ RunKind = Literal[
     "expired",
     "stopped",
     "finished",
+    "ended",  # with a run above it
+    "idle",
 ]
 CallKind = Literal["served", "charged", "held", "corrected", "cancelled", "refused", "would_refuse"]
 # The detail of these is the settings that they made, by their names in the API, and after WAS what each replaced.

@@ -109,6 +109,8 @@ class Ledger:
         """The time at which the partition's owner should append a Tick, unless another record has come by then."""
         state = self._state
         times = [first[0] for queue in (state.expiring, state.calls.waits_ending) if (first := queue.first())]
+        if (due := state.active_runs.next_due()) is not None:
+            times.append(due)
         if state.calls.rows:
             times.append(state.head.now + TICK)
         return clock.in_log_time(state.head, min(times)) if times else None
@@ -149,6 +151,8 @@ class Ledger:
         admission.serve_waiting(state)
         for expiring in state.expiring_tables:
             expiring.sweep()
+        while state.falling_idle:
+            lifecycle.fall_idle(state, state.runs[state.falling_idle.pop()])
 
     def _execute(self, command: Command) -> None:
         state = self._state

@@ -161,6 +161,7 @@ class Auditor:
             self.seen["call with a token"] += request.token is not None
             if org.first_with_key(call, step.now) is None:
                 runs.tighten(org, call)
+                runs.note_request(step, org, run.chain)
 
     def _end(self, step, org, sender, call_id):
         command = step.command
@@ -219,6 +220,10 @@ class Auditor:
             require(not receipt.cost, "money on a receipt that is no spend", receipt)
             if kind in ("refused", "would_refuse"):
                 step.noted[receipt.call_id] = kind, receipt.code
+                detail, run = receipt.detail, org.runs.get(receipt.run_id)
+                if kind == "refused" and run and detail.get("reason") != "above_limit":
+                    limit = receipt.code, detail.get("scope", ""), detail.get("window", "")
+                    runs.note_refusal(org, run.chain, *limit, int(detail.get("count", 1)))
             elif kind == "cancelled" and (call := org.calls.get(receipt.call_id)):
                 require(call.state in ("queued", "offered"), "a call that went ahead lapsed free", call, receipt)
                 org.release(call)

@@ -19,6 +19,8 @@ def take_approval(org, run_id, now):
 def allow(org, run, approved):
     """What the run's limits now leave of the budget that it declared. Notes which of them cuts it."""
     key, parent, policy_max = org.keys[run.key_id], run.parent, max(org.policy.self_declare_threshold, approved)
+    if org.level > 2 and approved > run.budget >= 0:  # a run that is open gets no more than the member named
+        policy_max = approved
     but_for_parent = min(run.declared, policy_max, *ceilings(org, key, None))
     budget = min(but_for_parent, parent.budget) if parent else but_for_parent
     if budget > run.budget:

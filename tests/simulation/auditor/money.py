@@ -80,6 +80,9 @@ def _ending(step, org, call):
     command, kind, state = step.command, type(step.command), call.state
     awaited = state == "booked" and call.lapsed and _is_remembered(org, call, step.now)
     if kind in (c.Settle, c.SettleHold):
+        if awaited or state == ("held" if kind is c.Settle else "timed"):
+            for run in call.chain:
+                run.output_limited += command.bill.code == "output_limited" and org.level > 2
         if state == ("held" if kind is c.Settle else "timed"):
             if org.level > 1 and admission.is_model_call(call):
                 learning.note_bill(org, call, command.bill)

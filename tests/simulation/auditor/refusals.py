@@ -18,11 +18,16 @@ def judge(org, call, verdict, now):
     require(_is_true(org, call, verdict, now), "refused without cause", call, verdict)
 
 
+def _refuses(run):
+    """One that ended with its parent leaves the reason to that parent, while it knows of one."""
+    return run.state != "open" and (run.code != "parent_closed" or run.shrunk)
+
+
 def _is_true(org, call, verdict, now):
     code = verdict.code
     if code == "invalid_api_key":
         return not call.key.works_at(now)
-    if closed := {_BY_CODE.get(run.code) or _BY_STATE[run.state] for run in call.chain if run.state != "open"}:
+    if closed := {_BY_CODE.get(run.code) or _BY_STATE[run.state] for run in call.chain if _refuses(run)}:
         return (code, verdict.scope, verdict.window) in closed
     if code == "unbounded_request":
         return admission.is_strict(call) and call.request.quote.unbounded

@@ -15,6 +15,8 @@ def judge_answer(step, org, answer):
     command = step.command
     if type(answer) is Report and type(command) is c.Inspect:
         _judge_report(org, command, answer)
+        for run in (org.runs[row.id] for row in answer.runs if row.state == "open" and not row.idle_at):
+            require(not 0 < run.asked_at < step.now - DAY - 60 * SECOND, "run never falls idle", run)
     elif type(answer) is Holds and not command.after:
         _judge_holds(org, command, answer)
     elif type(answer) is Stored:
@@ -44,6 +46,9 @@ def judge_row(org, row):
     require(row.held == run.held, "hold left behind", run, row)
     ours = run.tags, run.holds, run.on_loop, run.at_line, run.max_calls, run.calls, run.paused, run.code
     theirs = row.tags, row.holds, row.on_loop, row.at_line, row.max_calls, row.calls, bool(row.paused_at), row.code
+    require(ours == theirs, "wrong row", run, row)
+    ours = run.refusals, run.blocked_by, run.output_limited, run.tripped_sub_runs, run.idle
+    theirs = row.refusals, row.blocked_by, row.output_limited, row.tripped_sub_runs, bool(row.idle_at)
     require(ours == theirs, "wrong row", run, row)
 
 

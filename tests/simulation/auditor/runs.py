@@ -2,14 +2,17 @@
 
 from runbreaker.schemas.commands import Finish, Hold, Stop
 from runbreaker.schemas.receipts import AtLimit
-from tests.simulation.auditor import access, admission, budgets, loops
-from tests.simulation.auditor.state import SECOND, Run, require
+from tests.simulation.auditor import access, admission, budgets, loops, refusals
+from tests.simulation.auditor.state import DAY, SECOND, Run, require
+
+MINUTE = 60 * SECOND
 
 
 def read(step, org, receipt):
     kind, run, command = receipt.kind, org.runs.get(receipt.run_id), step.command
     if kind == "opened":
         _open(org, step.asking, receipt, step.now)
+        note_request(step, org, step.asking.chain)
     elif kind in ("tripped", "paused"):
         _reach_limit(org, run, step.asking, receipt)
     elif kind == "resumed":
@@ -19,8 +22,18 @@ def read(step, org, receipt):
         loops.judge_found(org, run, step.asking, receipt)
     elif kind == "expired":
         require(run.state == "open" and 0 < run.expires_at <= step.now, "wrong expiry", run, receipt)
+        require(org.level < 3 or run.usable, "news of a run that had ended with its parent", run, receipt)
         if org.policy.on_expiry == "refuse" or run.paused:
             _close(run, "expired")
+        note_request(step, org, [run])
+    elif kind == "ended":
+        above = next((each for each in run.chain[1:] if each.state != "open"), None)
+        require(run.state == "open" and above, "closed without cause", run, receipt)
+        _close(run, above.state, "parent_closed")
+    elif kind == "idle":
+        quiet = run.asked_at and step.now >= run.asked_at + DAY - MINUTE
+        require(quiet and run.usable and not run.idle, "idle without cause", run, receipt)
+        run.idle, run.shares, run.latest, run.steps = True, {}, {}, None
     elif kind in ("stopped", "finished"):
         by_key = type(command) is Finish and command.key_id == run.key_id and access.reaches(command.token, run)
         by_right = (type(command) is Stop or by_key) and step.fresh and command.run_id == run.id
@@ -32,6 +45,26 @@ def read(step, org, receipt):
     else:
         return
     org.changed = True
+
+
+def note_request(step, org, chain):
+    for run in chain if org.level > 2 else ():
+        if run.expires_at <= step.now:
+            run.asked_at, run.idle = step.now, False
+
+
+def note_refusal(org, chain, code, scope, window, count=1):
+    """A refusal for a limit counts on the runs that the limit holds back."""
+    if code == "run_paused" and org.level > 2:
+        top, blocked_by = next(run for run in chain if run.paused), "paused"
+    elif code == "budget_exceeded" and scope != "run" and chain and org.level > 2:
+        top, blocked_by = chain[-1], f"{scope} {window}"
+    elif (code, scope, window) in refusals.FOR_GOOD and org.level > 1:
+        top, blocked_by = next(run for run in reversed(chain) if run.state != "open"), "run"
+    else:
+        return
+    for run in chain[: chain.index(top) + 1]:
+        run.refusals, run.blocked_by = run.refusals + count, blocked_by if org.level > 2 else ""
 
 
 def tighten(org, call):
@@ -88,7 +121,7 @@ def _open(org, call, receipt, now):
 
 
 def _close(run, state, code=""):
-    run.state, run.code, run.paused = state, code, False
+    run.state, run.code, run.paused, run.idle = state, code, False, False
 
 
 def _reach_limit(org, run, asking, receipt):
@@ -106,7 +139,10 @@ def _reach_limit(org, run, asking, receipt):
             require(any(_has_no_room(org, run, call) for call in calls), "trip below the line", run, receipt)
     if receipt.kind == "tripped":
         _close(run, "tripped", receipt.code if org.level > 1 else "")
+        for above in run.chain[1:]:
+            above.tripped_sub_runs += org.level > 2
     else:
+        require(org.level < 3 or run.usable, "news of a run that had ended with its parent", run, receipt)
         require(not run.paused, "closed twice", run, receipt)
         run.paused, run.code, run.needed = True, receipt.code, AtLimit.of(receipt).needed_usd or 0
 

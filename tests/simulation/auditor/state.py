@@ -68,6 +68,12 @@ class Run(Meter):
     max_calls: int = 0
     calls: int = 0
     paused: bool = False
+    idle: bool = False
+    asked_at: int = 0  # by a request at level 3, or by its TTL running out unheeded
+    refusals: int = 0
+    blocked_by: str = ""
+    output_limited: int = 0
+    tripped_sub_runs: int = 0
     shrunk: bool = False
     blurred: bool = False  # it or a sub-run has shrunk, so it may not count all later spend
     needed: int = 0  # by the call that it had no room for
@@ -226,11 +232,11 @@ class Org:
         return by_value.get("", {}) | by_value.get(account.tag[1], {})
 
     def accounts_over(self, call):
-        """The narrowest first. A tag's value has its spend counted only while the tag is capped."""
-        if not self.tag_caps or call.level == 1:
+        """The narrowest first. Level 2 counted a tag's values only while the tag was capped."""
+        if not call.tags or call.level == 1:
             return [call.key, self.account]
-        capped = [tag for tag in sorted(call.tags.items()) if tag[0] in self.tag_caps and tag[1]]
-        return [call.key, *(self.account_named("", *tag) for tag in capped), self.account]
+        tags = [tag for tag in sorted(call.tags.items()) if tag[1] and (call.level > 2 or tag[0] in self.tag_caps)]
+        return [call.key, *(self.account_named("", *tag) for tag in tags), self.account]
 
     def caps_over(self, call):
         for account in self.accounts_over(call):

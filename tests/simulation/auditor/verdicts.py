@@ -96,5 +96,7 @@ def _go_ahead(step, org, call, verdict):
         call.state, call.deadline = "timed", step.age + call.request.ttl * SECOND
     else:
         call.state = "held"
+        for run in call.chain:
+            run.blocked_by = ""
         if call.chain:
             learning.judge_latest(call, verdict)

@@ -103,7 +103,7 @@ class Agents:
             cost = hold * 2
         else:
             cost = world.pick([hold, hold, hold // 2, hold // 10, world.below(hold), 0]) // world.weather.thrift
-        cost, code = (hold, "reply_broken") if world.chance(0.02) else (cost, "")
+        cost, code = (hold, world.pick(["reply_broken", "output_limited"])) if world.chance(0.03) else (cost, "")
         return c.Bill(cost, world.chance(0.05), "m", input_tokens=1000, output_tokens=cost // TOKEN, code=code)
 
     def _duration(self):

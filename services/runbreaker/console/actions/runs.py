@@ -43,7 +43,7 @@ class WhichRuns(Period):
 
 
 class RunQuery(WhichRuns, Paging):
-    state: Literal[RunState, "paused"] | None = None
+    state: Literal[RunState, "paused", "idle"] | None = Field(default=None, description="`open` leaves out idle runs.")
     parent_id: str = Field(default="", description="Only this run's own sub-runs.")
     search: str = Field(
         default="", max_length=256, description="Any part of the id or of a tag's value, or NAME=VALUE, in any case."
@@ -53,7 +53,8 @@ class RunQuery(WhichRuns, Paging):
 class Run(View):
     """`spent_usd` includes sub-runs and `own_spent_usd` does not. `declared_usd` is what its caller asked for.
 
-    A paused run is `open`, with `paused_at`. `code` is `loop`, `max_calls` or `no_room` if that tripped or paused it.
+    A paused or idle run is `open`, with `paused_at` or `idle_at`. `code` is `loop`, `max_calls` or `no_room` if that
+    tripped or paused it, or `parent_closed`. `output_limited` counts the replies that `strict` cut short.
     """
 
     id: str
@@ -79,6 +80,8 @@ class Run(View):
     paused_at: Time | None
     looping_at: Time | None
     code: str | None
+    idle_at: Time | None
+    output_limited: int
 
     @classmethod
     def of(cls, run: RunRow) -> "Run":

@@ -82,10 +82,14 @@ def _view(run: RunRow) -> dict[str, object]:
         "expires_at": _timestamp(run.expires_at),
         "closed_at": _timestamp(run.closed_at),
         "paused_at": _timestamp(run.paused_at),
+        "idle_at": _timestamp(run.idle_at),
         "code": run.code or None,
         "holds": run.holds,
         "calls": run.calls,
         "refusals": run.refusals,
+        "blocked_by": run.blocked_by or None,
+        "output_limited": run.output_limited,
+        "tripped_sub_runs": run.tripped_sub_runs,
     }
 
 

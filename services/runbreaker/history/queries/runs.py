@@ -19,12 +19,18 @@ NEWEST_FIRST: Final = "ORDER BY org_id, newest_first, id"
 _CONTAINS: Final = "positionCaseInsensitiveUTF8"
 _RUNS: Final = "SELECT * FROM runbreaker.run_states FINAL WHERE org_id = {org_id:String}"
 _TREE: Final = "FROM runbreaker.run_tree WHERE org_id = {org_id:String}"
+_IN_STATE: Final = {
+    "open": "state = 'open' AND idle_at = 0",
+    "paused": "state = 'open' AND paused_at != 0",
+    "idle": "idle_at != 0",
+}
 _AFTER: Final = "(newest_first > {after:Int64} OR newest_first = {after:Int64} AND id > {after_id:String})"
 
 
 class RunFilter(Struct, frozen=True):
-    """A run must match every field that is set, and have opened within the scope. The state may also be `paused`.
+    """A run must match every field that is set, and have opened within the scope.
 
+    The state may also be `paused` or `idle`, and `open` leaves out the idle runs.
     It must have all the tags of one of `tags`. search is any part of its id or of a tag's value, in any case; a run
     also matches it by having tags like all of search_tags. The tags of its key, in key_tags, count as its own.
     """
@@ -91,7 +97,7 @@ def conditions(where: RunFilter, after: str = "true") -> tuple[str, dict[str, An
     found += [" AND ".join(starmap(has_like, where.search_tags.items()))] if where.search_tags else []
     terms = {
         f"{after} AND {OF_KEYS} AND newest_first <= -{{start:Int64}} AND newest_first > -{{end:Int64}}": True,
-        "state = 'open' AND paused_at != 0" if where.state == "paused" else "state = {state:String}": where.state,
+        _IN_STATE.get(where.state, "state = {state:String}"): where.state,
         "empty(ancestors)": where.top_level,
         " OR ".join(" AND ".join(starmap(has, tags.items())) for tags in where.tags): where.tags,
         " OR ".join(found): where.search,

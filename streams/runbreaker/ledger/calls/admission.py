@@ -108,6 +108,8 @@ def _admit(state: State, path: Path, call: Call) -> None:
         state.record_call(path, call, "held", hold=call.hold)
     else:
         state.calls.admit(call)
+        for run in path.runs:
+            run.blocked_by = ""
     verdicts.answer(state, path, call, "admitted")
 
 

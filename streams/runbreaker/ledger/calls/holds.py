@@ -75,6 +75,7 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
         if bill.reply and path.runs and path.runs[0].state == "open":
             loops.note_reply(path.runs[0], call, bill.reply)
     call.model = bill.model or call.model
+    _count_ending(state, path, bill)
     _review(state, path)
     return cost
 
@@ -111,8 +112,14 @@ def settle_late(state: State, booking: Booking, bill: Bill) -> None:
     """The bill of a call that lapsed. It is taken once, and an estimate never replaces a member's correction."""
     if booking.awaited:
         booking.awaited = False
+        _count_ending(state, state.path(booking.call), bill)
         if booking.estimated or not bill.estimated:
             correct(state, booking, bill)
+
+
+def _count_ending(state: State, path: Path, bill: Bill) -> None:
+    for run in path.runs if bill.code == "output_limited" and state.rules.runs_count_setbacks else ():
+        run.output_limited += 1
 
 
 def _post(state: State, path: Path, call: Call, spent: int, held: int, doubtful: int) -> None:

@@ -46,6 +46,7 @@ def request(state: State, org: Org, key: Key, command: Request) -> None:
     if target.id:
         run = opening.enter(state, org, key, command, target)
         path = path if target.run else Path(org, key, state.lineage(run), path.accounts)
+        lifecycle.note_activity(state, path.runs)
         call.run_id, call.clamp_reason = run.id, budgets.clamp_reason(run, command.run.budget)
         call.tags = in_order(opening.tags_under(state, org, run, command.tags) | key.entry.tags)
     if isinstance(command, Charge):

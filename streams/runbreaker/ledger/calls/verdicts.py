@@ -4,9 +4,9 @@ from typing import Any, Final
 
 from runbreaker.ledger.calls import holds, learning
 from runbreaker.ledger.caps import accounts
-from runbreaker.ledger.runs.refusals import Refuse, closed
+from runbreaker.ledger.runs.refusals import Refuse, closed, tally
 from runbreaker.ledger.state.names import named
-from runbreaker.ledger.state.partition import MAX_TOTAL, Path, State
+from runbreaker.ledger.state.partition import Path, State
 from runbreaker.ledger.state.rows import Call, Org
 from runbreaker.schemas.answers import Done, Verdict
 from runbreaker.schemas.commands import CountRefusals
@@ -77,12 +77,9 @@ def _detail(state: State, path: Path, refusal: Refuse, **facts: Any) -> Refused:
 
 
 def _note_closed(state: State, path: Path, refusal: Refuse, count: int) -> str:
-    """Count a closed run's refusal. Returns the event to publish, which each run has only once."""
+    """Count a refusal. Returns the event to publish, which each closed run has only once."""
+    tally(state, path, refusal, count)
     if refusal.run is None or refusal.run.state == "open":
         return ""
-    under_closed = False
-    for run in reversed(path.runs) if state.rules.runs_take_options else ():
-        if under_closed := under_closed or run.state != "open":
-            run.refusals = min(run.refusals + count, MAX_TOTAL)
     first, path.runs[0].refused = not path.runs[0].refused, True
     return "run.refused" if first else ""

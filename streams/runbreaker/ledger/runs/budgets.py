@@ -10,8 +10,9 @@ from runbreaker.schemas.receipts import BudgetChanged
 Bound = tuple[int, str]  # an amount, and the reason to give if it is the least
 
 
-def clamp(org: Org, key: Key, parent: Run | None, declared: int, approved: int) -> Bound:
-    allowed = max(org.entry.policy.self_declare_threshold, approved)
+def clamp(org: Org, key: Key, parent: Run | None, declared: int, approved: int, *, exactly: bool = False) -> Bound:
+    """With `exactly`, the approved amount is the most, even where the threshold is higher."""
+    allowed = approved if exactly else max(org.entry.policy.self_declare_threshold, approved)
     return min((declared, ""), (allowed, "policy_max"), *_upper_bounds(org, key, parent), key=lambda limit: limit[0])
 
 
@@ -28,7 +29,8 @@ def clamp_reason(run: Run, declared: int | None) -> str:
 def reclamp(state: State, org: Org, run: Run, approved: int) -> None:
     """Give an open run as much of what it declared as its limits now allow."""
     key, parent = _key_and_parent(state, run)
-    budget, reason = clamp(org, key, parent, run.declared, approved)
+    exactly = approved > run.budget and state.rules.approvals_give_what_they_name
+    budget, reason = clamp(org, key, parent, run.declared, approved, exactly=exactly)
     if budget > run.budget:
         set_budget(state, org, run, budget, reason)
     follow(run, parent, reason)

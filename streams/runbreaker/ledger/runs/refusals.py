@@ -3,10 +3,11 @@
 from typing import Final, NamedTuple
 
 from runbreaker.ledger.caps.accounts import CapStatus
-from runbreaker.ledger.state.partition import Path, State
+from runbreaker.ledger.state.partition import MAX_TOTAL, Path, State
 from runbreaker.ledger.state.rows import Key, Run
 from runbreaker.schemas.answers import RefusalCode
 
+PARENT_CLOSED: Final = "parent_closed"
 _CLOSED: Final[dict[str, RefusalCode]] = {
     "tripped": "budget_exceeded",
     "expired": "run_expired",
@@ -38,7 +39,7 @@ def barred(state: State, path: Path) -> Refuse | None:
 
 def closed(path: Path) -> Refuse | None:
     for run in path.runs:
-        if run.state == "open":
+        if run.state == "open" or (run.code == PARENT_CLOSED and run.ancestors):
             continue
         if run.code == "no_room":
             return Refuse("budget_exceeded", "no_room", run, needed=run.needed)
@@ -52,3 +53,19 @@ def paused(path: Path) -> Refuse | None:
         if run.paused_at:
             return Refuse("run_paused", run=run)
     return None
+
+
+def tally(state: State, path: Path, refusal: Refuse, count: int = 1) -> None:
+    """Count a refusal on the runs that its limit holds back: all under a cap, or a run and those below it."""
+    setbacks, runs, blocked_by = state.rules.runs_count_setbacks, path.runs, "run"
+    if refusal.run and refusal.run.state != "open" and state.rules.runs_take_options:
+        runs = runs[: 1 + max(index for index, run in enumerate(runs) if run.state != "open")]
+    elif refusal.run and refusal.code == "run_paused" and setbacks:
+        runs, blocked_by = runs[: runs.index(refusal.run) + 1], "paused"
+    elif refusal.status and refusal.code == "budget_exceeded" and not refusal.reason and setbacks:
+        blocked_by = f"{refusal.status.holder.kind} {refusal.status.cap.window}"
+    else:
+        return
+    for run in runs:
+        run.refusals = min(run.refusals + count, MAX_TOTAL)
+        run.blocked_by = blocked_by if setbacks else ""

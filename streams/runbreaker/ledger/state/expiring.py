@@ -56,6 +56,9 @@ class ExpiringTable(Generic[M]):
     def delete(self, key: str) -> None:
         self._rows.put(key, None)
 
+    def next_due(self) -> int | None:
+        return self._sweep.due if self._sweep.first < self._sweep.end else None
+
     def sweep(self) -> None:
         sweep, now = self._sweep, self._head.now
         if sweep.first == sweep.end or sweep.due > now:

@@ -26,6 +26,7 @@ from runbreaker.ledger.state.run_table import RunTable
 from runbreaker.ledger.state.store import LiveTable, Store, Table
 from runbreaker.schemas.answers import Answer
 from runbreaker.schemas.codec import NewerSchemaError
+from runbreaker.schemas.commands import MAX_COUNTED_TAGS
 from runbreaker.schemas.directory import (
     ApprovalEntry,
     BatchEntry,
@@ -108,6 +109,10 @@ class State:
         self.approvals_ending = ExpiringTable(
             store, head, "approval", ExpiringRow, APPROVAL_LASTS, since=2, on_forgotten=self.drop_approval
         )
+        self.falling_idle: list[str] = []
+        self.active_runs = ExpiringTable(
+            store, head, "active", ExpiringRow, DAY, since=3, on_forgotten=self.falling_idle.append
+        )
         self.expiring_tables = [each for each in vars(self).values() if isinstance(each, ExpiringTable)]
         self.tables = [self.runs.table, *(each for each in vars(self).values() if isinstance(each, Table))]
         self.tables += [table for expiring in self.expiring_tables for table in expiring.tables]
@@ -128,11 +133,15 @@ class State:
         return Path(org, key, runs, self._accounts(org, key, call) if call.capped else (key, org))
 
     def choose_accounts(self, path: Path, call: Call) -> Path:
-        """The path of a call that holds nothing yet, with the accounts of those of its tags that are capped now."""
-        if not path.org.tag_rules and not call.capped:
+        """The path of a call that holds nothing yet, with the accounts in which its tags' values count it."""
+        if not call.tags or not call.rules.tags_have_caps:
             return path
-        tags = call.tags if call.rules.tags_have_caps else {}
-        call.capped = [name for name, value in tags.items() if value and name in path.org.tag_rules]
+        names, rules = [name for name, value in call.tags.items() if value], path.org.tag_rules
+        if not call.rules.uncapped_tags_are_counted:
+            names = [name for name in names if name in rules]
+        elif len(names) > MAX_COUNTED_TAGS:  # only deeply nested runs gather so many
+            names = sorted(sorted(names, key=lambda name: name not in rules)[:MAX_COUNTED_TAGS])
+        call.capped = names
         return path._replace(accounts=self._accounts(path.org, path.key, call))
 
     def tag_account(self, org: Org, name: str, value: str, *, keep: bool = True) -> TagAccount:

@@ -124,6 +124,11 @@ class Run(Row):
     costs: list[CostHistory] = []
     conversations: list[Conversation] = []
     shrunk: bool = False
+    output_limited: int = 0
+    blocked_by: str = ""
+    tripped_sub_runs: int = 0
+    idle_at: int = 0
+    active_at: int = 0
 
 
 class ShrunkRun(Row):

@@ -20,6 +20,11 @@ class Rules:
         self.approvals_expire = level >= 2
         self.objects_have_owners = level >= 2
         self.revoked_keys_take_no_caps = level >= 2
+        self.uncapped_tags_are_counted = level >= 3
+        self.approvals_give_what_they_name = level >= 3  # and no more, whatever else has risen meanwhile
+        self.sub_runs_end_with_their_parents = level >= 3
+        self.runs_fall_idle = level >= 3
+        self.runs_count_setbacks = level >= 3  # refusals at caps and pauses, cuts, shortened replies, tripped sub-runs
 
 
 RULES: Final = {level: Rules(level) for level in range(1, LEVEL + 1)}

@@ -133,6 +133,10 @@ def _particulars(receipt: Receipt) -> str:
         case "expired":
             observed = receipts.Expired.of(receipt).armed is False
             return "Observed only: the run goes on" if observed else "Its time ran out"
+        case "ended":
+            return "A run above it had closed"
+        case "idle":
+            return "No call for a day"
         case "held":
             return f"{exact(receipt.hold)} held"
         case "approved" | "approval_withdrawn":

@@ -26,7 +26,15 @@ class Standing:
             return f"parent {self.above.state}"
         if self.key_ending:
             return f"key {self.key_ending}"
-        return "paused" if self.run.paused_at else "parent paused" if self.above else "open"
+        return (
+            "paused"
+            if self.run.paused_at
+            else "parent paused"
+            if self.above
+            else "idle"
+            if self.run.idle_at
+            else "open"
+        )
 
     @property
     def tone(self) -> str:
@@ -48,6 +56,8 @@ class Standing:
             return f"This run is paused at {figures}. Raise its budget to let it go on, or stop it."
         if above:
             return f"This run's calls wait because {above.id}, the run above it, is paused."
+        if run.idle_at:
+            return f"This run is idle, after a day with no call. It has spent {figures}, and a call can still go on."
         if refused and refused.code != "run_paused":  # that pause is over
             return f"This run is open, but its last request was refused because {sentences.refusal(refused)}."
         return f"This run is open, and has spent {figures}."
@@ -71,6 +81,7 @@ def standing(visit: Visit, run: RunRow, ancestors: Sequence[RunRow] = ()) -> Sta
 def _closed(run: RunRow) -> str:
     """Without the closing receipt, neither the reason nor the figure at that moment is known."""
     how = "was stopped" if run.state == "stopped" else run.state
+    how = f"ended with a run above it, which {how}" if run.code == "parent_closed" else how
     return f"This run {how}. It has spent {sentences.run_figures(run.spent, run.budget)}."
 
 
