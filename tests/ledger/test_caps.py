@@ -68,7 +68,7 @@ def test_a_call_counts_in_the_window_of_its_admission_and_a_new_window_wakes_wai
     ledger = ScriptedLedger("2026-06-10T10:59:58Z")
     ledger.cap("hour", 1)
     ledger.cap("day", 10)
-    early, waiter = ledger.admit(hold=1), ledger.admit(hold=0.1)
+    early, waiter = ledger.admit(hold=1), ledger.admit(hold=1)
     assert [(row.held, row.waiting) for row in ledger.caps()] == [(usd(1), 1)] * 2
     ledger.wait(2)
     assert why(ledger.now_of(waiter)) == "offered"

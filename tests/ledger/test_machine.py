@@ -40,7 +40,7 @@ def test_a_tick_is_due_only_while_time_can_change_something(ledger):
 
 
 def test_a_revoked_key_loses_its_waiters_but_still_pays_for_its_calls(ledger):
-    holder, waiter = ledger.admit(run(), 1), ledger.admit(run())
+    holder, waiter = ledger.admit(run(), 1), ledger.admit(run(), 1)
     ledger.change(c.RevokeKey, key_id="k")
     ledger.settle(holder, 0.1)
     assert why(ledger.now_of(waiter)) == why(ledger.call()) == "invalid_api_key"

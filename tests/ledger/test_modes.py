@@ -76,13 +76,13 @@ def test_waiters_go_in_order_and_delay_no_other_run(ledger):
 def test_a_wait_that_runs_out_is_busy_and_trips_nothing(ledger, seconds):
     ledger.policy(max_wait_seconds=seconds)
     ledger.admit(run(), 1)
-    waiter = ledger.admit(run())
+    waiter = ledger.admit(run(), 1)
     ledger.wait(seconds)
     assert (why(ledger.now_of(waiter)), ledger.row().state) == ("budget_busy", "open")
 
 
 def test_a_run_stopped_between_offer_and_confirmation_refuses_the_call(ledger):
-    holder, waiter = ledger.admit(run(), 1), ledger.admit(run())
+    holder, waiter = ledger.admit(run(), 1), ledger.admit(run(), 1)
     ledger.settle(holder, 0.1)
     ledger.change(c.Stop, run_id="r")
     assert (why(ledger.follow(c.Confirm, waiter)), ledger.row().held) == ("run_stopped", 0)

@@ -57,8 +57,9 @@ def test_a_sub_run_that_asks_too_much_of_a_strict_parent_is_refused_alone(newest
         newest.settle(first, 0.01)
     child = run("child", 0.1, parent_id="parent")
     verdict = newest.spend(kind, 30, child) if kind is c.Hold else newest.admit(child, 30)
-    assert (why(verdict), verdict.detail, verdict.needed) == ("budget_exceeded run run", "no_room", usd(30))
-    assert (newest.row("child").state, why(newest.call(run("parent", 25)))) == ("tripped", "admitted")
+    reason, state = ("above_limit", "open") if kind is c.Hold else ("no_room", "tripped")
+    assert (why(verdict), verdict.detail, verdict.needed) == ("budget_exceeded run run", reason, usd(30))
+    assert (newest.row("child").state, why(newest.call(run("parent", 25)))) == (state, "admitted")
 
 
 def test_a_repeat_is_a_go_ahead_only_while_its_hold_is_live_and_its_run_open(newest):
@@ -92,7 +93,7 @@ def test_a_lost_call_costs_its_last_estimate_and_is_announced(newest, mode, cost
 
 def test_a_stream_that_passes_its_hold_makes_others_wait(newest):
     report(newest, newest.admit(run(), 0.1), 1.2, hold=1, sender="edge")
-    assert (newest.row().held, why(newest.admit(run()))) == (usd(1), "queued")
+    assert (newest.row().held, why(newest.admit(run(), 1))) == (usd(1), "queued")
 
 
 def test_an_unpriced_model_is_receipted_each_time_and_announced_daily(newest):

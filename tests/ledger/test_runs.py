@@ -49,7 +49,7 @@ def test_an_approval_works_before_the_opening_and_after_it(ledger):
     ledger.change(c.Approve, run_id="early", budget=usd(60))
     assert terms_of(ledger.call(run("early", 100))) == (60, "policy_max")
     ledger.admit(run("late", 40), 25)
-    waiter = ledger.admit(run("late", 40))
+    waiter = ledger.admit(run("late", 40), 25)
     ledger.change(c.Approve, run_id="late", budget=usd(60))
     assert (why(ledger.now_of(waiter)), ledger.row("late").budget) == ("offered", usd(40))
 

@@ -18,7 +18,7 @@ def figures(ledger, value):
 def test_each_value_has_its_own_cap_and_delays_no_other(newest):
     newest.tag_cap("customer", 1)
     newest.tag_cap("customer", 2, "zed")
-    holder, waiter = newest.admit(None, 1, tags=ACME), newest.admit(tags=ACME)
+    holder, waiter = newest.admit(None, 1, tags=ACME), newest.admit(None, 1, tags=ACME)
     assert [why(each) for each in (waiter, newest.call(None, 1.5, tags=ZED), newest.call())] == [
         "queued",
         "admitted",
@@ -65,7 +65,7 @@ def test_a_cap_set_or_removed_in_mid_call_counts_that_call(newest):
 def test_a_higher_cap_lets_waiters_go_and_is_announced_afresh(newest):
     newest.policy(warn_at=[])
     newest.tag_cap("customer", 1)
-    holder, waiter = newest.admit(None, 1, tags=ACME), newest.admit(tags=ACME)
+    holder, waiter = newest.admit(None, 1, tags=ACME), newest.admit(None, 1, tags=ACME)
     newest.tag_cap("customer", 2)
     assert why(newest.now_of(waiter)) == "offered"
     newest.settle(holder, 2)

@@ -54,7 +54,8 @@ def test_a_token_ends_with_its_run(opened):
 
 
 def test_a_token_cannot_shrink_its_runs_holds(opened):
-    opened.call(run("child", holds="learned"), token=TOKEN)
+    opened.call(run("whole", holds="limit"), token=TOKEN)
+    opened.call(run("child", holds="learned", parent_id="whole"), token=TOKEN)
     assert opened.row("child").holds == "limit"
 
 
@@ -92,7 +93,7 @@ def test_nothing_is_learned_from_a_call_that_went_wrong(newest, bill):
 
 
 def test_a_verdict_has_the_runs_latest_counts_and_a_receipt_its_wait(newest):
-    holder, waiter = newest.admit(run(), 1, model="m"), newest.admit(run(), model="m")
+    holder, waiter = newest.admit(run(), 1, model="m"), newest.admit(run(), 1, model="m")
     newest.wait(2)
     newest.settle(holder, 0.1, input_tokens=900, cache_read_tokens=800, request_size=3000)
     latest = newest.follow(c.Confirm, waiter).latest

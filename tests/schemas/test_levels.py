@@ -101,3 +101,14 @@ def test_a_level_1_record_with_a_later_literal_is_rejected_in_the_words_of_the_r
     with pytest.raises(MalformedError) as raised:
         COMMANDS.decode(COMMANDS.encode(c.Commands("e", 0, [command]), 1))
     assert str(raised.value) == words
+
+
+def test_watched_holds_go_to_level_2_as_limit():
+    terms = c.RunTerms("watched", holds="watched")
+    check = c.Check(**WITH, run=terms)
+    policy = c.SetPolicy(**BY, policy=Policy(default_holds="watched"), fields=["default_holds"])
+    key = c.CreateKey(**BY, key=KeyEntry("o", "k", "K", "hash", runs=KeyRuns("session", holds="watched")))
+    for command in check, policy, key:
+        require_level(command, 2)
+    assert (check.run.holds, policy.policy.default_holds, key.key.runs.holds) == ("limit",) * 3
+    assert (check.run.id, terms.holds) == ("watched", "watched")

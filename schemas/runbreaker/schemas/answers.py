@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from runbreaker.schemas.directory import Cap
 from runbreaker.schemas.events import RunRow
+from runbreaker.schemas.fields import HeldAs
 
 RefusalCode = Literal[
     "",
@@ -71,7 +72,7 @@ class Verdict(Struct, gc=False):
     detail: str = ""
     needed: int = 0
     latest: Latest | None = None
-    held_as: Literal["", "watched", "limited"] = ""
+    held_as: HeldAs = ""
     alone: bool = False
     cut: bool = False
 

@@ -44,7 +44,8 @@ Seconds = Annotated[int, Meta(ge=1, le=MAX_TTL)]
 
 Mode = Literal["line", "strict", "loose"]
 Window = Literal["hour", "day", "week", "month", "total"]
-HoldSize = Literal["limit", "learned"]
+HoldSize = Literal["learned", "watched", "limit"]  # from the loosest to the strictest
+HeldAs = Literal["", "watched", "limited"]
 OnLoop = Literal["off", "warn", "stop"]  # from the mildest to the strictest
 AtLine = Literal["trip", "pause"]
 Role = Literal["owner", "admin", "developer", "viewer"]

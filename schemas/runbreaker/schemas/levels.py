@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from msgspec import Struct, defstruct
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 
 from runbreaker.schemas.commands import SetPolicy
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
@@ -35,12 +35,23 @@ def description_path(level: int) -> Path:
 
 
 def require_level(command: Struct, level: int) -> None:
-    """Raise UpgradeNotAdoptedError if the command says something that the level cannot."""
+    """Make the command fit the level, or raise UpgradeNotAdoptedError if it says something that the level cannot."""
     if level >= LEVEL:
         return
+    for name in command.__struct_fields__:
+        setattr(command, name, _without_watched(getattr(command, name), name))
     names_new_field = isinstance(command, SetPolicy) and not set(command.fields) <= {*fields_at("Policy", level)}
     if names_new_field or not fits(command, level):
         raise UpgradeNotAdoptedError
+
+
+def _without_watched(value: Any, name: str) -> Any:
+    """Watched holds are the default, so an older level must take them. `limit` is the nearest that bounds as much."""
+    if isinstance(value, Struct):
+        return replace(
+            value, **{each: _without_watched(getattr(value, each), each) for each in value.__struct_fields__}
+        )
+    return "limit" if value == "watched" and name in ("holds", "default_holds") else value
 
 
 def fits(command: Struct, level: int) -> bool:

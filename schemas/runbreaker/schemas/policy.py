@@ -73,7 +73,7 @@ class Policy(Struct):
     assumed_output_tokens: Annotated[
         int,
         Meta(ge=1, le=10**7),
-        Setting("number", "Assumed output tokens", "What is held for a call that sets no output limit."),
+        Setting("number", "Assumed output tokens", "Tried first for a call with no output limit, if room is short."),
     ] = 16_384
     fallback_price: Annotated[
         Price | None,
@@ -104,11 +104,12 @@ class Policy(Struct):
         HoldSize,
         _choice(
             "Default holds",
-            "Learned holds let more calls go at once. Strict runs ignore this.",
-            limit="Limit: what a call may cost",
-            learned="Learned: what recent calls did cost",
+            "What is set aside for a call while it runs. Strict runs ignore this.",
+            watched="Watched: little, and streams are cut at the line",
+            limit="Limit: all that it may cost, so calls wait more",
+            learned="Learned: its usual cost, and a run may spend double",
         ),
-    ] = "limit"
+    ] = "limit"  # what a policy from level 1 has; the ledger makes new ones watched
     on_loop: Annotated[
         OnLoop,
         _choice(

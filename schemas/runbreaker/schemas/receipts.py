@@ -69,7 +69,7 @@ Reason = Literal[
     "ledger_full",
     "turn_lapsed",
     "no_room",  # under strict
-    "above_limit",  # a tool's hold is more than a cap's whole limit
+    "above_limit",  # a tool's hold is more than a limit has left
     "key_expired",
     "token_unknown",
     "outside_token",  # the run is neither the token's nor under it

@@ -17,7 +17,7 @@ from runbreaker.client.transport import Endpoint, Request
 Dollars = str | int | float | Decimal
 Duration = int | float | timedelta
 Mode = Literal["line", "strict", "loose"]
-Holds = Literal["learned", "limit"]
+Holds = Literal["watched", "limit", "learned"]
 OnLoop = Literal["warn", "stop", "off"]
 AtLine = Literal["trip", "pause"]
 

@@ -53,7 +53,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--ttl", metavar="SECONDS", type=_whole, default=_LONGEST_TTL, help="The run's time to live. Default: a day.")
     add("--id", help="The run's id. Default: a random one.")
     add("--mode", choices=get_args(Mode), help="How far calls may pass the budget. Default: the policy's.")
-    add("--holds", choices=get_args(Holds), default="limit", help="What is held for a call. Default: limit.")
+    add("--holds", choices=get_args(Holds), help="What is held for a call. Default: the policy's, watched.")
     add("--tag", metavar="NAME=VALUE", action="append", default=[], help="A tag on the run. May be repeated.")
     add("--on-loop", choices=get_args(OnLoop), help="What to do if steps repeat, if stricter than the policy.")
     add("--max-calls", metavar="N", type=_whole, help="Stop the run after so many model calls.")

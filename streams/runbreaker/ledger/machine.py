@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from runbreaker.ledger.calls import admission, corrections, holds, leases, requests, settlement, verdicts
-from runbreaker.ledger.config import caps, keys, members, objects, recording, settings
+from runbreaker.ledger.calls import admission, corrections, cuts, holds, leases, requests, settlement, verdicts
+from runbreaker.ledger.config import adoption, caps, keys, members, objects, recording, settings
 from runbreaker.ledger.runs import approvals, lifecycle, operations, tokens
 from runbreaker.ledger.state import clock
 from runbreaker.ledger.state.names import named
@@ -32,7 +32,7 @@ _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
     commands.Finish: operations.finish,
     commands.Inspect: operations.inspect,
     commands.ListHolds: operations.list_holds,
-    commands.Stop: operations.stop,
+    commands.Stop: cuts.stop,
     commands.Shrink: operations.shrink,
     commands.CountRefusals: verdicts.count_refusals,
     commands.Own: objects.own,
@@ -192,13 +192,16 @@ class Ledger:
                 "Upgrade this process."
             )
         if level > head.level:
-            if not head.rules.clock_doubts_leaps:  # so it has kept no timestamp
+            before = head.rules
+            if not before.clock_doubts_leaps:  # so it has kept no timestamp
                 head.stamp = head.now
             head.format = head.level = level
             self._state.rules = head.rules
             head.adopted_at = head.now
             self._state.output.directory.append(self._level_row())
             approvals.date_all(self._state)
+            if head.rules.calls_have_ceilings and not before.calls_have_ceilings:
+                adoption.move_to_watched(self._state)
 
     def _level_row(self) -> DirectoryChange:
         entry = LevelEntry(self._partition, self.level, self._state.head.adopted_at)

@@ -68,7 +68,7 @@ def list_keys(api: ApiSettings, as_json: bool) -> None:
 @click.option("--budget", "budget_usd", metavar="DOLLARS", help="Each such run's budget. Default: the policy's.")
 @click.option("--ttl", "ttl_seconds", type=int, metavar="SECONDS", help="Each such run's time limit. Default: none.")
 @click.option("--mode", type=click.Choice(get_args(Mode)), help="Each such run's mode. Default: the policy's.")
-@click.option("--holds", type=click.Choice(get_args(HoldSize)), help="The size of its holds. Default: limit.")
+@click.option("--holds", type=click.Choice(get_args(HoldSize)), help="The size of its holds. Default: watched.")
 @click.option("--on-loop", type=click.Choice(get_args(OnLoop)), help="What a loop does, if stricter than the policy.")
 @click.option("--max-calls", type=int, help="Trip each such run after this many calls.")
 @click.option("--at-line", type=click.Choice(get_args(AtLine)), help="What it does at its budget. Default: trip.")

@@ -40,7 +40,7 @@ class NewKeyRuns(Input):
     budget_usd: LimitUsd | None = None
     ttl_seconds: int | None = Field(default=None, ge=MIN_RUN_TTL, le=MAX_TTL, description="Null: they never expire.")
     mode: Mode | None = None
-    holds: HoldSize = "limit"
+    holds: HoldSize = "watched"
     on_loop: OnLoop | None = Field(default=None, description="It can only be stricter than the policy's.")
     max_calls: int | None = Field(default=None, ge=1, le=MAX_CALLS)
     at_line: AtLine = "trip"

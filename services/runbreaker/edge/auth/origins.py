@@ -3,14 +3,14 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from typing import Any, Final
+from typing import Any, Final, get_args
 from urllib.parse import quote
 
 from runbreaker.edge.auth.run_headers import RUN_ID
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.schemas.commands import RunTerms
 from runbreaker.schemas.directory import KeyRuns
-from runbreaker.schemas.fields import DEFAULT_RUN_TTL
+from runbreaker.schemas.fields import DEFAULT_RUN_TTL, HoldSize
 from runbreaker.schemas.loop_rule import STRICTNESS
 
 AGENT_HEADER: Final = "x-runbreaker-agent-id"
@@ -57,7 +57,7 @@ def key_run(key_id: str, runs: KeyRuns, headers: Mapping[str, str], asked: dict[
         ageless=ttl is None,
         mode=max(runs.mode, asked.get("mode", ""), key=_MODES.index),
         parent_id=asked.get("parent_id", ""),
-        holds="limit" if asked.get("holds") == "limit" else runs.holds,
+        holds=max(runs.holds, asked.get("holds", runs.holds), key=get_args(HoldSize).index),
         on_loop=max(runs.on_loop, asked.get("on_loop", ""), key=STRICTNESS.index),
         max_calls=_least(runs.max_calls or None, asked.get("max_calls")) or 0,
         at_line=asked.get("at_line", runs.at_line),

@@ -49,8 +49,10 @@ def confirm(state: State, org_id: str, counter: int) -> None:
         lifecycle.expire_path(state, path)
         if call.idempotency_key and idempotency.answer(state, path, call):
             return
-        if refusal := barred(state, path):
+        if refusal := barred(state, path, call.kind == "call" and state.rules.offers_outlast_max_calls):
             verdicts.refuse(state, path, call, refusal)
+        elif call.cut:  # its room went while it was told of its turn; its caller's next try finds out why
+            verdicts.refuse(state, path, call, Refuse("budget_busy"))
         else:
             _admit(state, path, call)
 
@@ -92,8 +94,15 @@ def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
         holds.release(state, path, call)
         verdicts.answer(state, path, call, "admitted")
         return
-    call.output_limit, call.loose = grant.size.output_limit, grant.loose
-    holds.place(state, path, call, grant.size.hold)
+    size = grant.size
+    call.output_limit, call.loose, call.held_as = size.output_limit, grant.loose, size.held_as
+    holds.place(state, path, call, size.hold)
+    if grant.pooled:
+        call.ceiling, call.pools = size.ceiling or 0, [limit.name for limit in grant.pooled]
+        if size.held_as == "watched":
+            call.so_far = size.hold  # until it reports
+            call.spared_at = [limit.name for limit in grant.pooled if limit.spares(call.ceiling)]
+        state.calls.pools.join(call)
     if call.phase == "new":
         _admit(state, path, call)
     else:

@@ -4,11 +4,10 @@ from typing import Any
 
 from msgspec import json
 
-from runbreaker.ledger.calls import learning
+from runbreaker.ledger.calls import cuts, learning
 from runbreaker.ledger.calls.limits import headroom
 from runbreaker.ledger.caps import accounts
 from runbreaker.ledger.runs import lifecycle, loops
-from runbreaker.ledger.state.names import run_scope
 from runbreaker.ledger.state.partition import BOOKING_LASTS, Path, State
 from runbreaker.ledger.state.rows import Booking, Call
 from runbreaker.schemas.commands import Bill, Progress
@@ -18,21 +17,25 @@ from runbreaker.schemas.receipts import CallKind, Charged
 def place(state: State, path: Path, call: Call, hold: int) -> None:
     call.hold, call.admitted_at = hold, state.head.now
     _post(state, path, call, 0, hold, 0)
-    if call.kind == "call" and call.rules.runs_take_options:
+    if call.kind == "call" and call.rules.runs_take_options and not call.second_try:
         call.counted = True
         for run in path.runs:
             run.calls += 1
 
 
 def note_progress(state: State, call: Call, progress: Progress) -> None:
-    """A strict call or a batch takes no estimate: if its edge dies, it is charged its whole hold."""
+    """A strict call or a batch takes no estimate: if its edge dies, it is charged by its quote."""
     call.provider_request_id = progress.provider_request_id or call.provider_request_id
     if call.output_limit is None and not call.batch:
         call.estimate = progress.cost
-        if progress.hold > call.hold:
+        watched = call.held_as == "watched"
+        if watched or progress.hold > call.hold:
             path = state.path(call)
-            more = min(progress.hold - call.hold, headroom(path))
-            call.hold += more
+            wanted = max(progress.hold or call.hold, progress.spent) if watched else progress.hold
+            more = min(wanted - call.hold, headroom(path))
+            with state.calls.changing(call):
+                call.hold += more
+                call.so_far = progress.spent if watched else 0
             _post(state, path, call, 0, more, 0)
     state.calls.changed(call)
 
@@ -44,6 +47,7 @@ def release(state: State, path: Path, call: Call) -> None:
         _post(state, path, call, 0, -call.hold, 0)
     for run in path.runs if call.counted else ():
         run.calls -= 1
+    cuts.review(state, path, call)
 
 
 def withdraw(state: State, call: Call, code: str) -> None:
@@ -77,6 +81,7 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
     call.model = bill.model or call.model
     _count_ending(state, path, bill)
     _review(state, path)
+    cuts.review(state, path, call)
     return cost
 
 
@@ -88,7 +93,11 @@ def lapse(state: State, call: Call) -> int | None:
     if call.batch_id:
         state.drop_batch(call.org_id, call.batch_id)
     lost = call.phase != "detached"
-    cost = call.estimate if lost and call.estimate is not None else call.hold
+    cost = call.hold
+    if lost and call.estimate is not None:
+        cost = call.estimate
+    elif call.quote.worst and call.output_limit is None:  # a worst case may be thousands of times the real cost
+        cost = min(cost, call.quote.estimate)
     return settle(state, call, Bill(cost, estimated=True, code="edge_lost" if lost else "hold_expired"), lapsed=True)
 
 
@@ -132,11 +141,8 @@ def _post(state: State, path: Path, call: Call, spent: int, held: int, doubtful:
         lineage[0].own_spent += spent
     for holder in path.accounts:
         accounts.post(state, path.org, holder.account, call.admitted_at, spent, held, doubtful)
-    if state.waiting.lanes and (spent or held < 0):
-        for run in lineage:
-            state.waiting.wake(run_scope(run.org_id, run.id))
-        for holder in path.accounts:
-            state.waiting.wake(holder.scope)
+    if spent or held < 0:
+        state.wake(path)
 
 
 def _review(state: State, path: Path) -> None:

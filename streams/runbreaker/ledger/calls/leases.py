@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from runbreaker.ledger.calls import holds
+from runbreaker.ledger.calls import cuts, holds
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Lease
 from runbreaker.schemas.commands import Heartbeat
@@ -51,9 +51,19 @@ def heartbeat(state: State, command: Heartbeat) -> None:
     for counter in sorted(calls.keys() - still_open):
         if counter <= issued:
             holds.lapse(state, calls[counter])
+    for counter in sorted(counter for counter, call in calls.items() if call.cut and counter in still_open):
+        cuts.tell(state, calls[counter])  # again, since answers get lost
+    watched = {}
     for progress in command.progress if state.rules.calls_report_progress else ():
         if (call := calls.get(progress.counter)) and call.kind == "call" and call.phase == "admitted":
             holds.note_progress(state, call, progress)
+            if call.held_as == "watched":
+                watched[call.id] = call
+    for stream in watched.values():
+        path = state.path(stream)
+        cuts.review(state, path, stream)
+        if stream.cut is None:
+            cuts.renew_cover(state, path, stream)
 
 
 def lapse_silent(state: State) -> None:

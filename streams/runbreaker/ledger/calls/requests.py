@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from msgspec.structs import replace
+
 from runbreaker.ledger.calls import admission, holds, idempotency, verdicts
 from runbreaker.ledger.runs import budgets, lifecycle, loops, opening, tokens
 from runbreaker.ledger.runs.opening import Target
@@ -75,6 +77,10 @@ def _call_of(state: State, command: Request) -> Call:
             call.batch = command.batch
             if command.step:
                 call.tools = command.step.tools
+        if call.rules.calls_have_ceilings:
+            call.stream, call.second_try = command.stream or bool(call.quote.opening), command.repeat
+        else:  # its row could not keep these
+            call.quote = replace(call.quote, worst=0, opening=0, limited=0)
     elif isinstance(command, Hold | Charge):
         call.kind, call.ttl = ("hold", command.ttl) if isinstance(command, Hold) else ("charge", 0)
         call.quote, call.label = Quote(command.amount, command.amount), command.label

@@ -2,6 +2,7 @@
 
 from typing import Final, NamedTuple
 
+from runbreaker.ledger.calls.limits import Size
 from runbreaker.ledger.runs.refusals import paused
 from runbreaker.ledger.state.names import run_scope
 from runbreaker.ledger.state.partition import MAX_TOTAL, Path, State
@@ -10,14 +11,6 @@ from runbreaker.schemas.commands import Quote
 from runbreaker.schemas.money import price_of
 
 LEAST_USEFUL_OUTPUT: Final = 256
-
-
-class Size(NamedTuple):
-    """With `unverifiable`, only what dead edges left keeps the call from fitting."""
-
-    hold: int
-    output_limit: int | None = None
-    unverifiable: bool = False
 
 
 class NoRoom(NamedTuple):
@@ -39,7 +32,7 @@ def size(state: State, path: Path, call: Call, strict_runs: list[Run]) -> Size |
             unverifiable |= fitting is None
             output_limit = output_limit if fitting is None else min(output_limit, fitting)
     hold = quote.ceiling + price_of(output_limit, quote.output_rate)
-    return Size(hold, output_limit if call.kind == "call" else None, unverifiable)
+    return Size(hold, hold, "", output_limit if call.kind == "call" else None, unverifiable)
 
 
 def _too_large_for(state: State, path: Path, call: Call, strict: Run) -> Run:

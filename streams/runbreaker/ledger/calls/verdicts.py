@@ -27,6 +27,7 @@ _LEVEL_1_SENTENCES: Final = {
 
 def answer(state: State, path: Path, call: Call, outcome: Any, **fields: Any) -> None:
     verdict = Verdict(call.counter, outcome, call.id, call.hold, call.output_limit, call.loose, **fields)
+    verdict.held_as, verdict.alone = call.held_as, call.alone
     if path.runs:
         run = path.runs[0]
         verdict.run_budget, verdict.run_spent, verdict.clamp_reason = run.budget, run.spent, call.clamp_reason
@@ -37,7 +38,7 @@ def answer(state: State, path: Path, call: Call, outcome: Any, **fields: Any) ->
 
 def refuse(state: State, path: Path, call: Call, refusal: Refuse, event: str = "", run_id: str = "") -> None:
     holds.release(state, path, call)
-    call.hold, call.output_limit = 0, None
+    call.hold, call.output_limit, call.held_as = 0, None, ""
     if refusal.status is not None and refusal.status.certain >= refusal.status.cap.limit:
         accounts.announce_reached(state, path.org, refusal.status)
     detail = _detail(state, path, refusal, waited_for=call.waited_for or None)

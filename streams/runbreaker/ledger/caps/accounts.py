@@ -35,15 +35,19 @@ class CapStatus(NamedTuple):
         return {name: value for name, value in asdict(self.detail).items() if value is not None}
 
 
-def statuses(state: State, org: Org, holder: Holder) -> Iterator[CapStatus]:
-    """The holder's caps, longest window first."""
+def statuses(state: State, org: Org, holder: Holder, at: int = 0) -> Iterator[CapStatus]:
+    """The holder's caps, longest window first. With `at`, in the windows of that time, as far as those are kept."""
     account = holder.account
     roll(state, org, account)
     for cap in holder.caps:
         period = account.periods[cap.window]
-        spent = account.spent - period.spent_before
-        certain = spent - (account.doubtful - period.doubtful_before)
-        yield CapStatus(holder, cap, period, spent, certain, account.held - period.held_before)
+        spent, held, doubtful = account.spent, account.held, account.doubtful
+        if 0 < at < period.start and period.previous:
+            spent, held, doubtful = period.spent_before, period.held_before, period.doubtful_before
+            period = period.previous
+        spent -= period.spent_before
+        certain = spent - (doubtful - period.doubtful_before)
+        yield CapStatus(holder, cap, period, spent, certain, held - period.held_before)
 
 
 def post(state: State, org: Org, account: Account, admitted_at: int, spent: int, held: int, doubtful: int) -> None:
@@ -53,8 +57,8 @@ def post(state: State, org: Org, account: Account, admitted_at: int, spent: int,
     account.held += held
     account.doubtful += doubtful
     if admitted_at < account.rolled_at:
-        for period in account.periods.values():
-            if admitted_at < period.start:
+        for period in (each for current in account.periods.values() for each in (current, current.previous)):
+            if period and admitted_at < period.start:
                 period.spent_before += spent
                 period.held_before += held
                 period.doubtful_before += doubtful
@@ -72,9 +76,11 @@ def roll(state: State, org: Org, account: Account) -> None:
     now, timezone = state.head.now, org.entry.policy.timezone
     account.periods.setdefault("total", Period())
     for window in CALENDAR:
-        if window not in account.periods or account.periods[window].end <= now:
+        if (ended := account.periods.get(window)) is None or ended.end <= now:
             end = window_end(window, now, timezone)
             account.periods[window] = Period(now, end, account.spent, account.held, account.doubtful)
+            if ended and account.held and state.rules.calls_have_ceilings:
+                account.periods[window].previous = replace(ended, previous=None)
             account.rolled_at = now
     account.rolls_at = min(account.periods[window].end for window in CALENDAR)
 

@@ -21,6 +21,8 @@ def create_org(state: State, command: CreateOrg) -> Done:
     if state.orgs.peek(command.org_id):
         return Done(command.counter, "conflict", "That organization exists already.")
     org = Org(OrgEntry(command.org_id, command.name, state.head.now))
+    if state.rules.calls_have_ceilings:
+        org.entry.policy.default_holds = "watched"
     state.orgs.put(command.org_id, org)
     record(state, org, command, "org_created", {"name": command.name})
     return _add(state, org, command, replace(command.owner, role="owner"))

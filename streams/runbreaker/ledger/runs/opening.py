@@ -94,7 +94,7 @@ def _open(state: State, org: Org, key: Key, request: Request, parent: Run | None
     )
     if state.rules.runs_take_options:
         inherited = parent.holds if parent else policy.default_holds
-        # Learned holds are smaller, so a token that could choose them would loosen its own run's bound.
+        # A token cannot loosen what its run asked for.
         run.holds = "limit" if request.token and inherited == "limit" else terms.holds or inherited
         run.at_line = terms.at_line or (parent.at_line if parent else "trip")
         run.on_loop, run.max_calls, run.approved = terms.on_loop, terms.max_calls, approved

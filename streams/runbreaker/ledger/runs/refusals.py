@@ -33,7 +33,10 @@ def key_barred(state: State, key: Key) -> Refuse | None:
     return Refuse("invalid_api_key", "" if key.entry.revoked_at else "key_expired")
 
 
-def barred(state: State, path: Path) -> Refuse | None:
+def barred(state: State, path: Path, counted: bool = False) -> Refuse | None:
+    """With `counted`, the call is one of those that max_calls allowed, so a trip for max_calls does not bar it."""
+    if counted:
+        path = path._replace(runs=[run for run in path.runs if run.code != "max_calls"])
     return key_barred(state, path.key) or closed(path)
 
 

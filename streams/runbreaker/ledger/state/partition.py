@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from runbreaker.ledger.state.due_queue import DueQueue
 from runbreaker.ledger.state.expiring import DAY, ExpiringTable
-from runbreaker.ledger.state.names import named, tag_scope
+from runbreaker.ledger.state.names import named, run_scope, tag_scope
 from runbreaker.ledger.state.phases import Calls
 from runbreaker.ledger.state.rows import (
     Booking,
@@ -166,6 +166,14 @@ class State:
         if not run.ancestors:
             return [run]
         return [run, *(self.runs[named(run.org_id, ancestor)] for ancestor in run.ancestors)]
+
+    def wake(self, path: Path) -> None:
+        """The path's limits may have room now for calls that wait."""
+        if self.waiting.lanes:
+            for run in path.runs:
+                self.waiting.wake(run_scope(run.org_id, run.id))
+            for holder in path.accounts:
+                self.waiting.wake(holder.scope)
 
     def answer(self, sender: str, answer: Answer) -> None:
         if sender == self.sender:

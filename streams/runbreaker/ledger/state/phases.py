@@ -9,9 +9,11 @@ A call ends from any phase. Until it is detached it is on its sender's lease, an
 lapses at `due`, on the aged clock. While a call waits, `due` is when to look at it again.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from runbreaker.ledger.state.due_queue import DueQueue
+from runbreaker.ledger.state.pools import Pools
 from runbreaker.ledger.state.rows import Call
 from runbreaker.ledger.state.store import LiveTable
 from runbreaker.ledger.state.waiting import Waiting
@@ -24,12 +26,14 @@ class Calls:
         self.table = LiveTable("c", Call)
         self.rows = self.table.rows
         self.waiting = Waiting()
+        self.pools = Pools()
         self.waits_ending = DueQueue()
         self.holds_ending = DueQueue()
         self._leased: dict[str, dict[int, Call]] = {}
 
     def index_loaded(self, ancestors_of: Callable[[Call], Iterable[str]]) -> None:
         for call in sorted(self.rows.values(), key=lambda call: call.ticket):
+            self.pools.join(call)
             if call.phase == "detached":
                 self.holds_ending.set(call.id, call.due)
                 continue
@@ -50,6 +54,14 @@ class Calls:
     def changed(self, call: Call) -> None:
         """A stored call was changed in place."""
         self.table.put(call.id, call)
+
+    @contextmanager
+    def changing(self, call: Call) -> Iterator[None]:
+        """For a change to a stored call's figures, which its pools must follow."""
+        self.pools.leave(call)
+        yield
+        self.pools.join(call)
+        self.changed(call)
 
     def queue(self, call: Call, ancestors: Iterable[str], deadline: int) -> None:
         call.phase, call.deadline = "waiting", deadline
@@ -77,6 +89,9 @@ class Calls:
     def detach(self, call: Call, due: int) -> None:
         if call.phase != "new":
             self._end_lease(call)
+        if call.held_as == "watched":  # no edge can cut it any longer
+            with self.changing(call):
+                call.held_as, call.spared_at = "", []
         call.phase, call.due = "detached", due
         self.holds_ending.set(call.id, due)
         self.changed(call)
@@ -86,6 +101,7 @@ class Calls:
         if call.phase == "new":
             return
         self.table.delete(call.id)
+        self.pools.leave(call)
         if call.phase == "detached":
             self.holds_ending.discard(call.id)
             return

@@ -13,7 +13,7 @@ from runbreaker.ledger.state.rules import RULES, Rules
 from runbreaker.schemas.answers import Latest
 from runbreaker.schemas.commands import Quote, Step
 from runbreaker.schemas.directory import Cap, KeyEntry, OrgEntry
-from runbreaker.schemas.fields import AtLine, HoldSize, Mode, OnLoop, RunState
+from runbreaker.schemas.fields import AtLine, HeldAs, HoldSize, Mode, OnLoop, RunState
 
 
 def in_order(tags: dict[str, str]) -> dict[str, str]:
@@ -151,6 +151,7 @@ class Period(Row):
     doubtful_before: int = 0
     warned: int = 0
     reached: bool = False
+    previous: "Period | None" = None  # kept for the streams that were admitted in it
 
     def forget_announcements(self) -> None:
         self.warned, self.reached = 0, False
@@ -237,11 +238,21 @@ class TagAccount(Row):
 Holder = Key | TagAccount | Org  # what has an account, and may have caps
 
 
+class Cut(Row):
+    """Why a stream must end: a refusal's code, and the limit that gave it."""
+
+    code: str
+    scope: str = ""
+    window: str = ""
+    tag: str = ""
+
+
 class Call(Row):
     """A request that waits or holds money. phases.py has its life.
 
     It keeps the rules of `level`, which the partition had when it came. ticket orders requests by arrival. capped names
     the tags on whose accounts it is held, fixed at admission. estimate is what it is charged if its edge dies.
+    pools names the limits whose pools count a model call, and spared_at those of them that will never cut it.
     """
 
     id: str
@@ -283,6 +294,23 @@ class Call(Row):
     trace_id: str = ""
     tools: list[str] = []
     step: str = ""
+    stream: bool = False
+    second_try: bool = False
+    held_as: HeldAs = ""
+    ceiling: int = 0
+    so_far: int = 0
+    pools: list[str] = []
+    spared_at: list[str] = []
+    cut: Cut | None = None
+
+    @property
+    def exposure(self) -> int:
+        """The most that it can cost if nothing cuts it."""
+        return max(self.ceiling, self.hold)
+
+    @property
+    def alone(self) -> bool:
+        return self.held_as == "watched" and len(self.spared_at) == len(self.pools)
 
     @property
     def may_have_gone(self) -> bool:

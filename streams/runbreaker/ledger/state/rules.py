@@ -25,6 +25,9 @@ class Rules:
         self.sub_runs_end_with_their_parents = level >= 3
         self.runs_fall_idle = level >= 3
         self.runs_count_setbacks = level >= 3  # refusals at caps and pauses, cuts, shortened replies, tripped sub-runs
+        self.calls_have_ceilings = level >= 3  # so streams are watched and cut, and plain calls limited
+        self.tool_holds_must_fit = level >= 3
+        self.offers_outlast_max_calls = level >= 3
 
 
 RULES: Final = {level: Rules(level) for level in range(1, LEVEL + 1)}

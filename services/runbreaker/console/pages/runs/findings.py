@@ -89,8 +89,8 @@ def _cure(wait: Waiting, every: list[Waiting], run: RunRow) -> str:
         return "A larger budget from the start would cure it."
     if run.mode == "strict":
         return f"{oversized}Strict mode holds the most that a call could cost: lower max_tokens, or use line mode."
-    if oversized and run.holds != "learned":
-        return f"{oversized}Learned holds would cure it: send x-runbreaker-run-holds: learned, or lower max_tokens."
+    if oversized and run.holds == "limit":
+        return f"{oversized}Watched holds would cure it: send x-runbreaker-run-holds: watched, or lower max_tokens."
     if wait.limit in ("run", "parent"):
         return "A larger budget would cure it. So would loose mode, which lets parallel calls pass the line."
     return "A higher cap would cure it. So would making the cap loose, which lets parallel calls pass it."
