@@ -8,6 +8,7 @@ from tests.simulation.model.agents import Agents
 from tests.simulation.model.broker import Broker
 from tests.simulation.model.members import Members
 from tests.simulation.model.process import Process
+from tests.simulation.model.provider import Provider
 from tests.simulation.model.tenant import Tenant
 from tests.simulation.model.worker import SteadyWorker, Worker
 from tests.simulation.model.world import SECOND, World
@@ -23,6 +24,7 @@ class Simulation:
         self._level = level
         self.world = world = World(seed)
         witness = witness or Witness()
+        self._provider = witness.auditor.promise.provider = Provider(world)
         self.worker = Worker(witness, world) if restarts else SteadyWorker(witness)
         self.broker = Broker(world, self.worker)
         self._names = count()
@@ -33,7 +35,7 @@ class Simulation:
     def run(self, commands):
         """Raises Violation if the auditor finds fault."""
         world, weather, broker = self.world, self.world.weather, self.broker
-        agents = Agents(world, self._edges, self._tenants)
+        agents = Agents(world, self._edges, self._tenants, self._provider)
         members = Members(world, self._console, self._tenants, broker)
         broker.on_batch = agents.poll
         self._start_work(agents, members)

@@ -1,7 +1,7 @@
 """Judges who may go ahead, and who must wait."""
 
 from runbreaker.schemas.commands import Admit, Check, Hold, Spend
-from tests.simulation.auditor import learning
+from tests.simulation.auditor import learning, room
 from tests.simulation.auditor.state import SECOND, require
 
 LEAST_OUTPUT = 256
@@ -39,7 +39,7 @@ def hold_for(call, tokens=None):
         return request.amount if isinstance(request, Spend) else 0
     quote = request.quote
     if not is_strict(call):
-        return quote.estimate
+        return worst_of(call)
     return quote.ceiling - (-(quote.output_limit if tokens is None else tokens) * quote.output_rate // 10**6)
 
 
@@ -48,49 +48,63 @@ def least_hold(call):
     return hold_for(call, quote and min(max(quote.least_output, LEAST_OUTPUT), quote.output_limit))
 
 
-def has_room(mode, spent, held, hold, limit):
-    if mode == "strict":
-        return spent + held + hold <= limit and spent < limit
-    return spent + (held if mode == "line" else 0) < limit
+def worst_of(call):
+    quote = call.request.quote
+    return (call.level > 2 and quote.worst) or quote.estimate
 
 
-def limits(org, call):
-    """Each armed limit over the call, as its meter, mode and amount."""
-    check = type(call.request) is Check  # it has no hold of its own, so it asks whether anything is left
-    found = [(run, "line" if check and run.mode == "strict" else run.mode, run.budget) for run in call.chain]
-    if not is_free(call):
-        found += [(meter, cap.mode, cap.limit) for _, cap, meter in org.caps_over(call) if cap.armed]
-    return found
+def choices_of(org, call):
+    """The hold that a model call has if it is watched, and its ceiling if it is limited. Either may be 0."""
+    quote, worst = call.request.quote, worst_of(call)
+    asked = [run.holds for run in call.chain] or [org.policy.default_holds]
+    if call.level < 3 or "limit" in asked or is_strict(call) or is_batch(call):
+        return 0, 0
+    opening = quote.opening if quote.opening < worst else 0
+    return opening, quote.limited if quote.limited < worst and not opening else 0
 
 
-def judge_right(call, verdict, now):
+def ceiling_of(call, verdict):
+    if is_strict(call):
+        return hold_for(call, verdict.output_limit)
+    return call.request.quote.limited if verdict.held_as == "limited" else worst_of(call)
+
+
+def outlasts(call, run):
+    """max_calls allowed this call already, so the trip that a later one caused does not stop it."""
+    counted = call.is_repeat or (call.state == "offered" and is_model_call(call))
+    return counted and run.state == "tripped" and run.code in ("max_calls", "parent_closed")
+
+
+def judge_right(org, call, verdict, now):
     for run in call.chain:
-        require(run.state == "open", "call on a closed run", call, verdict)
-        require(not 0 < run.expires_at <= now or "run.expired" in run.announced, "run did not expire", call, verdict)
+        is_open = run.state == "open" or (org.level > 2 and outlasts(call, run))
+        require(is_open, "call on a closed run", call, verdict)
+        overdue = run.state == "open" and 0 < run.expires_at <= now and "run.expired" not in run.announced
+        require(not overdue, "run did not expire", call, verdict)
     require(call.key.works_at(now), "call with a key that has ended", call, verdict)
 
 
 def judge_admission(step, org, call, verdict):
-    judge_right(call, verdict, step.now)
+    """Returns the call's limits."""
+    judge_right(org, call, verdict, step.now)
     require(not is_paused(call), "call on a paused run", call, verdict)
-    request, batch, over = call.request, is_batch(call), limits(org, call)
+    request, batch, over, most = call.request, is_batch(call), room.limits(org, call), 0
     if is_model_call(call):
-        require(all(not 0 < run.max_calls <= run.calls for run in call.chain), "call past max_calls", call)
-    for meter, mode, limit in over:
-        whole = meter.spent + meter.held + verdict.hold <= limit
-        fits = whole if batch else has_room(mode, meter.spent, meter.held, verdict.hold, limit)
-        require(fits, "admitted without room", call, meter)
-    if is_model_call(call) and call.chain and call.chain[0].holds == "learned" and not batch and not is_strict(call):
-        learning.judge_hold(step, org, call, verdict.hold)
-    else:
-        require(verdict.hold == hold_for(call, verdict.output_limit), "wrong hold", call, verdict)
+        counted = all(not 0 < run.max_calls <= run.calls for run in call.chain)
+        require(counted or call.is_repeat, "call past max_calls", call)
+        most = verdict.hold if verdict.held_as == "watched" and not verdict.alone else ceiling_of(call, verdict)
+    for limit in over:
+        require(room.may_fit(org, call, limit, verdict.hold, most), "admitted without room", call, limit.meter)
     if is_model_call(call):
+        _judge_size(step, org, call, verdict, over)
         _judge_output_limit(call, verdict)
-        if any(mode == "loose" for _, mode, _ in over) and not batch:
+        if any(limit.mode == "loose" for limit in over) and not batch:
             require(verdict.loose, "a loose limit was not announced", call, verdict)
-    elif type(request) is Hold and org.level > 1:
-        caps = [cap for _, cap, _ in org.caps_over(call) if cap.armed]
-        require(all(verdict.hold <= cap.limit for cap in caps), "hold above a cap's whole limit", call, caps)
+    else:
+        require(verdict.hold == hold_for(call), "wrong hold", call, verdict)
+    if type(request) is Hold and org.level > 1:
+        caps = [limit for limit in over if limit.window != "run"]
+        require(all(verdict.hold <= cap.line for cap in caps), "hold above a cap's whole limit", call, caps)
     if call.chain:
         run = call.chain[0]
         require((verdict.run_budget, verdict.run_spent) == (run.budget, run.spent), "wrong figures", verdict, run)
@@ -99,6 +113,24 @@ def judge_admission(step, org, call, verdict):
             require(bool(verdict.clamp_reason) == clamped, "wrong clamp reason", call, verdict)
     if type(request) is not Check and not is_free(call) and not batch:
         _judge_turn(org, call)
+    return over
+
+
+def _judge_size(step, org, call, verdict, over):
+    opening, limited = choices_of(org, call)
+    company = [limit.meter for limit in over if limit.mode == "line" and limit.meter.calls_in_flight]
+    step.seen[f"{verdict.held_as or 'whole'} call"] += 1
+    step.seen["repeated call"] += call.is_repeat
+    if opening:
+        require((verdict.held_as, verdict.hold) == ("watched", opening), "wrong hold", call, verdict)
+        lone = not any(meter.streams for meter in company)
+        require(verdict.alone or not lone, "a lone stream was cut for money", call, verdict)
+        return
+    require(verdict.held_as in ("", "limited" if limited and company else ""), "a call was changed needlessly", verdict)
+    if call.chain and call.chain[0].holds == "learned" and not is_batch(call) and not is_strict(call):
+        learning.judge_hold(step, org, call, verdict.hold, ceiling_of(call, verdict))
+    else:
+        require(verdict.hold == ceiling_of(call, verdict), "wrong hold", call, verdict)
 
 
 def _judge_turn(org, call):
@@ -124,18 +156,31 @@ def _judge_output_limit(call, verdict):
 
 
 def kept_out_by_holds(org, call):
-    for meter, mode, limit in limits(org, call):
-        if meter.held and not has_room(mode, meter.spent, meter.held, call.hold, limit) and meter.spent < limit:
-            return True
-    for earlier in org.waiters.values():  # under strict, a small call waits its turn behind a large one
+    """By what is in flight, or because an earlier call waits at a limit that they share."""
+    if _full(org, call):
+        return True
+    owners = {*call.chain, *(() if is_free(call) else org.accounts_over(call))}
+    for earlier in org.waiters.values():
         if earlier is call:
             break
-        needed = earlier.hold or type(earlier.request) is Check
-        for run in earlier.chain:
-            too_large = run.mode == "strict" and run.held and run.spent + run.held + needed > run.budget
-            if too_large and run in call.chain:
-                return True
+        shared = [limit for limit in room.limits(org, earlier) if limit.owner in owners]
+        if shared and _full(org, earlier, shared):
+            return True
     return False
+
+
+def _full(org, call, limits=None):
+    """The limits at which only what is in flight may keep the call out."""
+    ceiling = opening = 0
+    if is_model_call(call):
+        opening, limited = choices_of(org, call)
+        ceiling = limited or call.hold
+    return [
+        limit
+        for limit in (room.limits(org, call) if limits is None else limits)
+        if limit.meter.spent < limit.line and (limit.meter.held or limit.meter.calls_in_flight)
+        if not room.must_fit(org, call, limit, call.hold, ceiling, opening)
+    ]
 
 
 def judge_wait(org, call):

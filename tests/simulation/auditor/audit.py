@@ -12,9 +12,10 @@ from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.fields import call_id_of
 from runbreaker.schemas.levels import LEVEL, fits
-from tests.simulation.auditor import access, announcements, changes, invariants, money, reports, runs, verdicts
+from tests.simulation.auditor import access, announcements, changes, leases, money, reports, runs, streams, verdicts
 from tests.simulation.auditor.clock import Clock
 from tests.simulation.auditor.leases import Lease
+from tests.simulation.auditor.promise import Promise
 from tests.simulation.auditor.state import SECOND, Call, Org, Step, require
 
 ENDINGS = (c.Settle, c.Cancel, c.Defer)
@@ -28,6 +29,7 @@ class Auditor:
     def __init__(self):
         self.orgs = {}
         self.seen = Counter()
+        self.promise = Promise(self.seen)
         self.level = 1
         self.clock = Clock()
         self._minute = self._swept_at = 0
@@ -66,7 +68,11 @@ class Auditor:
         else:
             org = self._follow(step, sender, command, answer)
         if receipts and not step.fresh:
-            require(type(command) in (*ENDINGS, c.Tick, c.Confirm, c.Heartbeat), "repeat had an effect", *effects)
+            require(
+                type(command) in (*ENDINGS, c.Tick, c.Confirm, c.Heartbeat, c.AdoptRules),
+                "repeat had an effect",
+                *effects,
+            )
         for each in effects:
             if type(each) is Receipt:
                 self._read(step, each)
@@ -106,6 +112,7 @@ class Auditor:
         lease.heard_at = step.age
         if kind is c.Heartbeat:
             if lease.renew(command, step.age) and self.level > 1:
+                streams.follow_heartbeat(step, self.orgs, sender, command)
                 for progress in command.progress:
                     if found := self._live(call_id_of(sender, progress.counter)):
                         money.follow_progress(step, *found, progress)
@@ -114,7 +121,7 @@ class Auditor:
         step.fresh = kind not in (c.Confirm, c.Defer) and lease.is_new(command.counter)
         if step.fresh and kind is c.CreateOrg and not answer.error:
             require(org is None, "organization made twice", command)
-            org = self.orgs[command.org_id] = Org(command.org_id, self.level)
+            org = self.orgs[command.org_id] = Org(command.org_id, self.level, self.promise)
             org.turn_windows(step.now)
         if org is None:
             return None
@@ -204,7 +211,7 @@ class Auditor:
         org = self.orgs.get(receipt.org_id)
         if org is None:
             require(receipt.kind == "rejected", "receipt for an unknown organization", receipt)
-            org = self.orgs[receipt.org_id] = Org(receipt.org_id, self.level)
+            org = self.orgs[receipt.org_id] = Org(receipt.org_id, self.level, self.promise)
         body = _canonical(msgspec.structs.replace(receipt, hash=""))
         org.seq, org.hash = org.seq + 1, hashlib.sha256(org.hash.encode() + body).hexdigest()
         require((receipt.seq, receipt.hash) == (org.seq, org.hash), "broken chain", receipt)
@@ -241,6 +248,7 @@ class Auditor:
                 heapq.heappush(self._expiries, (run.expires_at, org.id, run.id))
 
     def _conclude(self, step, org, answer, directory, rows):
+        require(not step.to_cut, "a stream was not told of its cut", *step.to_cut)
         require(step.owed is None, "spend without a receipt", step.owed)
         require(not step.rises, "approval or raise without effect", step.rises, step.command)
         require(not step.lost or type(step.command) is not c.Tick, "wrong news of a dead edge", step.lost)
@@ -249,7 +257,7 @@ class Auditor:
                 verdicts.judge_waiters(step, each)
             each.changed = False
         for run in step.touched:
-            invariants.judge_run(run)
+            runs.judge_run(run, self.level)
         for row in rows:
             reports.judge_row(self.orgs[row.org_id], row)
         for name, entry in directory.items():
@@ -270,4 +278,4 @@ class Auditor:
         if age >= self._swept_at + SECOND:
             self._swept_at = age
             for org in self.orgs.values():
-                invariants.judge_deadlines(org, self._leases, now, age)
+                leases.judge_deadlines(org, self._leases, now, age)

@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 from runbreaker.schemas import commands as c
-from tests.simulation.auditor import budgets, reports, runs
+from tests.simulation.auditor import budgets, reports, runs, streams
 from tests.simulation.auditor.state import Account, require
 
 
@@ -39,6 +39,8 @@ def follow(step, org, command, answer):
         case c.Shrink():
             for run in filter(None, map(org.runs.get, command.run_ids)):
                 runs.shrink(step, run)
+        case c.Stop():
+            streams.follow_stop(step, org, org.runs[command.run_id])
         case c.Own():
             reports.note_owned(step, org)
         case _:
@@ -47,6 +49,7 @@ def follow(step, org, command, answer):
 
 
 def _set_cap(org, command):
+    org.cap_changes[command.tag or org.account_named(command.key_id, "", ""), command.window] += 1
     if command.tag:
         caps = org.tag_caps.setdefault(command.tag, {}).setdefault(command.value, {})
     else:

@@ -18,7 +18,11 @@ def note_bill(org, call, bill):
     request = call.request
     if type(request) is not Admit or request.batch:
         return
-    exact, model, run = bool(bill.request_size), request.model, call.chain[0] if call.chain else None
+    exact, model, run = (
+        bool(bill.request_size),
+        request.model,
+        call.chain[0] if call.chain and call.chain[0].state == "open" else None,
+    )
     if run and exact:
         run.latest[model] = bill
     if bill.cost and request.quote.estimate and not bill.code and (exact or not bill.estimated):
@@ -28,7 +32,7 @@ def note_bill(org, call, bill):
             owner.shares.setdefault(model, deque(maxlen=LONG_AGO)).append(share)
 
 
-def judge_hold(step, org, call, hold):
+def judge_hold(step, org, call, hold, ceiling):
     quote, model, run = call.request.quote.estimate, call.request.model, call.chain[0]
     step.seen["learned hold"] += hold < quote
     if examples := run.shares.get(model) or (model not in run.latest and call.key.shares.get(model)):
@@ -37,7 +41,13 @@ def judge_hold(step, org, call, hold):
     else:
         least, most = model not in org.dearest, 1
     rounding = quote // 100_000 + 1
-    require(quote * least - 1 <= hold <= min(quote * most + rounding, quote), "wrong learned hold", call, hold, least)
+    require(
+        min(quote * least - 1, ceiling) <= hold <= min(quote * most + rounding, quote),
+        "wrong learned hold",
+        call,
+        hold,
+        least,
+    )
 
 
 def judge_latest(call, verdict):

@@ -1,6 +1,8 @@
 """What the auditor knows of each sender: which of its commands are repeats, and how long it has been silent."""
 
-from tests.simulation.auditor.state import SECOND
+from runbreaker.schemas.commands import Check
+from tests.simulation.auditor.clock import MOST_AGING
+from tests.simulation.auditor.state import SECOND, require
 
 SHORTEST_LEASE = 5 * SECOND
 LONGEST_LEASE = 60 * SECOND
@@ -29,3 +31,17 @@ class Lease:
         self._beat, self._issued, self._open = heartbeat.beat, heartbeat.issued, set(heartbeat.open)
         self._seen = {counter for counter in self._seen if counter > self._issued or counter in self._open}
         return True
+
+
+def judge_deadlines(org, leases, now, age):
+    for call in list(org.calls.values()):
+        if call.forsaken:
+            if now > call.deadline:
+                org.release(call)
+        elif call.state == "timed":
+            require(age <= call.deadline + MOST_AGING, "hold left behind", call)
+        else:
+            silence = age - leases[call.sender].heard_at
+            require(silence <= LONGEST_LEASE, "hold left behind", call)
+            require(call.state != "queued" or now <= call.deadline, "waiter starved", "its wait ran out", call)
+            call.forsaken = type(call.request) is Check and silence >= SHORTEST_LEASE

@@ -2,7 +2,7 @@
 
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.receipts import EdgeLost
-from tests.simulation.auditor import admission, learning, loops
+from tests.simulation.auditor import admission, learning, loops, streams
 from tests.simulation.auditor.leases import SHORTEST_LEASE
 from tests.simulation.auditor.state import DAY, SECOND, require
 
@@ -22,9 +22,13 @@ def follow_progress(step, org, call, progress):
     """A strict call's hold and a batch's are true ceilings, and stand."""
     if call.state == "held" and not admission.is_strict(call) and not admission.is_batch(call):
         call.progress = progress.cost
-        if progress.hold > call.hold:
+        if call.watched:
+            step.seen["watched hold fell"] += 0 < progress.hold < call.hold
+            call.so_far = progress.spent
+            org.resize(call, max(progress.hold or call.hold, progress.spent))
+        elif progress.hold > call.hold:
             step.seen["enlarged hold"] += 1
-            org.enlarge(call, progress.hold)
+            org.resize(call, progress.hold)
 
 
 def read(step, org, leases, receipt):
@@ -83,6 +87,8 @@ def _ending(step, org, call):
         if awaited or state == ("held" if kind is c.Settle else "timed"):
             for run in call.chain:
                 run.output_limited += command.bill.code == "output_limited" and org.level > 2
+            if command.bill.code == "cut" and call.cut:
+                streams.count_cut(call)
         if state == ("held" if kind is c.Settle else "timed"):
             if org.level > 1 and admission.is_model_call(call):
                 learning.note_bill(org, call, command.bill)
@@ -103,7 +109,7 @@ def _ending(step, org, call):
         org.deferred[command.response_id] = call
         if state == "held":
             lasts = command.ttl * SECOND if command.batch is None else BATCH_LASTS
-            call.state, call.deadline = "timed", step.age + lasts
+            call.state, call.deadline, call.watched = "timed", step.age + lasts, False
     return None
 
 
@@ -122,6 +128,8 @@ def _record_lapse(step, org, call, lease, receipt):
     by_progress = lost and call.progress is not None
     step.seen["lapse at its progress"] += by_progress
     cost = call.progress if by_progress else call.hold
+    if not by_progress and call.level > 2 and admission.is_model_call(call) and not admission.is_strict(call):
+        cost = min(cost, call.request.quote.estimate) if call.request.quote.worst else cost
     require(receipt.estimated and receipt.cost == cost, "wrong cost of a lapse", call, receipt)
     call.lapsed = True
     if lost and org.level > 1:
@@ -139,6 +147,10 @@ def _book(step, org, call, receipt, doubtful):
     day = call.charged_at if correction and org.level > 1 else 0
     require(receipt.spent_at == day, "correction on the wrong day", call, receipt)
     covered = call.cost if correction else call.hold
+    if correction:
+        org.promise.note_correction(call, receipt.cost)
+    else:
+        org.promise.judge_end(org, call, receipt.cost)
     org.release(call, went_ahead=True)
     org.spend(call, call.cost + receipt.cost, doubtful, covered)
     call.state, call.estimate, call.charged_at = "booked", receipt.estimated, call.charged_at or step.now

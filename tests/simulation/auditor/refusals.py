@@ -1,7 +1,7 @@
 """Judges refusals. Each must be true, and of several that are, a run's comes first and then the narrowest cap's."""
 
 from runbreaker.schemas.commands import Hold
-from tests.simulation.auditor import admission
+from tests.simulation.auditor import admission, room
 from tests.simulation.auditor.state import require
 
 _BY_STATE = {
@@ -18,8 +18,10 @@ def judge(org, call, verdict, now):
     require(_is_true(org, call, verdict, now), "refused without cause", call, verdict)
 
 
-def _refuses(run):
+def _refuses(org, call, run):
     """One that ended with its parent leaves the reason to that parent, while it knows of one."""
+    if org.level > 2 and admission.outlasts(call, run):
+        return False
     return run.state != "open" and (run.code != "parent_closed" or run.shrunk)
 
 
@@ -27,24 +29,26 @@ def _is_true(org, call, verdict, now):
     code = verdict.code
     if code == "invalid_api_key":
         return not call.key.works_at(now)
-    if closed := {_BY_CODE.get(run.code) or _BY_STATE[run.state] for run in call.chain if _refuses(run)}:
+    if closed := {_BY_CODE.get(run.code) or _BY_STATE[run.state] for run in call.chain if _refuses(org, call, run)}:
         return (code, verdict.scope, verdict.window) in closed
     if code == "unbounded_request":
         return admission.is_strict(call) and call.request.quote.unbounded
+    limits = room.limits(org, call)
     if code == "budget_exceeded":
-        return _is_at_a_cap(org, call, verdict)
-    limits = admission.limits(org, call)
+        return _is_at_a_limit(org, call, verdict, limits)
     if code == "budget_unverifiable":
         hold = admission.least_hold(call)
+        whole = type(call.request) is Hold and org.level > 2
         return any(
-            meter.doubtful and not admission.has_room(mode, meter.spent, 0, hold, limit)
-            for meter, mode, limit in limits
+            meter.doubtful
+            and not room.by_holds("strict" if whole and mode != "loose" else mode, meter.spent, 0, hold, line)
+            for meter, mode, line, *_ in limits
         )
     call.hold = admission.hold_for(call)
     if code == "batch_too_large":
-        return admission.is_batch(call) and any(
-            meter.spent + meter.held + call.hold > most for meter, _, most in limits
-        )
+        return admission.is_batch(call) and not all(room.must_fit(org, call, each, call.hold) for each in limits)
+    if code == "budget_busy" and call.state == "offered":  # it was cut while it was being told of its turn
+        return bool(call.cut) or (call.watched and not call.alone)
     never_waits = call.state == "new" and (not org.policy.max_wait_seconds or admission.is_batch(call))
     waited = call.state != "new" and now >= call.deadline
     if admission.is_paused(call):
@@ -52,12 +56,16 @@ def _is_true(org, call, verdict, now):
     return code == "budget_busy" and (waited or (never_waits and admission.kept_out_by_holds(org, call)))
 
 
-def _is_at_a_cap(org, call, verdict):
+def _is_at_a_limit(org, call, verdict, limits):
     tool = call.request.amount if type(call.request) is Hold and org.level > 1 else 0
     reached = [
-        (account, cap.window)
-        for account, cap, meter in org.caps_over(call)
-        if cap.armed and (meter.certain >= cap.limit or tool > cap.limit)
+        limit
+        for limit in limits
+        if not (limit.window == "run" and limit.owner.paused)
+        if limit.meter.certain >= limit.line
+        or (tool > limit.line and limit.window != "run")
+        or (limit.meter.certain + tool > limit.line and limit.mode != "loose" and org.level > 2)
     ]
-    narrowest = {(account.scope, window) for account, window in reached if account is reached[0][0]}
-    return (verdict.scope, verdict.window) in narrowest and not admission.is_free(call)
+    return (verdict.scope, verdict.window) in {
+        (limit.scope, limit.window) for limit in reached if limit.owner is reached[0].owner
+    }

@@ -47,6 +47,9 @@ def judge_row(org, row):
     ours = run.tags, run.holds, run.on_loop, run.at_line, run.max_calls, run.calls, run.paused, run.code
     theirs = row.tags, row.holds, row.on_loop, row.at_line, row.max_calls, row.calls, bool(row.paused_at), row.code
     require(ours == theirs, "wrong row", run, row)
+    if run.refusals < row.refusals <= run.refusals + run.doubtful_cuts:
+        run.refusals, run.blocked_by = row.refusals, row.blocked_by
+    run.doubtful_cuts = 0
     ours = run.refusals, run.blocked_by, run.output_limited, run.tripped_sub_runs, run.idle
     theirs = row.refusals, row.blocked_by, row.output_limited, row.tripped_sub_runs, bool(row.idle_at)
     require(ours == theirs, "wrong row", run, row)

@@ -42,9 +42,22 @@ def read(step, org, receipt):
         _close(run, kind)
     elif kind == "budget_changed":
         budgets.read_change(step, org, run, receipt)
+        org.promise.note_raise(run)
     else:
         return
     org.changed = True
+
+
+def judge_run(run, level):
+    """Between commands. From level 3, `promise` judges the bound of a run in line mode."""
+    if run.paused:
+        # A tool's hold may be too large only for a run above, so a run that paused for one can have room of its own.
+        require(run.needed or run.certain >= run.budget, "paused with room", run)
+    else:
+        require(run.state != "open" or run.certain < run.budget, "no trip at the line", run)
+    if run.mode in (("strict",) if level > 2 else ("strict", "line")) and not run.blurred:
+        allowed = run.top_budget + (run.top_hold if run.mode == "line" else 0)
+        require(run.spent + run.held - run.uncovered <= allowed, "overshoot", run)
 
 
 def note_request(step, org, chain):
@@ -114,7 +127,7 @@ def _open(org, call, receipt, now):
     call.chain = run.chain = [run, *(parent.chain if parent else ())]
     call.tags = org.tags_under(run, request.tags) | fixed_tags
     inherited = parent.holds if parent else org.policy.default_holds
-    run.holds = inherited if not terms.holds or (request.token and terms.holds == "learned") else terms.holds
+    run.holds = inherited if not terms.holds or (request.token and inherited == "limit") else terms.holds
     approved = budgets.take_approval(org, terms.id, now)
     run.approved = approved if org.level > 1 else 0
     run.budget = run.top_budget = budgets.allow(org, run, approved)
@@ -122,6 +135,7 @@ def _open(org, call, receipt, now):
 
 def _close(run, state, code=""):
     run.state, run.code, run.paused, run.idle = state, code, False, False
+    run.shares, run.latest = {}, {}
 
 
 def _reach_limit(org, run, asking, receipt):
@@ -151,6 +165,8 @@ def _has_no_room(org, run, call):
     """Under strict. From level 2, a run does not answer for a request that is too large for a sub-run as well."""
     if admission.is_batch(call):
         return False
+    if type(call.request) is Hold and org.level > 2:  # it trips nothing, and pauses only a run that lacks the room
+        return run.at_line == "pause" and run.mode != "loose" and run.certain + call.request.amount > run.budget
     too_small = [each for each in call.chain if each.certain + admission.least_hold(call) > each.budget]
     if not any(each.mode == "strict" for each in too_small):
         return False

@@ -36,15 +36,25 @@ def window_names(time, timezone):
 
 @dataclass(slots=True, eq=False)
 class Meter:
-    """`doubtful` is the part of `spent` that is only what a dead edge left."""
+    """`doubtful` is the part of `spent` that is only what a dead edge left.
+
+    `calls_in_flight` are the model calls that it admitted in line mode. `unbooked` is the provider's bill less `spent`.
+    """
 
     spent: int = 0
     held: int = 0
     doubtful: int = 0
+    unbooked: int = 0
+    calls_in_flight: list = field(default_factory=list, repr=False)
+    tally: object = field(default=None, repr=False)
 
     @property
     def certain(self):
         return self.spent - self.doubtful
+
+    @property
+    def streams(self):
+        return [call for call in self.calls_in_flight if call.watched and not call.cut]
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -71,6 +81,7 @@ class Run(Meter):
     idle: bool = False
     asked_at: int = 0  # by a request at level 3, or by its TTL running out unheeded
     refusals: int = 0
+    doubtful_cuts: int = 0  # that its next row may count among them
     blocked_by: str = ""
     output_limited: int = 0
     tripped_sub_runs: int = 0
@@ -145,11 +156,35 @@ class Call:
     deadline: int = 0
     charged_at: int = 0
     remembered_until: int = 0
+    ceiling: int = 0
+    governed_by: list = field(default_factory=list, repr=False)  # the limits that admitted it, unless loose
+    limits: list = field(default_factory=list, repr=False)  # those of them that count a model call's ceiling
+    watched: bool = False
+    alone: bool = False
+    behind: object = field(default=None, repr=False)  # the stream that its one limit spares in its place
+    so_far: int = 0
+    cut: str = ""
+    cut_at: object = field(default=None, repr=False)  # the cap, or the run that was stopped
+    stopped_at: int = 0  # by the provider's clock
+    unbooked: int = 0
+
+    @property
+    def most(self):
+        return max(self.ceiling, self.hold)
+
+    @property
+    def is_repeat(self):
+        return type(self.request) is Admit and self.level > 2 and self.request.repeat
+
+    @property
+    def is_stream(self):
+        request = self.request
+        return type(request) is Admit and self.level > 2 and bool(request.stream or request.quote.opening)
 
     @property
     def counted(self):
         """Towards max_calls."""
-        return type(self.request) is Admit and self.level > 1
+        return type(self.request) is Admit and self.level > 1 and not self.is_repeat
 
 
 @dataclass(slots=True)
@@ -163,6 +198,7 @@ class Step:
     noted: dict = field(default_factory=dict)  # the calls with a receipt of a refusal, real or shadow
     touched: list = field(default_factory=list)
     to_answer: set = field(default_factory=set)  # the calls with a verdict that has yet to be read
+    to_cut: set = field(default_factory=set)  # the streams that must be told of their cut, until they are
     rightly_waiting: set = field(default_factory=set)
     fresh: bool = False
     asking: Call | None = None
@@ -172,13 +208,14 @@ class Step:
 
 
 class Org:
-    def __init__(self, org_id, level):
+    def __init__(self, org_id, level, promise):
+        self.promise = promise
         self.id = org_id
         self.level = level
         self.left_level_1_at = 0
         self.seq = 0
         self.hash = ""
-        self.policy = Policy()
+        self.policy = Policy(default_holds="watched" if level > 2 else "limit")
         self.account = Account("org")
         self.keys = {}
         self.tag_caps = {}  # by tag, value (empty for each) and window
@@ -186,6 +223,8 @@ class Org:
         self.runs = {}
         self.approvals = {}  # of unopened runs: a budget, and when it was given
         self.calls = {}  # that wait or hold money
+        self.cut = set()
+        self.cap_changes = Counter()
         self.booked = {}
         self.waiters = {}  # in the order of their arrival
         self.deferred = {}
@@ -200,7 +239,13 @@ class Org:
         if self.level == 1:  # it kept no time with an approval
             self.left_level_1_at = now
             self.approvals = {run_id: (budget, now) for run_id, (budget, _) in self.approvals.items()}
+        if self.level < 3 <= level and self.policy.default_holds == "limit":
+            self.policy.default_holds = "watched"
         self.level = level
+
+    def version_of(self, limit):
+        owner = limit.owner
+        return 0 if limit.window == "run" else self.cap_changes[owner.tag[0] if owner.tag else owner, limit.window]
 
     def turn_windows(self, time):
         names = window_names(time, self.policy.timezone)
@@ -272,8 +317,9 @@ class Org:
             run.top_hold = max(run.top_hold, hold)
             run.calls += call.counted
 
-    def enlarge(self, call, hold):
+    def resize(self, call, hold):
         more, call.hold = hold - call.hold, hold
+        self.changed |= more < 0
         for meter in call.meters:
             meter.held += more
         for run in call.chain:
@@ -286,6 +332,9 @@ class Org:
                 meter.held -= call.hold
             for run in () if went_ahead else call.chain:
                 run.calls -= call.counted
+            for limit in call.limits:
+                limit.meter.calls_in_flight.remove(call)
+        self.cut.discard(call)
         self.waiters.pop(call.id, None)
         self.calls.pop(call.id, None)
         call.state = "over"

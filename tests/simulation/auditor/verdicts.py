@@ -1,7 +1,7 @@
 """Follows each request through its verdicts. Whether a verdict is right is for `admission` and `refusals` to say."""
 
 from runbreaker.schemas.commands import Charge, Check, Hold, OpenRun
-from tests.simulation.auditor import access, admission, announcements, learning, loops, refusals
+from tests.simulation.auditor import access, admission, announcements, learning, loops, refusals, streams
 from tests.simulation.auditor.state import SECOND, require
 
 
@@ -9,6 +9,8 @@ def read(step, org, call, verdict):
     """`call` is the request that the verdict is for, if that is known and has not ended."""
     if call is None or call.state in ("held", "timed"):
         require(verdict.outcome == "refused" or call, "answered twice, or without a hold", verdict)
+        if call:
+            streams.read(step, org, call, verdict)
     elif call.state == "booked":  # a charge, which has had its receipt
         require(verdict.outcome == "admitted", "charged though refused", call, verdict)
     else:
@@ -50,11 +52,11 @@ def _follow(step, org, call, verdict):
         refusals.judge(org, call, verdict, step.now)
         org.release(call)
     elif type(request) is OpenRun:
-        admission.judge_right(call, verdict, step.now)
+        admission.judge_right(org, call, verdict, step.now)
         call.chain[0].tokens.add(request.token_hash)
         org.release(call)
     elif call.state == "offered":
-        admission.judge_right(call, verdict, step.now)
+        admission.judge_right(org, call, verdict, step.now)
         _go_ahead(step, org, call, verdict)
     else:
         _grant(step, org, call, verdict)
@@ -68,7 +70,7 @@ def _judge_repeat(step, org, call, first, verdict):
     elif type(call.request) is Hold and org.level > 1:
         expected = "" if first.state == "timed" else "hold_settled"
         require(verdict.code or not expected, "go-ahead for a settled hold", first, verdict)
-        admission.judge_right(call, verdict, step.now)
+        admission.judge_right(org, call, verdict, step.now)
     answered = verdict.code == expected and (expected or verdict.call_id == first.id)
     require(answered, "idempotency key took effect twice", first, call, verdict)
     first.shared |= not expected
@@ -79,16 +81,31 @@ def _grant(step, org, call, verdict):
     require(not unconfirmed, "a waiter went ahead unconfirmed", call, verdict)
     if org.changed:
         judge_waiters(step, org, before=call)
-    admission.judge_admission(step, org, call, verdict)
+    limits = admission.judge_admission(step, org, call, verdict)
     announcements.judge_shadows(step, org, call)
     org.waiters.pop(call.id, None)
     org.place(call, verdict.hold, "offered")
+    if org.level > 2 and type(call.request) is not Check:
+        _count_at(org, limits, call, verdict)
     step.touched += call.chain
     if verdict.outcome == "admitted":
         _go_ahead(step, org, call, verdict)
 
 
+def _count_at(org, limits, call, verdict):
+    call.governed_by = [limit for limit in limits if limit.mode != "loose" or admission.is_batch(call)]
+    org.promise.note_admission(org, call.governed_by)
+    if admission.is_model_call(call) and not admission.is_batch(call):
+        call.limits = [limit for limit in limits if limit.mode == "line"]
+        call.ceiling, call.watched = admission.ceiling_of(call, verdict), verdict.held_as == "watched"
+        call.so_far = verdict.hold
+        streams.note_standing(call, verdict)
+        for limit in call.limits:
+            limit.meter.calls_in_flight.append(call)
+
+
 def _go_ahead(step, org, call, verdict):
+    require(not call.cut, "call on a closed run", call, verdict)
     if type(call.request) is Check:
         org.release(call)
     elif type(call.request) is Hold:
@@ -96,6 +113,7 @@ def _go_ahead(step, org, call, verdict):
         call.state, call.deadline = "timed", step.age + call.request.ttl * SECOND
     else:
         call.state = "held"
+        streams.note_standing(call, verdict)
         for run in call.chain:
             run.blocked_by = ""
         if call.chain:

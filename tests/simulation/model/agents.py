@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.fields import call_id_of
+from tests.simulation.model.calls import ModelCall, Shape
 from tests.simulation.model.conversations import Conversations
-from tests.simulation.model.tenant import CENT, STORED, TAGS
+from tests.simulation.model.tenant import CENT, STORED, TAGS, TOKEN
 
-TOKEN = 10_000  # an output token's price; amounts are mostly round, so that spend often lands on a line exactly
 BUDGETS = [None, *(cents * CENT for cents in (0, 2, 5, 10, 10, 25, 25, 50, 50, 100, 100, 200, 5000))]
 MODES = ["", "line", "line", "strict", "strict", "loose"]
 LEVEL_2_TERMS = {
@@ -20,6 +20,7 @@ LEVEL_2_TERMS = {
     "max_calls": [0] * 9 + [1, 4, 15],
     "at_line": ["", "", "trip", "pause"],
 }
+LEVEL_3_TERMS = LEVEL_2_TERMS | {"holds": ["", "", "watched", "limit", "learned"]}
 HOPELESS = {"budget_exceeded", "run_expired", "run_stopped", "invalid_api_key", "invalid_run_parent"}
 HOPELESS |= {"loop_detected", "max_calls", "forbidden", "run_paused", "tag_required"}
 
@@ -27,7 +28,8 @@ HOPELESS |= {"loop_detected", "max_calls", "forbidden", "run_paused", "tag_requi
 class Agents:
     """An edge that has not heard of level 2 refuses what needs it, so those requests come to nothing."""
 
-    def __init__(self, world, edges, tenants):
+    def __init__(self, world, edges, tenants, provider):
+        self._provider = provider
         self._world = world
         self._edges = edges
         self._tenants = tenants
@@ -36,6 +38,7 @@ class Agents:
         self._acts = [self._call] * 24 + [self._burst, self._started, self._check, self._check, self._charge]
         self._acts += [self._hold] * 3 + [self._repeat_spend, self._look]
         self._level_2_acts = [*self._acts, self._open_run, self._batch, self._store, self._repeat_spend]
+        self._acts_at = {1: self._acts, 2: self._level_2_acts, 3: [*self._level_2_acts, self._fan_out]}
 
     def act(self):
         world = self._world
@@ -43,7 +46,7 @@ class Agents:
         if tenant.keys and not edge.paused:
             key_id, run, token = self._choose_run(tenant, edge.level)
             who = {"org_id": tenant.id, "key_id": key_id, "run": run, "tags": world.pick(TAGS), "token": token}
-            world.pick(self._acts if edge.level == 1 else self._level_2_acts)(edge, tenant, who)
+            world.pick(self._acts_at[edge.level])(edge, tenant, who)
 
     def _choose_run(self, tenant, level):
         world = self._world
@@ -79,12 +82,13 @@ class Agents:
 
     def _terms(self, run_id, parent, level):
         pick = self._world.pick
-        more = {name: pick(choices) for name, choices in LEVEL_2_TERMS.items()} if level > 1 else {}
+        terms = {1: {}, 2: LEVEL_2_TERMS, 3: LEVEL_3_TERMS}[level]
+        more = {name: pick(choices) for name, choices in terms.items()}
         return c.RunTerms(run_id, pick(BUDGETS), pick([60, 60, 90, 3600]), pick(MODES), parent, **more)
 
-    def _quote(self):
+    def _quote(self, free=True):
         world = self._world
-        if world.chance(0.02):
+        if free and world.chance(0.02):
             return c.Quote(0, output_limit=1000, least_output=256, free=True)
         fixed = world.pick([CENT // 4, CENT // 2, CENT, 1 + world.below(CENT)])
         limit = world.pick([100, 750, 1000, 8000])
@@ -103,7 +107,7 @@ class Agents:
             cost = hold * 2
         else:
             cost = world.pick([hold, hold, hold // 2, hold // 10, world.below(hold), 0]) // world.weather.thrift
-        cost, code = (hold, world.pick(["reply_broken", "output_limited"])) if world.chance(0.03) else (cost, "")
+        cost, code = (hold, "reply_broken") if world.chance(0.02) else (cost, "")
         return c.Bill(cost, world.chance(0.05), "m", input_tokens=1000, output_tokens=cost // TOKEN, code=code)
 
     def _duration(self):
@@ -134,7 +138,38 @@ class Agents:
             command.step, reply = self._conversations.step(tenant.id, run_id)
             if world.chance(0.01):
                 command.quote = c.Quote(0, unpriced=True)
-        self._request(edge, command, partial(self._upstream, edge, tenant, reply))
+        if edge.level < 3 or not command.quote.estimate or world.chance(0.06):
+            self._request(edge, command, partial(self._upstream, edge, tenant, reply))
+        else:
+            shape = Shape(world, command.quote)
+            self._call_provider(edge, tenant, command, shape, shape.prompt(world), reply)
+
+    def _call_provider(self, edge, tenant, command, shape, prompt, reply=None):
+        def send(admit, verdict):
+            tenant.calls.append(verdict.call_id)
+            settle, repeat = partial(self._settle, edge, admit, reply=reply), partial(self._request, edge, then=send)
+            ModelCall(self._world, self._provider, edge, admit, verdict, shape, prompt, settle, repeat)
+
+        self._request(edge, replace(command, quote=shape.quote, stream=shape.stream), send)
+
+    def _fan_out(self, _, tenant, who):
+        """Three calls that cost little, and then many like them at once, which each cost their worst."""
+        world = self._world
+        shape = Shape(world, self._quote(free=False))
+        if world.chance(0.5):  # on a run of its own, which has the room for them to begin
+            key_id, run, token = self._new_run(tenant, 3)
+            run = replace(run, budget=world.pick([25, 50, 100]) * CENT, mode="line", max_calls=0)
+            who = who | {"key_id": key_id, "run": run, "token": token}
+
+        def call(share):
+            if not (edge := world.pick(self._edges)).paused and edge.level == 3:
+                command = c.Admit(**who, model="m", quote=shape.quote)
+                self._call_provider(edge, tenant, command, shape, shape.prompt(world, share))
+
+        for _ in range(3):
+            call(0.001)
+        for _ in range(world.pick([3, 8, 16])):
+            world.after(400 + world.below(100), call, 1)
 
     def _burst(self, edge, tenant, who):
         """Of one caller, or on one key for many customers."""

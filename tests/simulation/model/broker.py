@@ -3,7 +3,7 @@
 from functools import partial
 
 from runbreaker.schemas.codec import COMMANDS
-from runbreaker.schemas.commands import AdoptRules, Commands, Tick
+from runbreaker.schemas.commands import AdoptRules, Commands, Heartbeat, Tick
 from runbreaker.schemas.directory import BatchEntry, LevelEntry
 from tests.simulation.auditor.state import require
 from tests.simulation.model.history import History
@@ -29,6 +29,7 @@ class Broker:
         self._fooled = False  # by a leap that lasted
         self._down_until = 0
         self._tick_at = None
+        self._beats = {}  # each sender's latest
 
     @property
     def time(self):
@@ -120,17 +121,25 @@ class Broker:
                 is_listed = partial(self._worker.directory.get, name)
                 self._world.after(self._world.below(20 * SECOND), self.on_batch, entry, is_listed)
         if output.answers:
-            self._reply(record.sender, output.answers)
+            self._reply(record.sender, output.answers, self._beat_at(record))
         for (sender, _), answers in output.others.items():
             self._reply(sender, answers)
 
-    def _reply(self, name, answers):
+    def _beat_at(self, record):
+        """When the record's heartbeat was made, unless it has none or repeats one."""
+        for command in record.commands:
+            if type(command) is Heartbeat and command.beat > self._beats.get(record.sender, 0):
+                self._beats[record.sender] = command.beat
+                return getattr(self.senders.get(record.sender), "beat_at", 0)
+        return 0
+
+    def _reply(self, name, answers, beat_at=0):
         world, sender = self._world, self.senders.get(name)
         if sender is None or world.chance(world.weather.lose):
             return
-        sender.after(self._latency(), sender.hear, answers)
+        sender.after(self._latency(), sender.hear, answers, beat_at)
         if world.chance(world.weather.repeat):  # as a worker that replays the log would
-            sender.after(world.below(3 * SECOND), sender.hear, answers)
+            sender.after(world.below(3 * SECOND), sender.hear, answers, beat_at)
 
     def _plan_tick(self):
         due = self._worker.next_due()

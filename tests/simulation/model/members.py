@@ -117,7 +117,8 @@ class Members:
             "timezone": [world.zone] * 4 + [world.pick(list(ZONES)), "Nowhere/Land"],
         }
         if self._console.level > 1:
-            choices |= {"default_holds": ["limit", "learned"], "on_loop": ["off", "warn", "stop"]}
+            holds = ["limit", "learned"] + ["watched"] * 3 * (self._console.level > 2)
+            choices |= {"default_holds": holds, "on_loop": ["off", "warn", "stop"]}
         fields = world.rng.sample(list(choices), 2)
         policy = Policy(**{name: world.pick(choices[name]) for name in fields})
         self._ask(tenant, c.SetPolicy, policy=policy, fields=fields)

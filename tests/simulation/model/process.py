@@ -39,6 +39,9 @@ class Process:
         self._outbox.on_put = self._send
         self._sending = self._paused_until = 0
         self._awake = False
+        self.calls = {}  # those that a provider is answering
+        self.beat_at = 0  # when the latest heartbeat was made
+        self._in_touch_at = 0  # the same, of those that were answered
         broker.senders[name] = self
 
     def after(self, delay, action, *arguments):
@@ -65,6 +68,8 @@ class Process:
 
     def die(self):
         self.alive = False
+        for call in self.calls:
+            call.lose_connection()
         del self._broker.senders[self.id]
 
     def request(self, command, then):
@@ -91,21 +96,47 @@ class Process:
         if self._may_write(command):
             self._sender.ask(command, Callback(then))
 
-    def progress(self, org_id, progress):
-        self._sender.progress(org_id, progress, urgent=bool(progress.hold))
-        if progress.hold:
-            self.after(int(URGENT_SECONDS * SECOND), lambda: self._sender.beat(early=True))
+    def progress(self, org_id, progress, urgent=True):
+        urgent = urgent and bool(progress.hold)
+        self._sender.progress(org_id, progress, urgent)
+        if urgent:
+            self.after(int(URGENT_SECONDS * SECOND), self._report, True)
 
-    def hear(self, answers):
+    def watch(self, org_id, counter, on_verdict):
+        self._sender.watch(org_id, counter, on_verdict)
+
+    @property
+    def silence(self):
+        return self._sender.silent_for("") * SECOND
+
+    def note_gap(self, call):
+        reply = call.reply
+        reply.out_of_touch = max(reply.out_of_touch, self._world.now - max(self._in_touch_at, reply.began_at))
+
+    def hear(self, answers, beat_at):
+        """`beat_at` is given if these answer a heartbeat."""
+        if beat_at > self._in_touch_at:
+            for call in self.calls:
+                self.note_gap(call)
+            self._in_touch_at = beat_at
         self._sender.hear(0, answers)
 
     def _may_write(self, command):
         return self.level == LEVEL or fits(command, self.level)
 
+    def _report(self, early):
+        for call in list(self.calls):
+            call.report()
+        channel = self._sender.channels[0]
+        was_beating = channel.beating
+        self._sender.beat(early=early)
+        if channel.beating and not was_beating:
+            self.beat_at = self._world.now
+
     def _beat(self):
         """An idle process sleeps, so that the simulation can end."""
         self._sender.expire()
-        self._sender.beat()
+        self._report(False)
         self._awake = not self._sender.idle
         if self._awake:
             self.after(BEAT, self._beat)

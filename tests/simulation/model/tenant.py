@@ -3,6 +3,7 @@
 from collections import deque
 
 CENT = 10**7
+TOKEN = 10_000  # an output token's price; amounts are mostly round, so that spend often lands on a line exactly
 TAGS = [{}, {}, {"team": "search"}, {"team": "ads", "customer": "acme"}, {"customer": "acme"}, {"customer": "zeta"}]
 TAG_VALUES = {"team": ["search", "ads", "fixed"], "customer": ["acme", "zeta"]}
 STORED = [f"file-{number}" for number in range(6)]  # the same in every organization

@@ -50,7 +50,7 @@ def stop(state: State, org: Org, command: Stop) -> Done:
         for stream in sorted(streams, key=lambda call: call.ticket):
             run = state.runs[named(stream.org_id, stream.run_id)]
             if stream.cut is None and command.run_id in (run.id, *run.ancestors):
-                _cut(state, stream, Cut("run_stopped"))
+                _cut(state, stream, Cut("run_stopped", run_id=command.run_id))
     return done
 
 
@@ -69,6 +69,7 @@ def tell(state: State, stream: Call) -> None:
 def _cut_all(state: State, limit: Limit) -> None:
     cap = limit.status and limit.status.detail
     cut = Cut("budget_exceeded", *((cap.scope, cap.window, cap.tag or "") if cap else ("run", "run")))
+    cut.run_id = limit.run.id if limit.run else ""
     while first := state.calls.pools[limit.name].cuttable.first():
         _cut(state, state.calls.rows[first[1]], cut)
 

@@ -7,7 +7,7 @@ from msgspec import json
 from runbreaker.ledger.calls import cuts, learning
 from runbreaker.ledger.calls.limits import headroom
 from runbreaker.ledger.caps import accounts
-from runbreaker.ledger.runs import lifecycle, loops
+from runbreaker.ledger.runs import lifecycle, loops, refusals
 from runbreaker.ledger.state.partition import BOOKING_LASTS, Path, State
 from runbreaker.ledger.state.rows import Booking, Call
 from runbreaker.schemas.commands import Bill, Progress
@@ -79,7 +79,7 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
         if bill.reply and path.runs and path.runs[0].state == "open":
             loops.note_reply(path.runs[0], call, bill.reply)
     call.model = bill.model or call.model
-    _count_ending(state, path, bill)
+    _count_ending(state, path, call, bill)
     _review(state, path)
     cuts.review(state, path, call)
     return cost
@@ -121,12 +121,16 @@ def settle_late(state: State, booking: Booking, bill: Bill) -> None:
     """The bill of a call that lapsed. It is taken once, and an estimate never replaces a member's correction."""
     if booking.awaited:
         booking.awaited = False
-        _count_ending(state, state.path(booking.call), bill)
+        _count_ending(state, state.path(booking.call), booking.call, bill)
         if booking.estimated or not bill.estimated:
             correct(state, booking, bill)
 
 
-def _count_ending(state: State, path: Path, bill: Bill) -> None:
+def _count_ending(state: State, path: Path, call: Call, bill: Bill) -> None:
+    """A cut counts only now, since it may have come too late to shorten the stream."""
+    if bill.code == "cut" and (cut := call.cut):
+        below = [run for run in path.runs if cut.run_id in ("", run.id, *run.ancestors)]
+        refusals.hold_back(below, "run" if cut.run_id else f"{cut.scope} {cut.window}")
     for run in path.runs if bill.code == "output_limited" and state.rules.runs_count_setbacks else ():
         run.output_limited += 1
 

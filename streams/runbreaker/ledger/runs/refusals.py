@@ -69,6 +69,9 @@ def tally(state: State, path: Path, refusal: Refuse, count: int = 1) -> None:
         blocked_by = f"{refusal.status.holder.kind} {refusal.status.cap.window}"
     else:
         return
+    hold_back(runs, blocked_by if setbacks else "", count)
+
+
+def hold_back(runs: list[Run], blocked_by: str, count: int = 1) -> None:
     for run in runs:
-        run.refusals = min(run.refusals + count, MAX_TOTAL)
-        run.blocked_by = blocked_by if setbacks else ""
+        run.refusals, run.blocked_by = min(run.refusals + count, MAX_TOTAL), blocked_by

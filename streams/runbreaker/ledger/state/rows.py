@@ -245,6 +245,7 @@ class Cut(Row):
     scope: str = ""
     window: str = ""
     tag: str = ""
+    run_id: str = ""
 
 
 class Call(Row):
