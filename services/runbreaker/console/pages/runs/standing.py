@@ -81,8 +81,8 @@ def standing(visit: Visit, run: RunRow, ancestors: Sequence[RunRow] = ()) -> Sta
 def _closed(run: RunRow) -> str:
     """Without the closing receipt, neither the reason nor the figure at that moment is known."""
     how = "was stopped" if run.state == "stopped" else run.state
-    how = f"ended with a run above it, which {how}" if run.code == "parent_closed" else how
-    return f"This run {how}. It has spent {sentences.run_figures(run.spent, run.budget)}."
+    which = "ended with a run above it, which " if run.code == "parent_closed" else ""
+    return f"This run {which}{how}. It has spent {sentences.run_figures(run.spent, run.budget)}."
 
 
 def _why_closed(run: RunRow, closing: Receipt, stopped_by: str) -> str:
