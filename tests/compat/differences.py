@@ -20,8 +20,8 @@ def moved(released, present):
 
 # Results that users see, changed on purpose. CHANGELOG.md has a line for each.
 CHANGED = [
-    Edit("console/test_commands.py", '"holds": "learned"', '"holds": "limit"', "the default of a key that makes runs"),
-    Edit("console/test_keys.py", '"session", "holds": "learned"', '"session", "holds": "limit"', "the same"),
+    Edit("console/test_commands.py", '"holds": "learned"', '"holds": "watched"', "a key's default"),
+    Edit("console/test_keys.py", '"session", "holds": "learned"', '"session", "holds": "watched"', "the same"),
 ]
 
 # The released tests also use names that are no part of the product's interface.

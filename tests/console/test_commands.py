@@ -28,7 +28,7 @@ def test_a_key_that_makes_runs_is_made_and_rotated(live, acme):
     key = json.loads(run(acme, "keys", "create", "cc", *terms, "--model", "claude-*", "--json"))
     given = {"from": "session", "budget_usd": "0.100000", "max_calls": 7, "on_loop": "stop", "at_line": "pause"}
     assert (key["runs"], key["models"]) == (
-        given | {"holds": "limit", "mode": None, "ttl_seconds": None},
+        given | {"holds": "watched", "mode": None, "ttl_seconds": None},
         ["claude-*"],
     )
     assert live.run(live.link.key(run(acme, "keys", "rotate", key["id"]).split()[-1])).id == key["id"]

@@ -16,7 +16,7 @@ def test_a_key_keeps_its_terms_and_an_edit_touches_only_its_fields(acme):
     path = f"/keys/{key['id']}"
     assert acme.do("PATCH", path, {"name": "cd"}) == acme.do("PATCH", path, {}) == key | {"name": "cd"}
     cleared = acme.do("PATCH", path, {"runs": {"from": "session"}, "models": None, "expires_at": None})
-    assert cleared["runs"] == dict.fromkeys(TERMS) | {"from": "session", "holds": "limit", "at_line": "trip"}
+    assert cleared["runs"] == dict.fromkeys(TERMS) | {"from": "session", "holds": "watched", "at_line": "trip"}
     assert (cleared["models"], cleared["expires_at"], cleared["require_tags"]) == ([], None, ["customer"])
     acme.key_id = key["id"]
     assert (acme.call("r").code, acme.call("s", tags={"customer": "a"}).outcome) == ("tag_required", "admitted")

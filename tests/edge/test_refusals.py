@@ -38,7 +38,7 @@ async def test_a_hold_above_a_caps_whole_limit_is_told_so_and_the_cap_is_not_cal
     await gateway.set_cap("day", "1", key_id="key")
     reply = await gateway.call(HOLDS, {"amount_usd": "4000"}, run=None)
     assert (reply.refusal, reply.headers["x-recovea-budget-scope"]) == ((402, "budget_exceeded"), "key")
-    assert reply.message.startswith("This hold of $4000.000000 is more than the whole of this key's day cap.")
+    assert reply.message.startswith("This hold of $4000.000000 is more than is left of this key's day cap.")
     assert (await gateway.call()).status == 200
 
 

@@ -30,7 +30,7 @@ def test_the_three_sdks_spend_on_the_run_with_no_argument(org, provider):
     run = org.run("job-1")
     assert (run["state"], run["holds"], run["tags"]) == (
         "finished",
-        "limit",
+        "watched",
         {"team": "a", "env": "ci", "by": "Müller"},
     )
 

@@ -181,7 +181,7 @@ def test_a_run_says_why_it_ran_away(caller, read):
 
 @pytest.mark.parametrize(
     ("holds", "cure"),
-    [("limit", "Holds were 100 times the calls' cost. Learned holds would cure it"), ("learned", "A larger budget")],
+    [("limit", "Holds were 100 times the calls' cost. Watched holds would cure it"), ("watched", "A larger budget")],
 )
 def test_a_run_shows_the_time_that_it_lost_and_the_cure(caller, read, holds, cure):
     run = terms("r", holds=holds)

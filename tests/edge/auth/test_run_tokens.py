@@ -40,7 +40,7 @@ async def test_a_token_goes_wherever_a_key_does_on_any_edge_and_spends_on_its_ru
 
     run = (await gateway.call(f"{RUNS}/{run_id}/finish", b"", run=None, **bearing(token))).json
     summary = {name: run[name] for name in ("state", "spent_usd", "calls", "refusals", "holds", "paused_at")}
-    assert list(summary.values()) == ["tripped", "0.052500", 5, 1, "limit", None]
+    assert list(summary.values()) == ["tripped", "0.052500", 5, 1, "watched", None]
 
 
 async def test_a_run_that_a_token_names_is_a_sub_run_and_it_reaches_no_other(gateway):

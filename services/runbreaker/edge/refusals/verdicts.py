@@ -96,7 +96,7 @@ def _why_over(verdict: Verdict) -> str:
     """Empty for a run that simply reached its line."""
     needed, limit = format_usd(verdict.needed), _limit(verdict)
     if verdict.detail == "above_limit":
-        return f"This hold of ${needed} is more than the whole of {limit}. Nothing was held; ask for less."
+        return f"This hold of ${needed} is more than is left of {limit}. Nothing was held; ask for less."
     if verdict.detail == "no_room":
         return (
             f"Run budget reached. Under strict a request must fit at its dearest, and this one could cost ${needed}, "

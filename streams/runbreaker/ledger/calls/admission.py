@@ -80,7 +80,7 @@ def _reach_limit(state: State, path: Path, call: Call, decision: NoRoom | NoCall
     """Trip or pause the run that cannot take the call. Then refuse or queue the call, like any other on that run."""
     if isinstance(decision, NoCallsLeft):
         lifecycle.close(state, path.org, decision.run, "tripped", code="max_calls")
-    else:
+    elif decision.run.state == "open":  # a second try outlasts a trip for max_calls
         lifecycle.reach_line(state, path.org, decision.run, decision.needed)
     if refusal := barred(state, path):
         verdicts.refuse(state, path, call, refusal)
