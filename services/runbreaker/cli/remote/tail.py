@@ -11,6 +11,7 @@ import click
 from runbreaker.cli.display import harmless, moment, note
 from runbreaker.cli.remote.api import Api, ApiError
 from runbreaker.console.settings import ApiSettings
+from runbreaker.metering.wire.framing import EventFrames, data_of
 from runbreaker.runtime.settings import with_settings
 from runbreaker.schemas.fields import TripType
 
@@ -41,16 +42,12 @@ def _events(api: Api, after: str | None) -> Iterator[Any]:
                 if not connected:
                     note("Reconnected." if connected is False else "Following events. Ctrl-C stops.")
                 connected = True
-                frame: dict[str, str] = {}
+                frames = EventFrames()
                 for line in stream:
-                    if line != b"\n":
-                        name, _, value = line.decode().partition(":")
-                        frame[name] = value.strip()
-                        continue
-                    after = frame.get("id", after)
-                    if "data" in frame:
-                        yield json.loads(frame["data"])
-                    frame = {}
+                    if event := frames.cut(line):
+                        after = data_of(event, b"id:").decode() or after
+                        if data := data_of(event):
+                            yield json.loads(data)
         except ApiError as error:
             if connected is None or not error.transient:
                 raise

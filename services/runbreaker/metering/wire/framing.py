@@ -85,8 +85,8 @@ def last_event(events: bytes) -> bytes:
     return events[begin:end]
 
 
-def data_of(event: bytes) -> bytes:
-    return b"\n".join([line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]).strip()
+def data_of(event: bytes, field: bytes = b"data:") -> bytes:
+    return b"\n".join([line[len(field) :] for line in event.split(b"\n") if line.startswith(field)]).strip()
 
 
 class ArrayFrames:
