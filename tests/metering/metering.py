@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 import msgspec
 
 from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.pricing.recent import Recent
 from runbreaker.metering.pricing.settings import PricedUpstream
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import PricedRequest
+from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.money import parse_usd
@@ -31,9 +33,15 @@ def as_bytes(document):
 
 
 def call(path, body, *, own=OWN, book=BOOK, **policy):
+    BOOK.recent = Recent()  # so that no test learns from another
     made = PricedRequest(find_route("POST", PATHS.get(path, path)), as_bytes(body), book, own, Policy(**policy))
     within_bounds(made.quote, Quote)
     return made
+
+
+def admit(made, output_limit=None, latest=None, held_as=""):
+    """The body that goes upstream once the call is admitted."""
+    return made.upstream_body(Verdict(1, "admitted", output_limit=output_limit, latest=latest, held_as=held_as))
 
 
 def on_upstream(body, api="chat", **settings):

@@ -11,6 +11,7 @@ from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import InvalidBodyError, PricedRequest
 from runbreaker.schemas.directory import Policy
+from tests.metering.metering import admit
 from tests.support.standins import bedrock_replies as bedrock
 from tests.support.standins.provider_replies import Turn
 
@@ -107,7 +108,7 @@ def test_a_cache_point_is_held_at_the_price_of_its_write():
 def test_a_lowered_limit_takes_the_thinking_budget_down_with_it():
     extra = {"thinking": {"type": "enabled", "budget_tokens": 8000}, "top_k": 1}
     made = call(inferenceConfig={"maxTokens": 9000, "topP": 1}, additionalModelRequestFields=extra)
-    sent = json.loads(made.upstream_body(2000))
+    sent = json.loads(admit(made, 2000))
     assert sent["inferenceConfig"] == {"maxTokens": 2000, "topP": 1}
     assert sent["additionalModelRequestFields"] == {"thinking": {"type": "enabled", "budget_tokens": 1500}, "top_k": 1}
 

@@ -8,7 +8,21 @@ from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import fetch_meter
 from runbreaker.schemas.directory import Policy, Price
-from tests.metering.metering import BOOK, NOW, OWN, SSE, as_bytes, bill_of, call, counts, pricing, relay, sse, usd
+from tests.metering.metering import (
+    BOOK,
+    NOW,
+    OWN,
+    SSE,
+    admit,
+    as_bytes,
+    bill_of,
+    call,
+    counts,
+    pricing,
+    relay,
+    sse,
+    usd,
+)
 from tests.support.standins.provider import call_c
 
 
@@ -193,7 +207,7 @@ def test_time_stands_for_the_reasoning_that_a_stream_does_not_show():
 
 def test_an_estimate_stops_at_the_limit_that_was_granted():
     made = call("chat", call_c(max_tokens=32_000))
-    made.upstream_body(300)
+    admit(made, 300)
     assert made.lost("upstream_unreachable").output_tokens == 300
 
 

@@ -10,7 +10,20 @@ from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import InvalidBodyError, PricedRequest, fetch_meter
 from runbreaker.schemas.answers import Stored
 from runbreaker.schemas.directory import Policy, Price
-from tests.metering.metering import BOOK, SSE, as_bytes, bill_of, call, counts, on_upstream, pricing, relay, sse, usd
+from tests.metering.metering import (
+    BOOK,
+    SSE,
+    admit,
+    as_bytes,
+    bill_of,
+    call,
+    counts,
+    on_upstream,
+    pricing,
+    relay,
+    sse,
+    usd,
+)
 from tests.support.standins.provider import call_c
 
 SAID = [{"index": 0, "message": {"content": "hello"}, "finish_reason": "stop"}]
@@ -292,16 +305,16 @@ def test_a_tool_that_the_caller_runs_is_bounded(api, tool):
 def test_a_negative_limit_is_none_on_a_named_upstream(limit):
     body = call_c(max_tokens=limit)
     assert on_upstream(body).quote.output_limit == Policy().assumed_output_tokens
-    assert on_upstream(body).upstream_body() == as_bytes(body)
-    assert json.loads(on_upstream(body).upstream_body(300))["max_tokens"] == 300
+    assert admit(on_upstream(body)) == as_bytes(body)
+    assert json.loads(admit(on_upstream(body), 300))["max_tokens"] == 300
     with pytest.raises(InvalidBodyError, match="max_tokens"):
         call("chat", body)
 
 
 def test_an_upstream_that_refuses_stream_options_gets_none():
     body = call_c(stream=True)
-    assert on_upstream(body, stream_usage=False).upstream_body() == as_bytes(body)
-    assert "stream_options" not in json.loads(on_upstream(body, stream_usage=False).upstream_body(300))
+    assert admit(on_upstream(body, stream_usage=False)) == as_bytes(body)
+    assert "stream_options" not in json.loads(admit(on_upstream(body, stream_usage=False), 300))
 
 
 @pytest.mark.parametrize(

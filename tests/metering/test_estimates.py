@@ -4,7 +4,7 @@ import pytest
 
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.answers import Latest
-from tests.metering.metering import NOW, SSE, bill_of, call, sse, usd
+from tests.metering.metering import NOW, SSE, admit, bill_of, call, sse, usd
 from tests.support.standins.provider import call_c
 
 WORDS = sse(*[{"choices": [{"delta": {"content": "tok " * 10}}]}] * 20)
@@ -24,7 +24,7 @@ def latest_of(request, taken, cached, api="chat"):
 
 def abandoned(request, events=WORDS, limit=None, latest=None, api="chat"):
     made = call(api, request)
-    made.upstream_body(limit, latest)
+    admit(made, limit, latest)
     meter = made.meter(SSE)
     meter.feed(events)
     return meter.bill()
@@ -80,7 +80,7 @@ def test_strict_assumes_the_most_that_can_have_been_made(fields, output):
     request = saying("hi", max_tokens=32_000) | fields
     now = [NOW]
     made = call("chat", request, book=PriceBook(clock=lambda: now[0]))
-    made.upstream_body(32_000, latest_of(request, 1000, 1000))
+    admit(made, 32_000, latest_of(request, 1000, 1000))
     meter = made.meter(SSE)
     meter.feed(sse({"choices": [{"delta": {"content": "7," * 2000}}]}))
     now[0] += 10
@@ -95,7 +95,7 @@ def test_a_call_that_got_no_reply_is_not_charged_its_whole_limit(stream):
     request = saying("hi", model="claude-sonnet-4-5", max_tokens=64_000, stream=stream)
     made = call("messages", request, book=PriceBook(clock=lambda: now[0]))
     now[0] += 300  # waiting for its turn
-    made.upstream_body()
+    admit(made)
     now[0] += 0.5
     assert usd("0.01") < made.lost("caller_hung_up").cost < usd("0.013")
 
@@ -105,7 +105,7 @@ def block(kind):
 
 
 @pytest.mark.parametrize(
-    ("api", "event", "hidden"),
+    ("api", "event", "hidden"),  # 5: at the pace of a model that reasons
     [
         ("chat", {"choices": [{"delta": {"role": "assistant", "content": ""}}]}, True),
         ("chat", {"choices": [{"delta": {"content": "hi"}}]}, False),
@@ -113,7 +113,7 @@ def block(kind):
         ("responses", {"type": "response.output_text.delta", "delta": "hi"}, False),
         ("messages", {"type": "ping"}, False),
         ("messages", block("text"), False),
-        ("messages", block("thinking"), True),
+        ("messages", block("thinking"), 5),
         ("messages", block("tool_use"), True),
         ("gemini-stream", {"candidates": [{"content": {"parts": [{"text": "hm", "thought": True}]}}]}, True),
         ("gemini-stream", {"candidates": [{"content": {"parts": [{"text": "hi"}]}}]}, False),

@@ -10,7 +10,7 @@ from runbreaker.metering.request import InvalidBodyError
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.money import MAX_LIMIT
-from tests.metering.metering import OWN, SSE, as_bytes, call, relay, sse, within_bounds
+from tests.metering.metering import OWN, SSE, admit, as_bytes, call, relay, sse, within_bounds
 from tests.support.standins import provider_replies as replies
 from tests.support.standins.provider import PATHS, call_c
 
@@ -89,7 +89,7 @@ def test_requests(api):
         try:
             made = call(api, body, own=own)
             limit = chance.choice([None, made.quote.least_output])
-            sent = made.upstream_body(limit)
+            sent = admit(made, limit)
         except InvalidBodyError:
             continue
         read += 1

@@ -106,7 +106,7 @@ def test_cost_is_the_librarys_own_for_the_recorded_counts(case):
 @each(COUNTED)
 def test_the_hold_covers_the_cost_and_so_does_any_ceiling(case):
     quote, cost = call_of(case).quote, billed(case).cost
-    assert quote.estimate >= cost
+    assert quote.worst >= quote.estimate >= cost
     assert quote.unbounded or quote.ceiling + quote.output_limit * quote.output_rate // 10**6 >= cost
 
 

@@ -10,7 +10,7 @@ from runbreaker.metering.pricing.settings import PricedUpstream
 from runbreaker.metering.request import InvalidBodyError
 from runbreaker.schemas.commands import Quote
 from runbreaker.schemas.directory import Price
-from tests.metering.metering import as_bytes, call, usd
+from tests.metering.metering import admit, as_bytes, call, usd
 from tests.support.standins.provider import call_c
 
 PICTURE = "data:image/png;base64," + "A" * 600_000
@@ -53,7 +53,7 @@ def test_a_bad_body_is_refused_with_its_cause(body, cause):
 
 def test_a_fault_that_only_a_change_meets_is_refused_as_well():
     with pytest.raises(InvalidBodyError, match="UTF-8"):
-        call("chat", b'{"model": "m", "\xff": 1}').upstream_body(300)
+        admit(call("chat", b'{"model": "m", "\xff": 1}'), 300)
 
 
 def test_a_prompt_of_no_known_shape_is_the_providers_to_judge():
@@ -89,6 +89,7 @@ def test_the_formulas():
         output_rate=usd("15"),
         output_limit=500,
         least_output=256,
+        worst=(4200 + 128) * 3000 + 500 * 15_000,
     )
 
 
@@ -209,7 +210,7 @@ def test_free_and_unpriced_models():
 )
 def test_a_body_that_needs_no_change_is_the_same_object(body, limit):
     made = call("chat", body := as_bytes(body))
-    assert made.upstream_body(limit) is body
+    assert admit(made, limit) is body
     assert not made.limit_changed
 
 
@@ -218,7 +219,7 @@ def test_a_chat_stream_is_made_to_report_usage(options):
     body = call_c(stream=True, stream_options=options)
     if options == "absent":
         options = body.pop("stream_options") and None
-    sent = call("chat", as_bytes(body) + b"\r\n").upstream_body()
+    sent = admit(call("chat", as_bytes(body) + b"\r\n"))
     assert json.loads(sent) == body | {"stream_options": (options or {}) | {"include_usage": True}}
 
 
@@ -251,22 +252,22 @@ def test_a_chat_stream_is_made_to_report_usage(options):
 )
 def test_a_granted_limit_is_written_by_the_apis_rules(api, before, after):
     made = call(api, {"model": "m"} | before)
-    assert json.loads(made.upstream_body(2000)) == {"model": "m"} | before | after
+    assert json.loads(admit(made, 2000)) == {"model": "m"} | before | after
     assert made.limit_changed
 
 
 def test_the_least_limit_leaves_the_least_thinking_budget():
     made = call("messages", call_c(max_tokens=9000, thinking={"budget_tokens": 8000}))
-    sent = json.loads(made.upstream_body(made.quote.least_output))
+    sent = json.loads(admit(made, made.quote.least_output))
     assert (sent["max_tokens"], sent["thinking"]["budget_tokens"]) == (1025, 1024)
 
 
 def test_a_change_leaves_other_values_as_they_were_written():
     values = b'{"seed": 123456789012345678901234567890, "t": 1.10, "s": "\\u00e9"}'
-    assert values in call("chat", b'{"model": "m", "x": %b}' % values).upstream_body(300)
+    assert values in admit(call("chat", b'{"model": "m", "x": %b}' % values), 300)
 
 
 def test_a_compatible_server_gets_the_older_name_of_the_limit():
     book = PriceBook(upstreams={"local": PricedUpstream(base_url="http://127.0.0.1:1/v1")})
     made = call("/upstreams/local/v1/chat/completions", {"model": "m"}, book=book)
-    assert json.loads(made.upstream_body(300)) == {"model": "m", "max_tokens": 300}
+    assert json.loads(admit(made, 300)) == {"model": "m", "max_tokens": 300}

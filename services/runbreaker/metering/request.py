@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Final
 
+from msgspec.structs import replace
+
 from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.responses import RESPONSES
 from runbreaker.metering.meters.choice import meter_for, needs_first_bytes
@@ -17,20 +19,34 @@ from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.steps.conversation import Conversation
 from runbreaker.metering.steps.reply import KeptReply
 from runbreaker.metering.wire.body import UNREADABLE, InvalidBodyError, invalid
-from runbreaker.schemas.answers import Latest, Stored
+from runbreaker.schemas.answers import Stored, Verdict
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Policy, Price
 
 __all__ = ["InvalidBodyError", "Meter", "PricedRequest", "fetch_meter"]
 
 _MAP_ADVICE: Final = " If it is a deployment or a profile, the operator names its model in the upstream's `models`."
+_was_processed: Final = re.compile(rb"content_filter|content_policy_violation|ResponsibleAIPolicyViolation").search
 _is_openai_model: Final = re.compile(r"o\d|gpt-\d").match
 
 
 class PricedRequest:
     """Raises InvalidBodyError. own is the organization's own prices. With batch, it is one of a batch's requests."""
 
-    __slots__ = ("_api", "_body", "_book", "_costing", "_route", "limit_changed", "model", "priced", "quote", "stream")
+    __slots__ = (
+        "_api",
+        "_body",
+        "_book",
+        "_costing",
+        "_meter",
+        "_prices",
+        "_route",
+        "limit_changed",
+        "model",
+        "priced",
+        "quote",
+        "stream",
+    )
 
     def __init__(
         self,
@@ -51,7 +67,9 @@ class PricedRequest:
         ask.window = ask.window if ask.window in WINDOWS else ""
         if batch:
             ask.window = BATCH
-            if ask.limit is None and ask.fixed_output is None:  # it cannot be given one
+        if batch or route.verbatim:  # its body cannot be changed
+            ask.repeatable = ask.hide_usage = False
+            if ask.limit is None and ask.fixed_output is None:
                 ask.unbounded = ask.unbounded or "no output limit"
         if ask.negative_limit and not route.upstream:
             raise InvalidBodyError(
@@ -63,12 +81,14 @@ class PricedRequest:
         self._route = route
         self._book = book
         self._body = body
+        self._prices = own, policy
+        self._meter: Meter | None = None
         self._costing = Costing(ask, route, book, own, policy)
         self.model = printable(ask.model)
         self.stream = ask.stream
         self.priced = self._costing.tariff is not None
         self.quote = self._costing.quote()
-        self.limit_changed = False
+        self.limit_changed = False  # by strict
 
     def take_conversation(self) -> Conversation | None:
         """The request's messages. Call it once, and soon: until then they stay in memory beside the body."""
@@ -102,27 +122,44 @@ class PricedRequest:
         return ask.refers and (latest is None or (not ask.continues and latest.request_size < ask.media))
 
     @property
-    def must_show_reasoning(self) -> bool:
-        """Whether strict answers for reasoning that only the usage tells."""
-        return self._costing.strict and may_reason(self._costing.ask)
+    def may_reason(self) -> bool:
+        """Whether the model may make output that only the usage tells."""
+        return may_reason(self._costing.ask)
 
-    def upstream_body(self, output_limit: int | None = None, latest: Latest | None = None) -> bytes:
-        """The body to send, given the limit that strict mode granted. Call it once: the body is then let go.
+    @property
+    def stoppable(self) -> bool:
+        return self._costing.stoppable
+
+    @property
+    def runs_on(self) -> bool:
+        """Whether the provider is known to bill the whole reply even if the connection closes."""
+        return self._book.stops_billing(self._route) is False
+
+    def upstream_body(self, verdict: Verdict) -> bytes:
+        """The body to send, with any limits that the verdict calls for. Call it once: the body is then let go.
 
         This too may raise InvalidBodyError, since a change reads parts of the body that were skipped before.
         """
-        body, self._body = self._body, b""
-        self._costing.start(latest, strict=output_limit is not None)
-        ask, rewrite = self._costing.ask, self._api.rewrite
-        if rewrite is None:
-            return body
-        if output_limit is not None and self.quote.output_limit and (ask.limit is None or output_limit < ask.limit):
-            self._costing.limit = output_limit
-            self.limit_changed = True
-        elif ask.hide_usage:
-            output_limit = None
+        body, costing, granted = self._body, self._costing, verdict.output_limit
+        ask, rewrite = costing.ask, None if self._route.verbatim else self._api.rewrite
+        costing.start(verdict.latest, strict=granted is not None)
+        if verdict.held_as == "limited":
+            costing.limit, uses = costing.our_limits()
+            costing.sent_limit, costing.sent_uses = costing.limit != ask.limit, uses != ask.most_uses
+            ask.most_uses = uses
         else:
+            self._body = b""
+            if (
+                rewrite
+                and granted is not None
+                and self.quote.output_limit
+                and (ask.limit is None or granted < ask.limit)
+            ):
+                costing.limit = granted
+                costing.sent_limit = self.limit_changed = True
+        if rewrite is None or not (costing.sent_limit or costing.sent_uses or ask.hide_usage):
             return body
+        output_limit = costing.limit if costing.sent_limit else None
         try:
             return rewrite(body, ask, output_limit, self._knows_only_max_tokens())
         except UNREADABLE as error:
@@ -132,21 +169,57 @@ class PricedRequest:
         """The meter for a reply with a 2xx status. Give its first bytes where is_unlabelled says so."""
         meter = meter_for(self._route, content_type, first)(self._api, self._costing)
         meter.kept_reply = kept_reply
+        self._meter = meter
         return meter
 
     def is_unlabelled(self, content_type: str) -> bool:
         return self.stream and needs_first_bytes(self._route, content_type)
 
-    def lost(self, code: str) -> Bill:
-        """The bill for a request that left and got no reply."""
-        return self._costing.estimate(None, Seen(hidden_seconds=self._costing.elapsed()), code)
+    def again(self) -> "PricedRequest":
+        """The request for the second try of a "limited" call, which goes as its caller sent it."""
+        second = PricedRequest(self._route, self._body, self._book, *self._prices)
+        second.take_conversation()
+        second.quote = replace(second.quote, limited=0)
+        return second
+
+    def refused_our_limit(self, status: int) -> bool:
+        """Whether this error may be the answer to a limit that a "limited" call was given, and not to the caller."""
+        return status in (400, 422) and bool(self._body) and (self._costing.sent_limit or self._costing.sent_uses)
+
+    def so_far(self) -> int:
+        """What a stream has cost so far, at the most."""
+        return self._meter.so_far() if self._meter else self._costing.progress(None, self._unanswered())[0]
+
+    def next_hold(self) -> int:
+        """What a stream that can be stopped should hold until its next report."""
+        return self._meter.next_hold() if self._meter else self._costing.progress(None, self._unanswered())[1]
 
     def forecast(self) -> int:
-        """What the call is likely to have cost a little later, if it still has no reply then."""
-        return self._costing.estimate(None, Seen(hidden_seconds=self._costing.elapsed() * HEADROOM), "").cost
+        """What the call is likely to have cost a little later, if it ends then."""
+        if self._meter and self._meter.streamed:
+            return self._meter.forecast()
+        return self._costing.estimate(None, self._unanswered().grown(HEADROOM), "").cost
+
+    def lost(self, code: str) -> Bill:
+        """The bill for a request that left and got no reply."""
+        return self._costing.estimate(None, self._unanswered(), code)
+
+    def failed(self, status: int, body: bytes) -> Bill:
+        """The bill for an error status. Azure bills what it had processed before its filter or a time-out ended it."""
+        code = f"provider_{status}"
+        if self._book.list_of(self._route) == "azure" or self._route.provider.name == "azure":
+            if status == 408:
+                return self.lost(code)
+            if status == 400 and _was_processed(body):
+                return self._costing.estimate(None, Seen(), code, only_seen=True)
+        return self.unbilled(code)
+
+    def _unanswered(self) -> Seen:
+        waited = self._costing.elapsed()
+        return Seen(hidden_seconds=waited, first_wait=waited)
 
     def unbilled(self, code: str) -> Bill:
-        """The bill for a call that cost nothing, such as one answered with an error status."""
+        """The bill for a call that cost nothing."""
         return Bill(0, model=self.model, code=printable(code))
 
     def _knows_only_max_tokens(self) -> bool:

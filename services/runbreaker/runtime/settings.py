@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Final, Literal, get_args, get_origin
@@ -119,9 +120,16 @@ def _take(arguments: dict[str, Any], name: str, field: FieldInfo) -> Any:
     if value is None or _metavar(field) != "JSON":
         return value
     try:
-        return json.loads(value)
+        return json.loads(value, object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
         raise click.UsageError(f"{_both_names(name)} is not valid JSON: {error}.{_quotes_hint(value)}") from None
+
+
+def _once_each(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Otherwise the last of two values would win in silence."""
+    if repeated := [name for name, count in Counter(name for name, _ in fields).items() if count > 1]:
+        raise ValueError(f"it gives {repeated[0][:80]!r} twice")
+    return dict(fields)
 
 
 def _validate(model: type[BaseModel], given: dict[str, Any]) -> BaseModel:

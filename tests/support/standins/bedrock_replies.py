@@ -34,7 +34,10 @@ def converse(turn):
     if turn.tool:
         content.append({"toolUse": {"toolUseId": f"tooluse_{turn.id}", "name": turn.tool[0], "input": turn.tool[1]}})
     message = {"role": "assistant", "content": content}
-    return {"output": {"message": message}, "stopReason": "tool_use" if turn.tool else "end_turn"} | _metadata(turn)
+    return {
+        "output": {"message": message},
+        "stopReason": turn.reason("end_turn", "tool_use", "max_tokens"),
+    } | _metadata(turn)
 
 
 def converse_stream(turn):
@@ -42,7 +45,7 @@ def converse_stream(turn):
     for text, tokens in turn.pieces():
         yield "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": text}}, tokens
     yield "contentBlockStop", {"contentBlockIndex": 0}, 0
-    yield "messageStop", {"stopReason": "end_turn"}, 0
+    yield "messageStop", {"stopReason": turn.reason("end_turn", "end_turn", "max_tokens")}, 0
     yield "metadata", _metadata(turn), 0
 
 

@@ -115,6 +115,7 @@ class Clouds(StandIn):
         turn = Turn(
             uuid.uuid4().hex, name, how.input_tokens, min(limit, how.output_tokens), how.cached_tokens, tool=tool
         )
+        turn.at_limit = how.output_tokens > limit
         if how.script:
             turn = replace(turn, **how.script("messages", body))
         seen.input_tokens = turn.input_tokens

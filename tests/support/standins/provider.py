@@ -13,7 +13,7 @@ from aiohttp import web
 
 from tests.support.standins import provider_more as more
 from tests.support.standins import provider_replies as replies
-from tests.support.standins.provider_requests import PATHS, PROMPT, call_c, next_tool_call, output_limit
+from tests.support.standins.provider_requests import PATHS, PROMPT, call_c, most_searches, next_tool_call, output_limit
 
 __all__ = ["PATHS", "PROMPT", "Behaviour", "Seen", "StandIn", "behave", "call_c"]
 
@@ -27,8 +27,10 @@ RATES = {
     "gpt-image-1": (5000, 40_000, 1250),
     "text-embedding-3-small": (20, 0, 0),
     "claude-haiku-4-5": (1000, 5000, 100),
+    "claude-sonnet-4-5": (3000, 15_000, 300),
     "gemini-2.5-flash": (300, 2500, 30),
 }
+SEARCH_FEE = 10_000_000
 TIER_PERCENT = {"flex": 50, "priority": 200}
 
 
@@ -50,6 +52,11 @@ class Behaviour:
     script: Callable | None = None  # given the API and the request, it returns fields of the Turn; only in `defaults`
     usage: bool = True
     tokens_per_chunk: int = 10
+    tokens_per_second: float = 0  # the model then works by the clock, read or not, and reasons unseen before it answers
+    runs_on: bool = False  # a stream is billed whole, even if its connection closes
+    searches: int = 0  # cut to the request's max_tool_calls or max_uses; each costs SEARCH_FEE
+    search_tokens: int = 8000  # of input that each search adds
+    search_delay: float = 0  # before each search in a stream
     gate: str | None = None  # wait for release(gate): before answering, or with "stall", at the break
     delay: float = 0
     chunk_delay: float = 0
@@ -82,6 +89,7 @@ class Seen:
     model: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
+    searches: int = 0
     cost: int = 0
     hung_up: bool = False
     done: bool = False
@@ -91,12 +99,14 @@ class Seen:
     def json(self):
         return json.loads(self.body)
 
-    def charge(self, turn, output_tokens):
+    def charge(self, turn, output_tokens, searches=None):
+        self.searches = turn.searches if searches is None else searches
+        turn = turn.after(self.searches)
         taken, made, cached = RATES.get(self.model, RATES["m"])
         self.input_tokens, self.output_tokens = turn.input_tokens, output_tokens
         fresh = turn.input_tokens - turn.cached_tokens + turn.cache_write_tokens / 4
         whole = int(fresh * taken) + turn.cached_tokens * cached + output_tokens * made
-        self.cost = -(-whole * TIER_PERCENT.get(turn.tier, 100) // 100)
+        self.cost = -(-whole * TIER_PERCENT.get(turn.tier, 100) // 100) + self.searches * SEARCH_FEE
 
 
 class StandIn:
@@ -170,7 +180,8 @@ class StandIn:
             body = more.fields_of(seen)
             streamed = body.get("stream") or seen.path.endswith(":streamGenerateContent")
             turn = _turn(api, seen, body, how)
-            seen.charge(turn, 0 if streamed and not body.get("background") else turn.output_tokens)
+            whole = how.runs_on or body.get("background") or not streamed
+            seen.charge(turn, *((turn.output_tokens,) if whole else (0, 0)))
         if how.gate and how.break_by != "stall":
             await self._gates[how.gate].wait()
         await asyncio.sleep(how.delay)
@@ -185,6 +196,8 @@ class StandIn:
             return await self._stream(request, seen, how, api, turn, body)
         if body.get("background"):
             return await self._send(request, how, replies.responses(turn, body, "queued"))
+        if how.tokens_per_second:
+            await asyncio.sleep(turn.output_tokens / how.tokens_per_second)
         return await self._send(request, how, more.PLAIN[api](turn, body))
 
     def _free(self, seen):
@@ -235,9 +248,18 @@ class StandIn:
         return response
 
     async def _stream(self, request, seen, how, api, turn, body):
+        began = time.monotonic()
+        try:
+            return await self._write_events(request, seen, how, api, turn, body, began)
+        finally:
+            made = min(int((time.monotonic() - began) * how.tokens_per_second), turn.output_tokens)
+            seen.charge(turn, max(made, seen.output_tokens), seen.searches)
+
+    async def _write_events(self, request, seen, how, api, turn, body, began):
         array = api == "gemini" and seen.query.get("alt") != "sse"
         response = await self._begin(request, how, 200, "application/json" if array else "text/event-stream")
         sent, before, break_after = 0, "[", how.break_after
+        unseen = 0 if api in ("messages", "responses") else turn.reasoning_tokens  # those two have events for it
 
         async def write(name, data):
             text = data if isinstance(data, str) else json.dumps(data, separators=(",", ":"))
@@ -257,7 +279,11 @@ class StandIn:
             if how.usage_delay and sent and isinstance(data, dict) and data.get("response", data).get("usage"):
                 await asyncio.sleep(how.usage_delay)
             sent += tokens
-            seen.charge(turn, max(sent, seen.output_tokens))
+            if tokens and how.tokens_per_second:
+                await asyncio.sleep(began + (unseen + sent) / how.tokens_per_second - time.monotonic())
+            if searching := how.searches and replies.begins_a_search(data):
+                await asyncio.sleep(how.search_delay)
+            seen.charge(turn, max(sent, seen.output_tokens), min(seen.searches + searching, turn.searches))
             await write(name, data)
             before = "\n,\r\n"
             if tokens and how.chunk_delay:
@@ -283,6 +309,8 @@ def _turn(api, seen, body, how):
     shared = {one.name: getattr(how, one.name) for one in fields(replies.Turn) if hasattr(how, one.name)}
     shared["model"] = how.model or seen.model
     shared["output_tokens"] = how.output_tokens if limit is None else min(how.output_tokens, limit)
+    shared["at_limit"] = limit is not None and how.output_tokens > limit
+    shared["searches"] = min(how.searches, most_searches(body))
     shared["reasoning_tokens"] = min(how.reasoning_tokens, shared["output_tokens"])
     shared |= how.script(api, body) if how.script else {"tool": next_tool_call(body, how.tool_turns)}
     return replies.Turn(id=uuid.uuid4().hex, **shared)

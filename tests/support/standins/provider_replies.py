@@ -1,7 +1,7 @@
 """The stand-in provider's replies, in each API's shape. A stream yields (event name, data, output tokens in it)."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 WORD = "tok "  # one output token
 CREATED = 1_798_000_000
@@ -24,6 +24,22 @@ class Turn:
     tokens_per_chunk: int = 10
     tool: tuple[str, dict] | None = None
     usage: bool = True
+    tokens_per_second: float = 0
+    at_limit: bool = False  # the model had more to say than the request's limit allowed
+    searches: int = 0
+    search_tokens: int = 0
+
+    def after(self, searches):
+        """The turn with the input that so many searches add."""
+        return replace(self, input_tokens=self.input_tokens + searches * self.search_tokens, search_tokens=0)
+
+    @property
+    def thinks(self):
+        """Whether a stream has a block for reasoning, which takes time."""
+        return bool(self.tokens_per_second and self.reasoning_tokens)
+
+    def reason(self, ended, called, at_limit):
+        return at_limit if self.at_limit else called if self.tool else ended
 
     def pieces(self):
         """The text in chunks, each with the tokens billed for it."""
@@ -65,7 +81,7 @@ def chat(turn, request):
     message = {"role": "assistant", "content": turn.whole_text()}
     if turn.tool:
         message["tool_calls"] = [_chat_call(turn)]
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if turn.tool else "stop"}
+    choice = {"index": 0, "message": message, "finish_reason": turn.reason("stop", "tool_calls", "length")}
     usage = {"usage": _chat_usage(turn)} if turn.usage else {}
     return _chat_head(turn, "chat.completion") | {"choices": [choice]} | usage
 
@@ -83,10 +99,25 @@ def chat_stream(turn, request):
         yield None, chunk({"content": text}), tokens
     if turn.tool:
         yield None, chunk({"tool_calls": [{"index": 0} | _chat_call(turn)]}), 0
-    yield None, chunk({}, "tool_calls" if turn.tool else "stop"), 0
+    yield None, chunk({}, turn.reason("stop", "tool_calls", "length")), 0
     if with_usage:
         yield None, head | {"choices": [], "usage": _chat_usage(turn)}, 0
     yield None, "[DONE]", 0
+
+
+def _work_items(turn):
+    """What comes before a response's message, each with its output tokens."""
+    search = {"type": "web_search_call", "status": "completed", "action": {"type": "search", "query": "tok"}}
+    items = [(search | {"id": f"ws_{turn.id}_{number}"}, 0) for number in range(turn.searches)]
+    thought = {"type": "reasoning", "id": f"rs_{turn.id}", "summary": []}
+    return items + [(thought, turn.reasoning_tokens)] * turn.thinks
+
+
+def begins_a_search(event):
+    kind = event.get("type") if isinstance(event, dict) else None
+    if kind == "response.output_item.added":
+        return event["item"]["type"] == "web_search_call"
+    return kind == "content_block_start" and event["content_block"]["type"] == "server_tool_use"
 
 
 def _response_items(turn):
@@ -99,7 +130,8 @@ def _response_items(turn):
 
 
 def responses(turn, request, status="completed"):
-    over = status == "completed"
+    over, turn = status == "completed", turn.after(turn.searches)
+    short = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     usage = {
         "input_tokens": turn.input_tokens,
         "input_tokens_details": _chat_usage(turn)["prompt_tokens_details"],
@@ -114,13 +146,13 @@ def responses(turn, request, status="completed"):
         "status": status,
         "background": bool(request.get("background")),
         "model": turn.model,
-        "output": _response_items(turn) if over else [],
+        "output": [item for item, _ in _work_items(turn)] + _response_items(turn) if over else [],
         "parallel_tool_calls": True,
         "service_tier": turn.tier or "default",
         "tool_choice": "auto",
         "tools": request.get("tools") or [],
         "usage": usage if over and turn.usage else None,
-    }
+    } | (short if over and turn.at_limit else {})
 
 
 def responses_stream(turn, request):
@@ -131,20 +163,28 @@ def responses_stream(turn, request):
 def _response_events(turn, request):
     message, *calls = _response_items(turn)
     part = message["content"][0]
-    place = {"item_id": message["id"], "output_index": 0, "content_index": 0}
+    first = len(work := _work_items(turn))
+    place = {"item_id": message["id"], "output_index": first, "content_index": 0}
     yield "created", {"response": responses(turn, request, "in_progress")}, 0
-    yield "output_item.added", {"output_index": 0, "item": message | {"content": [], "status": "in_progress"}}, 0
+    for index, (item, tokens) in enumerate(work):
+        yield "output_item.added", {"output_index": index, "item": item}, 0
+        yield "output_item.done", {"output_index": index, "item": item}, tokens
+    yield "output_item.added", {"output_index": first, "item": message | {"content": [], "status": "in_progress"}}, 0
     yield "content_part.added", place | {"part": part | {"text": ""}}, 0
     for text, tokens in turn.pieces():
         yield "output_text.delta", place | {"delta": text, "logprobs": []}, tokens
     yield "output_text.done", place | {"text": part["text"], "logprobs": []}, 0
     yield "content_part.done", place | {"part": part}, 0
-    yield "output_item.done", {"output_index": 0, "item": message}, 0
+    yield "output_item.done", {"output_index": first, "item": message}, 0
     for call in calls:
-        yield "output_item.added", {"output_index": 1, "item": call | {"arguments": ""}}, 0
-        yield "function_call_arguments.delta", {"item_id": call["id"], "output_index": 1, "delta": call["arguments"]}, 0
-        yield "output_item.done", {"output_index": 1, "item": call}, 0
-    yield "completed", {"response": responses(turn, request)}, 0
+        yield "output_item.added", {"output_index": first + 1, "item": call | {"arguments": ""}}, 0
+        yield (
+            "function_call_arguments.delta",
+            {"item_id": call["id"], "output_index": first + 1, "delta": call["arguments"]},
+            0,
+        )
+        yield "output_item.done", {"output_index": first + 1, "item": call}, 0
+    yield "incomplete" if turn.at_limit else "completed", {"response": responses(turn, request)}, 0
 
 
 def compact(turn, request):
@@ -177,7 +217,8 @@ def images_stream(turn, request):
 
 
 def _message_usage(turn):
-    return {
+    turn = turn.after(turn.searches)
+    return ({"server_tool_use": {"web_search_requests": turn.searches}} if turn.searches else {}) | {
         "input_tokens": turn.input_tokens - turn.cached_tokens - turn.cache_write_tokens,
         "cache_creation_input_tokens": turn.cache_write_tokens,
         "cache_read_input_tokens": turn.cached_tokens,
@@ -195,7 +236,7 @@ def messages(turn, request):
         "role": "assistant",
         "model": turn.model,
         "content": content,
-        "stop_reason": "tool_use" if turn.tool else "end_turn",
+        "stop_reason": turn.reason("end_turn", "tool_use", "max_tokens"),
         "stop_sequence": None,
         "usage": _message_usage(turn) | {"service_tier": turn.tier or "standard"} if turn.usage else None,
     }
@@ -207,17 +248,26 @@ def messages_stream(turn, request):
 
 
 def _message_events(turn, whole):
-    first = whole["usage"] and whole["usage"] | {"output_tokens": 1}
+    first = whole["usage"] and whole["usage"] | _message_usage(replace(turn, searches=0, output_tokens=1))
+    if first:
+        first.pop("server_tool_use", None)
     yield "message_start", {"message": whole | {"content": [], "stop_reason": None, "usage": first}}, 0
-    yield "content_block_start", {"index": 0, "content_block": {"type": "text", "text": ""}}, 0
+    search = {"type": "server_tool_use", "id": f"srvtoolu_{turn.id}", "name": "web_search", "input": {}}
+    thought = {"type": "thinking", "thinking": "", "signature": ""}
+    work = [(search, 0)] * turn.searches + [(thought, turn.reasoning_tokens)] * turn.thinks
+    for index, (block, tokens) in enumerate(work):
+        yield "content_block_start", {"index": index, "content_block": block}, 0
+        yield "content_block_stop", {"index": index}, tokens
+    index = len(work)
+    yield "content_block_start", {"index": index, "content_block": {"type": "text", "text": ""}}, 0
     for text, tokens in turn.pieces():
-        yield "content_block_delta", {"index": 0, "delta": {"type": "text_delta", "text": text}}, tokens
-    yield "content_block_stop", {"index": 0}, 0
+        yield "content_block_delta", {"index": index, "delta": {"type": "text_delta", "text": text}}, tokens
+    yield "content_block_stop", {"index": index}, 0
     if turn.tool:
         arguments = {"type": "input_json_delta", "partial_json": json.dumps(turn.tool[1])}
-        yield "content_block_start", {"index": 1, "content_block": whole["content"][1] | {"input": {}}}, 0
-        yield "content_block_delta", {"index": 1, "delta": arguments}, 0
-        yield "content_block_stop", {"index": 1}, 0
+        yield "content_block_start", {"index": index + 1, "content_block": whole["content"][1] | {"input": {}}}, 0
+        yield "content_block_delta", {"index": index + 1, "delta": arguments}, 0
+        yield "content_block_stop", {"index": index + 1}, 0
     delta = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
     yield "message_delta", {"delta": delta, "usage": _message_usage(turn) if turn.usage else None}, 0
     yield "message_stop", {}, 0
@@ -227,7 +277,8 @@ def _gemini_chunk(turn, text, shown, last):
     parts = [{"text": text}]
     if last and turn.tool:
         parts.append({"functionCall": {"name": turn.tool[0], "args": turn.tool[1]}})
-    candidate = {"content": {"parts": parts, "role": "model"}, "index": 0} | ({"finishReason": "STOP"} if last else {})
+    ending = {"finishReason": turn.reason("STOP", "STOP", "MAX_TOKENS")} if last else {}
+    candidate = {"content": {"parts": parts, "role": "model"}, "index": 0} | ending
     usage = {
         "promptTokenCount": turn.input_tokens,
         "cachedContentTokenCount": turn.cached_tokens,

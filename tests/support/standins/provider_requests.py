@@ -37,6 +37,11 @@ def output_limit(request):
     return next((int(limit) for limit in limits if limit is not None), None)
 
 
+def most_searches(request):
+    tools = [tool for tool in request.get("tools") or () if "web_search" in str(tool.get("type"))]
+    return (request.get("max_tool_calls") or tools[0].get("max_uses") or 10**9) if tools else 0
+
+
 def next_tool_call(request, turns):
     """A call of the first tool offered, until the conversation holds so many results. None leaves it to "N images"."""
     if not request.get("tools"):

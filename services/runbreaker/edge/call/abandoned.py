@@ -41,7 +41,7 @@ class AbandonedStreams:
         if meter and meter.overcharged:
             # An answer that runs on would cost more than its usage can save.
             return Patience(LONG_SECONDS, BRIEF_SECONDS, meter.spent() + meter.bill().cost // AIM)
-        if meter and (meter.answered or request.must_show_reasoning):
+        if meter and (meter.answered or request.may_reason):
             return Patience(BRIEF_SECONDS, BRIEF_SECONDS)
         return None
 

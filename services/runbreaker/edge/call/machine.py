@@ -142,7 +142,7 @@ class Call:
         self._began = now = self._clock()
         self._deadline, self._report_at = now + self._silence, now + _FIRST_REPORT_SECONDS
         try:
-            body = self._request.upstream_body(verdict.output_limit, verdict.latest)
+            body = self._request.upstream_body(verdict)
         except InvalidBodyError as error:
             self._settle(Ending.INVALID, partial(self._close, refusals.INVALID_BODY(problem=error)))
             return

@@ -48,6 +48,30 @@ class Ask(Struct, gc=False):
     content_type: str = "application/json"
     variant: str = ""  # something that only this request's own API module understands
     conversation: Conversation | None = None
+    # The rest bear on the ceiling.
+    unmeasured: int = 0  # pieces of input that only the model's window bounds
+    runs: int = 1  # how often the provider may run the model, each time with the whole output limit
+    limit_binds: bool = True
+    compacts: bool = False  # so a stream's first usage may leave out most of the input
+    fetches: bool = False  # a tool of the provider's may bring input of any length
+    most_uses: int | None = None  # of all the provider's tools together
+    each_use_reruns: bool = False  # the model reads its input again after each use, within one output limit
+    further_models: tuple[str, ...] = ()  # which the provider may run as well
+    painter: str = ""  # the model of the provider's tool for images
+    image_tokens: int = 0  # the likely output of one of its images
+    margin: int = 1  # the ceiling is this many times what the other fields give
+    thinking_budget: int = 0
+    repeatable: bool = True  # limits may be added to it, and sending it twice changes nothing at the provider
+    watchable: bool = True  # its stream shows its progress, and closing the stream ends the work
+
+
+class StreamError(Struct, frozen=True):
+    """What the caller's SDK should raise when a stream ends early. With no type, it is the API's own server error."""
+
+    message: str
+    status: int = 502
+    type: str = ""
+    code: str = "stream_broken"
 
 
 class Reader:
@@ -60,12 +84,15 @@ class Reader:
     # What an event needs, besides an error object, for the API's SDK to raise on it.
     error_marker: ClassVar[bytes] = b""
 
+    # Events that contain one of these repeat earlier ones or carry input, so their size is no sign of output.
+    echoes: ClassVar[tuple[bytes, ...]] = ()
+
     # Found in a reply or an event once the model has made something. Until then, an error is not billed.
     output_pattern: ClassVar[re.Pattern[bytes]] = re.compile(b"")
     # Finds the provider's own name for the reply.
     id_pattern: ClassVar[re.Pattern[bytes]] = re.compile(rb'"id":\s*"((?!call_)[\w.:-]{1,200})"')
 
-    __slots__ = ("answered", "ask", "begun", "code", "counted", "finished", "hidden", "pending_id", "usage")
+    __slots__ = ("answered", "ask", "begun", "code", "counted", "finished", "hidden", "pending_id", "usage", "uses")
 
     def __init__(self, ask: Ask) -> None:
         self.ask = ask
@@ -76,6 +103,7 @@ class Reader:
         self.begun = False  # output_pattern has been found
         self.hidden = True  # the model may be making tokens that no event shows
         self.answered = False  # a caller may have all that it wants, with only the usage to come
+        self.uses: dict[object, str] = {}  # the kind of each use so far of a tool that the provider runs
         self.code = ""  # for the receipt, if the reply says that the call did not end well
 
     def see_headers(self, headers: Mapping[str, str]) -> None:
@@ -112,10 +140,10 @@ class Api:
     """read takes the body and the model named in the path, if any.
 
     rewrite takes the body, what read made of it, a new output limit or None, and whether the upstream knows only the
-    older name of that limit. error_event is an event that makes the API's SDK raise, given the message as JSON.
+    older name of that limit. error_event makes an event on which the API's SDK raises.
     """
 
     read: Callable[[bytes, str], Ask]
     reader: Callable[[Ask], Reader]
-    error_event: bytes
+    error_event: Callable[[StreamError], bytes]
     rewrite: Callable[[bytes, Ask, int | None, bool], bytes] | None = None

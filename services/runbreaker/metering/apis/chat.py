@@ -11,7 +11,9 @@ from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask
 from runbreaker.metering.apis.chat_reply import ChatReader
 from runbreaker.metering.apis.chat_text import Undecoded, is_long_text, more_than_text, read_undecoded
-from runbreaker.metering.apis.openai import ERROR_EVENT
+from runbreaker.metering.apis.messages import Thinking
+from runbreaker.metering.apis.openai import error_event
+from runbreaker.metering.apis.references import further_models
 from runbreaker.metering.steps.conversation import Conversation
 from runbreaker.metering.steps.parts import conversation_of
 from runbreaker.metering.wire.body import (
@@ -30,8 +32,6 @@ from runbreaker.metering.wire.parts import Part
 
 _LIMITS: Final = ("max_completion_tokens", "max_tokens")
 _ASK_FOR_USAGE: Final = {"stream_options": {"include_usage": True}}
-# Each asks for output that the limit does not bind, or for input that is not in the body.
-_OPEN_ENDED: Final = ("prediction", "models", "plugins", "search_parameters", "n_predict", "best_of")
 _runs_own_tools: Final = re.compile(r"deep-research|multi-agent|(?:^|/)compound").search
 
 
@@ -64,6 +64,7 @@ class _Request(_Head, gc=False):
     tools: list[prompt.Tool] | None = None
     functions: Raw = Raw()
     reasoning: prompt.Reasoning | None = None
+    thinking: Thinking | bool | str | None = None  # for Claude, through a compatible service
 
 
 class _LongRequest(_Request, gc=False):
@@ -93,13 +94,15 @@ def _ask_of(request: _Head, size: int) -> Ask:
     if isinstance(request, _Request):
         _read_messages(ask, request)
         prompt.note_reasoning(ask, request.reasoning)
+        if isinstance(request.thinking, Thinking):
+            ask.thinking_budget = int(request.thinking.budget_tokens or 0)
         if request.tools or request.functions:
             ask.media_most += prompt.TOOLS_MOST
         for tool in request.tools or ():
             if tool.type not in (None, "function", "custom"):
                 prompt.add_server_tool(ask, f"tools[].{tool.type}", searches=False)
     else:
-        prompt.leave_unbounded(ask, "messages")
+        prompt.leave_unread(ask, "messages")
     if request.audio:
         ask.speaks = is_set(request.audio)
     if request.web_search_options and is_set(request.web_search_options):
@@ -107,10 +110,17 @@ def _ask_of(request: _Head, size: int) -> Ask:
     elif "-search-" in ask.model or ask.model.endswith(":online"):
         prompt.add_server_tool(ask, "model", searches=True)
     elif _runs_own_tools(ask.model):
-        prompt.leave_unbounded(ask, "model", prompt.UNSEEN_TOKENS)
-    for field in _OPEN_ENDED:
+        prompt.run_unseen(ask, "model", prompt.UNSEEN_TOKENS)
+    for field in ("prediction", "n_predict"):
         if (value := getattr(request, field)) and is_set(value):
-            prompt.leave_unbounded(ask, field)
+            prompt.lift_limit(ask, field)
+    for field in ("plugins", "search_parameters", "best_of"):
+        if (value := getattr(request, field)) and is_set(value):
+            prompt.run_unseen(ask, field)
+    if request.models and is_set(request.models):
+        prompt.run_again(ask, "models", 1)
+        ask.further_models = tuple(further_models(b'{"models":%b}' % bytes(request.models)))
+    ask.watchable &= not ask.server_tools  # a chat's stream does not show their use
     return ask
 
 
@@ -142,4 +152,4 @@ def rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes
     return msgspec.json.encode(fields)
 
 
-CHAT: Final = Api(_read, ChatReader, ERROR_EVENT, rewrite)
+CHAT: Final = Api(_read, ChatReader, error_event, rewrite)

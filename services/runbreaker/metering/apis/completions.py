@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from runbreaker.metering.apis import chat, prompt
 from runbreaker.metering.apis.api import Api, Ask
 from runbreaker.metering.apis.chat_reply import ChatReader
-from runbreaker.metering.apis.openai import ERROR_EVENT
+from runbreaker.metering.apis.openai import error_event
 from runbreaker.metering.wire.body import MOST_FIELDS, BodyDecoder, Choices, LimitOrNone, ModelName, is_set, limit_of
 
 _DEFAULT_LIMIT: Final = 16
@@ -40,9 +40,10 @@ def _read(body: bytes, _: str) -> Ask:
     if request.stream:
         chat.ask_for_usage(ask, request.stream_options)
     if is_set(request.n_predict):
-        prompt.leave_unbounded(ask, "n_predict")
+        prompt.lift_limit(ask, "n_predict")
     # Every candidate is billed, for each prompt, whether or not it is returned.
     ask.choices = int(max(request.n or 1, request.best_of or 1)) * _count(request.prompt)
+    ask.watchable = (request.best_of or 1) <= (request.n or 1)
     return ask
 
 
@@ -59,4 +60,4 @@ def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> byte
     return chat.rewrite(body, ask, limit, True)
 
 
-COMPLETIONS: Final = Api(_read, ChatReader, ERROR_EVENT, _rewrite)
+COMPLETIONS: Final = Api(_read, ChatReader, error_event, _rewrite)

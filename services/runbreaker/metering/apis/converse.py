@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.apis.messages import LEAST_THINKING, fit_thinking
+from runbreaker.metering.apis.messages import LEAST_THINKING, MESSAGES, Thinking, fit_thinking
 from runbreaker.metering.steps.conversation import Conversation, Message, ToolCall, text_of
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Limit, fields_of, limit_of
@@ -28,14 +28,10 @@ class _Config(Struct, rename="camel", gc=False):
     max_tokens: Limit | None = None
 
 
-class _Thinking(Struct, gc=False):
-    budget_tokens: Limit | None = None
-
-
 class _ModelFields(Struct, gc=False):
     """Fields that go to the model as they are."""
 
-    thinking: _Thinking | None = None
+    thinking: Thinking | None = None
     max_tokens: Limit | None = None
     tools: Raw = Raw()
 
@@ -107,16 +103,18 @@ def _read(body: bytes, model: str) -> Ask:
     ask = Ask(model, len(body), tier=_tier(request.service_tier, request.performance_config))
     ask.limit = limit_of(request.inference_config.max_tokens if request.inference_config else None)
     if not isinstance(request, _Request):
-        prompt.leave_unbounded(ask, "messages")
+        prompt.leave_unread(ask, "messages")
         return ask
     if request.prompt_variables or not request.messages:  # a prompt that Bedrock keeps
-        prompt.leave_unbounded(ask, "promptVariables", prompt.UNSEEN_TOKENS)
+        prompt.refer(ask, "promptVariables")
+        ask.repeatable = False  # it has a limit of its own
     if extra := request.additional_model_request_fields:
         if extra.thinking and extra.thinking.budget_tokens:
-            ask.least_limit = LEAST_THINKING + 1
+            ask.least_limit, ask.thinking_budget = LEAST_THINKING + 1, int(extra.thinking.budget_tokens)
         if extra.max_tokens or extra.tools:
             ask.limit = limit_of(ask.limit, extra.max_tokens)
-            prompt.leave_unbounded(ask, f"additionalModelRequestFields.{'tools' if extra.tools else 'max_tokens'}")
+            name, runs = ("tools", prompt.LOOP_RUNS) if extra.tools else ("max_tokens", 1)
+            prompt.run_again(ask, f"additionalModelRequestFields.{name}", runs)
     tools = request.tool_config.tools if request.tool_config else []
     if tools or request.output_config:
         ask.media_most += prompt.TOOLS_MOST
@@ -246,6 +244,6 @@ class _Reader(Reader):
         )
 
 
-# The frames' own meter makes the error that ends a broken stream.
-CONVERSE: Final = Api(_read, _Reader, b"%b", _rewrite)
-CONVERSE_STREAM: Final = Api(_read_stream, _Reader, b"%b", _rewrite)
+# The error event is never sent: the meter of AWS's frames makes its own.
+CONVERSE: Final = Api(_read, _Reader, MESSAGES.error_event, _rewrite)
+CONVERSE_STREAM: Final = Api(_read_stream, _Reader, MESSAGES.error_event, _rewrite)

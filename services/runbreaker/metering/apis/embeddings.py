@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.apis.openai import ERROR_EVENT
+from runbreaker.metering.apis.openai import error_event
 from runbreaker.metering.apis.stated import Stated
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, ModelName
@@ -47,4 +47,4 @@ class InputReader(Reader):
             self.counted = True
 
 
-EMBEDDINGS: Final = Api(_read, InputReader, ERROR_EVENT)
+EMBEDDINGS: Final = Api(_read, InputReader, error_event)

@@ -7,19 +7,25 @@ import msgspec
 from msgspec import Raw, Struct
 
 from runbreaker.metering.apis import prompt
-from runbreaker.metering.apis.api import Api, Ask, Reader
+from runbreaker.metering.apis.api import Api, Ask, Reader, StreamError
 from runbreaker.metering.steps.conversation import Conversation
 from runbreaker.metering.steps.gemini import StepFields, read_content
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Choices, Limit, fields_of, is_set, limit_of
 
-_ERROR_EVENT: Final = b'data: {"error":{"code":502,"message":%b,"status":"UNAVAILABLE"}}\r\n\r\n'
 _MOST_QUERIES: Final = 10_000
 _has_image: Final = re.compile(rb'"mimeType":\s*"image/').search
 _bills_each_prompt: Final = re.compile(r"gemini-[12]\.").search
 
 
+class _Thinking(Struct, gc=False):
+    thinkingBudget: float | None = None
+    thinking_budget: float | None = None
+
+
 class _Config(Struct, gc=False):
+    thinkingConfig: _Thinking | None = None
+    thinking_config: _Thinking | None = None
     maxOutputTokens: Limit | None = None
     max_output_tokens: Limit | None = None
     candidateCount: Choices | None = None
@@ -83,12 +89,15 @@ def _read(body: bytes, model: str) -> Ask:
         if config is not None:
             ask.limit = limit_of(ask.limit, config.maxOutputTokens, config.max_output_tokens)
             ask.choices = int(max(ask.choices, config.candidateCount or 1, config.candidate_count or 1))
+            if thinking := config.thinkingConfig or config.thinking_config:
+                ask.thinking_budget = limit_of(thinking.thinkingBudget, thinking.thinking_budget) or 0
     if request.cachedContent or request.cached_content:
         prompt.refer(ask, "cachedContent")
     if request.continuationToken or request.continuation_token:
         prompt.continue_stored(ask, "continuationToken")
+        ask.repeatable = False
     if not isinstance(request, _Request):
-        prompt.leave_unbounded(ask, "contents")
+        prompt.leave_unread(ask, "contents")
         return ask
     _survey(ask, [request.contents, request.systemInstruction, request.system_instruction])
     if isinstance(request.contents, list):
@@ -129,7 +138,7 @@ def _read_embedding(body: bytes, model: str) -> Ask:
     if isinstance(request, _Embedding):
         _survey(ask, [each.content for each in (request, *(request.requests or ()))])
     else:
-        prompt.leave_unbounded(ask, "content")
+        prompt.leave_unread(ask, "content")
     return ask
 
 
@@ -283,6 +292,11 @@ class _EmbeddingReader(Reader):
             self.usage, self.counted = _usage("", tokens), True
 
 
-EMBED: Final = Api(_read_embedding, _EmbeddingReader, _ERROR_EVENT)
-GENERATE: Final = Api(_read, _Reader, _ERROR_EVENT, _rewrite)
-STREAM_GENERATE: Final = Api(_read_stream, _Reader, _ERROR_EVENT, _rewrite)
+def _error_event(error: StreamError) -> bytes:
+    fields = {"code": error.status, "message": error.message, "status": error.code if error.type else "UNAVAILABLE"}
+    return b"data: %b\r\n\r\n" % msgspec.json.encode({"error": fields})
+
+
+EMBED: Final = Api(_read_embedding, _EmbeddingReader, _error_event)
+GENERATE: Final = Api(_read, _Reader, _error_event, _rewrite)
+STREAM_GENERATE: Final = Api(_read_stream, _Reader, _error_event, _rewrite)

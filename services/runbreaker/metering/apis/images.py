@@ -8,12 +8,13 @@ from msgspec import Raw, Struct
 
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.apis.openai import ERROR_EVENT, Tokens
+from runbreaker.metering.apis.openai import Tokens, named_error_event
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Choices, ModelName
 from runbreaker.metering.wire.forms import is_form, read_form
 
 UNKNOWN_IMAGE_TOKENS: Final = 8_000
+MOST_IMAGE_TOKENS: Final = 32_000
 
 # The gpt-image-1 family has three sizes, so its largest image at each quality is known. Later models take any size.
 _MOST_TOKENS: Final = {"low": 1_000, "medium": 2_500}
@@ -96,15 +97,22 @@ def _read_edit(body: bytes, model: str) -> Ask:
     return ask
 
 
+def image_tokens(model: str, quality: str | None) -> int:
+    return (
+        _MOST_TOKENS.get(quality or "", UNKNOWN_IMAGE_TOKENS)
+        if model.startswith("gpt-image-1")
+        else UNKNOWN_IMAGE_TOKENS
+    )
+
+
 def _ask(request: _Request, size: int, model: str) -> Ask:
     ask = Ask(model or request.model or "", size, bool(request.stream), choices=int(request.n or 1), draws=True)
-    ask.fixed_output = UNKNOWN_IMAGE_TOKENS
-    if ask.model.startswith("gpt-image-1"):
-        ask.fixed_output = _MOST_TOKENS.get(request.quality or "", UNKNOWN_IMAGE_TOKENS)
-    else:
-        ask.unbounded = "size"
+    ask.fixed_output = image_tokens(ask.model, request.quality)
+    ask.watchable = False
+    if not ask.model.startswith("gpt-image-1"):
+        ask.unbounded, ask.margin = "size", MOST_IMAGE_TOKENS // UNKNOWN_IMAGE_TOKENS
     if request.output_format in ("svg", "gif"):  # a second model's work, or many frames
-        ask.unbounded = "output_format"
+        ask.unbounded, ask.margin = "output_format", ask.margin * prompt.LOOP_RUNS
     ask.fixed_output += int(request.partial_images or 0) * _PARTIAL_IMAGE_TOKENS
     return ask
 
@@ -146,5 +154,5 @@ def _usage(reply: _Reply) -> Usage | None:
     return usage
 
 
-IMAGES: Final = Api(_read, _Reader, b"event: error\n" + ERROR_EVENT)
+IMAGES: Final = Api(_read, _Reader, named_error_event)
 IMAGE_EDITS: Final = Api(_read_edit, _Reader, IMAGES.error_event)

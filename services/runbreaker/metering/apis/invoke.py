@@ -50,6 +50,8 @@ def _read(body: bytes, model: str) -> Ask:
     else:
         ask.limit = limit_of(*(getattr(limits, name) for name in _Limits.__struct_fields__ if name.startswith("max")))
         prompt.leave_unbounded(ask, "an InvokeModel body that is not Claude's")
+        ask.repeatable = False
+        ask.unmeasured = int(b'"s3Location"' in body)
     return ask
 
 

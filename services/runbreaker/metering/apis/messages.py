@@ -7,24 +7,24 @@ import msgspec
 from msgspec import Raw, Struct
 
 from runbreaker.metering.apis import prompt
-from runbreaker.metering.apis.api import Api, Ask, Reader
+from runbreaker.metering.apis.api import Api, Ask, Reader, StreamError
+from runbreaker.metering.apis.references import further_models
 from runbreaker.metering.apis.stated import Stated
 from runbreaker.metering.steps.parts import conversation_of
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Limit, ModelName, fields_of, is_set, limit_of
 from runbreaker.metering.wire.parts import CacheMark, Part
 
-_ERROR_EVENT: Final = b'event: error\ndata: {"type":"error","error":{"type":"api_error","message":%b}}\n\n'
 _MOST_ATTEMPTS: Final = 64
 LEAST_THINKING: Final = 1_024
 _CLIENT_TOOLS: Final = ("bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
-# Each brings input that is not in the body, or further model calls that max_tokens does not bind.
-_OPEN_ENDED: Final = ("mcp_servers", "container", "fallbacks", "compaction", "resumption")
+_MOST_FALLBACKS: Final = 3
 # A refusal before any output is not billed in these. A category that is not known is taken to be billed.
 _FREE_REFUSALS: Final = frozenset({None, "cyber", "cryptanalysis", "general_harms"})
+_server_uses: Final = re.compile(rb'"type": ?"((?:server|mcp)_tool_use)"').findall
 
 
-class _Thinking(Struct, gc=False):
+class Thinking(Struct, gc=False):
     budget_tokens: Limit | None = None
 
 
@@ -32,7 +32,7 @@ class _Head(Struct, gc=False):
     model: ModelName
     stream: bool | None = None
     max_tokens: Limit | None = None
-    thinking: _Thinking | None = None
+    thinking: Thinking | None = None
     speed: str | None = None
     inference_geo: str | None = None
     context_management: Raw = Raw()
@@ -62,18 +62,15 @@ def _read(body: bytes, _: str) -> Ask:
     # Here alone 0 is a limit: it warms the cache and writes nothing.
     ask.limit = 0 if request.max_tokens == 0 else limit_of(request.max_tokens)
     if request.thinking and request.thinking.budget_tokens:
-        ask.least_limit = LEAST_THINKING + 1
+        ask.least_limit, ask.reasons = LEAST_THINKING + 1, True
+    ask.repeatable = False  # it has an output limit, or the provider will refuse it
     if request.speed == "fast":
         ask.tier = "fast"
     if request.thread and is_set(request.thread):
         prompt.continue_stored(ask, "thread")
-    for field in _OPEN_ENDED:
-        if (value := getattr(request, field)) and is_set(value):
-            prompt.leave_unbounded(ask, field, prompt.UNSEEN_TOKENS)
-    if request.context_management and b'"compact_' in bytes(request.context_management):
-        prompt.leave_unbounded(ask, "context_management")
+    _note_further_work(ask, request)
     if not isinstance(request, _Request):
-        prompt.leave_unbounded(ask, "messages")
+        prompt.leave_unread(ask, "messages")
         return ask
     prompt.survey(ask, "system", request.system)
     prompt.survey(ask, "messages", request.messages)
@@ -81,6 +78,7 @@ def _read(body: bytes, _: str) -> Ask:
     prompt.mark_cache(ask, request.cache_control)
     if request.tools or request.output_config or request.output_format:
         ask.media_most += prompt.TOOLS_MOST
+    uses: list[int] = []
     for tool in request.tools or ():
         prompt.mark_cache(ask, tool.cache_control)
         if tool.type is None or tool.type == "custom":
@@ -89,8 +87,27 @@ def _read(body: bytes, _: str) -> Ask:
             ask.media_most += prompt.BUILT_IN_TOOL_MOST
         else:
             prompt.add_server_tool(ask, f"tools[].{tool.type}", searches=tool.type.startswith("web_search"))
+            ask.further_models += (tool.model,) if tool.model else ()  # an advisor
+            uses.append(int(tool.max_uses or 0))
+    ask.most_uses = sum(uses) if uses and all(uses) and not is_set(request.mcp_servers) else None
     ask.cached = bool(ask.cache)
     return ask
+
+
+def _note_further_work(ask: Ask, request: _Head) -> None:
+    """Each of these fields brings input that is not in the body, or model calls that max_tokens does not bind."""
+    if request.mcp_servers and is_set(request.mcp_servers):
+        prompt.add_server_tool(ask, "mcp_servers", searches=False)
+    for field in ("container", "resumption"):
+        if (value := getattr(request, field)) and is_set(value):
+            prompt.refer(ask, field)
+    if request.fallbacks and is_set(request.fallbacks):
+        ask.further_models = tuple(further_models(b'{"fallbacks":%b}' % bytes(request.fallbacks)))
+        prompt.run_again(ask, "fallbacks", 1 if ask.further_models else 1 + _MOST_FALLBACKS, prompt.UNSEEN_TOKENS)
+    if request.compaction and is_set(request.compaction):
+        prompt.compact(ask, "compaction", prompt.UNSEEN_TOKENS)
+    if request.context_management and b'"compact_' in bytes(request.context_management):
+        prompt.compact(ask, "context_management")
 
 
 def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
@@ -176,6 +193,7 @@ class MessagesReader(Reader):
     markers = (b'"output_tokens"', b'"fallback"')
     closing = b'"message_stop"'
     error_marker = b"event: error"
+    echoes = (b'_tool_result"',)
     output_pattern = re.compile(rb'content_block_delta|"content":\s*\[\s*\{')
     __slots__ = ("_declined", "_model", "_tokens", "_updated")
 
@@ -194,6 +212,8 @@ class MessagesReader(Reader):
             self.hidden = events.find(b'"text"', started, started + 64) < 0
             self.ask.reasons |= b'thinking"' in events
             self.answered = False
+            for use in _server_uses(events) if self.ask.server_tools else ():
+                self.uses[len(self.uses)] = use.decode()
         if stopped > started:
             self.hidden, self.answered = False, True
 
@@ -296,4 +316,9 @@ def _step(step: _Tokens, whole: _Tokens, model: str) -> Usage:
     )
 
 
-MESSAGES: Final = Api(_read, MessagesReader, _ERROR_EVENT, _rewrite)
+def _error_event(error: StreamError) -> bytes:
+    fields = {"type": error.type or "api_error", "message": error.message, "code": error.code}
+    return b"event: error\ndata: %b\n\n" % msgspec.json.encode({"type": "error", "error": fields})
+
+
+MESSAGES: Final = Api(_read, MessagesReader, _error_event, _rewrite)

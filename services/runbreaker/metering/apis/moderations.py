@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from runbreaker.metering.apis.api import Api, Ask
 from runbreaker.metering.apis.embeddings import InputReader
-from runbreaker.metering.apis.openai import ERROR_EVENT
+from runbreaker.metering.apis.openai import error_event
 from runbreaker.metering.usage import Usage
 from runbreaker.metering.wire.body import BodyDecoder, ModelName
 
@@ -34,4 +34,4 @@ class _Reader(InputReader):
         self.usage, self.counted = self.usage or Usage(), True  # only a free model's zeros will be believed
 
 
-MODERATIONS: Final = Api(_read, _Reader, ERROR_EVENT)
+MODERATIONS: Final = Api(_read, _Reader, error_event)

@@ -1,13 +1,21 @@
 """What OpenAI's APIs share: how they report tokens, and the event that makes their SDK raise."""
 
-from typing import Final
-
+import msgspec
 from msgspec import Struct
 
+from runbreaker.metering.apis.api import StreamError
 from runbreaker.metering.apis.stated import Stated
 from runbreaker.metering.usage import Count, Usage
 
-ERROR_EVENT: Final = b'data: {"error":{"message":%b,"type":"server_error","param":null,"code":"stream_broken"}}\n\n'
+
+def error_event(error: StreamError) -> bytes:
+    fields = {"message": error.message, "type": error.type or "server_error", "param": None, "code": error.code}
+    return b"data: %b\n\n" % msgspec.json.encode({"error": fields})
+
+
+def named_error_event(error: StreamError) -> bytes:
+    """For the APIs whose events have names."""
+    return b"event: error\n" + error_event(error)
 
 
 class WriteDetails(Struct, gc=False):

@@ -5,7 +5,7 @@ from typing import Final
 from msgspec import Raw, Struct
 
 from runbreaker.metering.apis.api import Ask
-from runbreaker.metering.wire.body import is_set
+from runbreaker.metering.wire.body import Limit, is_set
 from runbreaker.metering.wire.parts import CacheMark, Part, Source
 
 # The tokens that one piece of media is taken to be, whatever its bytes.
@@ -18,6 +18,8 @@ DENSE_IMAGE_TOKENS: Final = 50_000
 # The prompt that explains tools to the model, and the hidden definition of each tool that the provider designed.
 TOOLS_MOST: Final = 1_024
 BUILT_IN_TOOL_MOST: Final = 8_192
+# Anthropic pauses a turn after 10 rounds of its own tools. Loops that state no bound are taken to be no longer.
+LOOP_RUNS: Final = 11
 
 _KINDS: Final = {
     "image": "image",
@@ -37,6 +39,8 @@ _KINDS: Final = {
 class Tool(Struct, gc=False):
     type: str | None = None
     model: str | None = None
+    quality: str | None = None
+    max_uses: Limit | None = None
     cache_control: CacheMark | None = None
     execution: Raw = Raw()
     environment: Raw = Raw()
@@ -46,18 +50,51 @@ class Reasoning(Struct, gc=False):
     effort: str | None = None
     mode: str | None = None
     experimental: Raw = Raw()
+    max_tokens: Limit | None = None  # OpenRouter's
 
 
 def leave_unbounded(ask: Ask, field: str, tokens: int = 0) -> None:
-    """Note that field leaves the request no ceiling, and add tokens to its estimate."""
+    """Note that the body does not bound what this field costs, and add tokens to the estimate."""
     ask.unbounded = ask.unbounded or field
     ask.media += tokens
+
+
+def leave_unread(ask: Ask, field: str) -> None:
+    """The field has no shape that we know, so it may ask for anything."""
+    run_unseen(ask, field)
+    ask.unmeasured += 1
+
+
+def run_again(ask: Ask, field: str, runs: int = LOOP_RUNS, tokens: int = 0) -> None:
+    """The field lets the provider run the model this many times."""
+    leave_unbounded(ask, field, tokens)
+    ask.runs = max(ask.runs, runs)
+    ask.repeatable = False
+
+
+def run_unseen(ask: Ask, field: str, tokens: int = 0) -> None:
+    """The field lets the provider run the model again and again, which no stream shows."""
+    run_again(ask, field, LOOP_RUNS, tokens)
+    ask.fetches, ask.watchable = True, False
+
+
+def lift_limit(ask: Ask, field: str) -> None:
+    """The field asks for output that the request's limit does not bind."""
+    leave_unbounded(ask, field)
+    ask.limit_binds = ask.repeatable = False
+
+
+def compact(ask: Ask, field: str, tokens: int = 0) -> None:
+    """The provider may first sum the conversation up, in a run of its own."""
+    run_again(ask, field, 2, tokens)
+    ask.compacts = True
 
 
 def refer(ask: Ask, field: str, tokens: int = UNSEEN_TOKENS) -> None:
     """The field names input that the provider keeps or fetches."""
     leave_unbounded(ask, field, tokens)
     ask.refers = True
+    ask.unmeasured += 1
 
 
 def continue_stored(ask: Ask, field: str) -> None:
@@ -70,15 +107,15 @@ def note_reasoning(ask: Ask, reasoning: Reasoning | None) -> None:
     if reasoning is None:
         return
     ask.reasons = reasoning.effort != "none"
-    # Each has the model run again and again, and the output limit binds only one run.
+    ask.thinking_budget = int(reasoning.max_tokens or 0)
     if reasoning.mode not in (None, "standard"):
-        leave_unbounded(ask, "reasoning.mode")
+        run_unseen(ask, "reasoning.mode")
     elif is_set(reasoning.experimental):
-        leave_unbounded(ask, "reasoning.experimental")
+        run_unseen(ask, "reasoning.experimental")
 
 
 def add_media(ask: Ask, kind: str, inline_bytes: int, field: str) -> None:
-    """Count one piece of media by its kind. Only an image that is in the body has a ceiling."""
+    """Count one piece of media by its kind. Its bytes say little of its tokens."""
     ask.text -= inline_bytes
     tokens = MEDIA_TOKENS[kind]
     if kind == "image" and "gpt-4o-mini" in ask.model:
@@ -86,12 +123,18 @@ def add_media(ask: Ask, kind: str, inline_bytes: int, field: str) -> None:
     ask.media += tokens
     if kind == "audio":
         ask.audio += tokens
-    if kind == "image" and inline_bytes:
+    if kind == "image":
         ask.media_most += max(tokens, IMAGE_MOST)
-    elif kind == "image" or inline_bytes:
-        leave_unbounded(ask, field)
-    else:
+        if not inline_bytes:
+            leave_unbounded(ask, field)
+    elif not inline_bytes:
         refer(ask, field, 0)
+    else:
+        leave_unbounded(ask, field)
+        if kind == "audio":  # even compressed silence has more bytes than tokens
+            ask.media_most += inline_bytes
+        else:
+            ask.unmeasured += 1
 
 
 def add_server_tool(ask: Ask, name: str, *, searches: bool) -> None:
@@ -99,6 +142,10 @@ def add_server_tool(ask: Ask, name: str, *, searches: bool) -> None:
     leave_unbounded(ask, name, 0 if ask.server_tools else UNSEEN_TOKENS)
     ask.server_tools = True
     ask.searches |= searches
+    if not ask.each_use_reruns:
+        ask.runs = LOOP_RUNS
+    if not (searches or name.endswith("file_search")):  # any other tool may change something
+        ask.fetches, ask.repeatable = True, False
 
 
 def mark_cache(ask: Ask, mark: CacheMark | None) -> None:

@@ -9,20 +9,27 @@ from msgspec import Raw, Struct
 
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.apis.images import UNKNOWN_IMAGE_TOKENS
-from runbreaker.metering.apis.openai import ERROR_EVENT, Tokens
+from runbreaker.metering.apis.images import UNKNOWN_IMAGE_TOKENS, image_tokens
+from runbreaker.metering.apis.openai import Tokens, named_error_event
 from runbreaker.metering.steps.parts import conversation_of
 from runbreaker.metering.usage import Count, Usage
-from runbreaker.metering.wire.body import BodyDecoder, LimitOrNone, ModelName, fields_of, is_set, limit_of
+from runbreaker.metering.wire.body import BodyDecoder, Limit, LimitOrNone, ModelName, fields_of, is_set, limit_of
+from runbreaker.metering.wire.framing import marked
 from runbreaker.metering.wire.parts import CacheMark, Part
 
 RESPONSE_ID: Final = r"\w[\w-]{0,255}"
 
 _LEAST_LIMIT: Final = 16
+_PAINTER: Final = "gpt-image-1"
 _OWN_TOOLS: Final = frozenset({None, "function", "custom", "namespace"})
 _CLIENT_TOOLS: Final = frozenset({"computer", "computer_use_preview", "local_shell", "apply_patch"})
 _CONVERSATIONS: Final = ("previous_response_id", "conversation")
 _ENDINGS: Final = frozenset({"response.completed", "response.incomplete", "response.failed", "response.done"})
+_SERVER_CALLS: Final = tuple(
+    b"%b_call" % tool
+    for tool in (b"web_search", b"file_search", b"code_interpreter", b"image_generation", b"mcp", b"shell")
+)
+_output_index: Final = re.compile(rb'"output_index": ?(\d+)').search
 _is_response_id: Final = re.compile(RESPONSE_ID, re.ASCII).fullmatch
 
 
@@ -36,6 +43,7 @@ class _Head(Struct, gc=False):
     stream: bool | None = None
     background: bool | None = None
     max_output_tokens: LimitOrNone | None = None
+    max_tool_calls: Limit | None = None
     service_tier: str | None = None
     previous_response_id: Raw = Raw()
     conversation: Raw = Raw()
@@ -61,22 +69,26 @@ def _read(body: bytes, _: str) -> Ask:
     ask.limit = limit_of(request.max_output_tokens)
     ask.tier = request.service_tier or ""
     ask.background = bool(request.background)
-    ask.trusts_zero = True
+    ask.trusts_zero = ask.each_use_reruns = True
+    ask.watchable = not ask.background
+    ask.repeatable = not (ask.background or is_set(request.conversation))
+    ask.most_uses = int(request.max_tool_calls) if request.max_tool_calls else None
     if (request.max_output_tokens or 0) < 0:
         ask.negative_limit = "max_output_tokens"
     if ask.background and request.background_options:
         ask.window = request.background_options.completion_window or ""
     if request.multi_agent and request.multi_agent.enabled is not False:
-        prompt.leave_unbounded(ask, "multi_agent", prompt.UNSEEN_TOKENS)
+        prompt.run_unseen(ask, "multi_agent", prompt.UNSEEN_TOKENS)
     for field in _CONVERSATIONS:
         if (value := getattr(request, field)) and is_set(value):
             prompt.continue_stored(ask, field)
     if request.prompt and is_set(request.prompt):
         prompt.refer(ask, "prompt")
+        ask.repeatable = False  # it may bring tools and limits of its own
     if request.context_management and is_set(request.context_management):
-        prompt.leave_unbounded(ask, "context_management", prompt.UNSEEN_TOKENS)
+        prompt.compact(ask, "context_management", prompt.UNSEEN_TOKENS)
     if not isinstance(request, _Request):
-        prompt.leave_unbounded(ask, "input")
+        prompt.leave_unread(ask, "input")
         return ask
     prompt.survey(ask, "input", request.input)
     ask.conversation = conversation_of(
@@ -92,6 +104,11 @@ def _read(body: bytes, _: str) -> Ask:
             elif tool.type not in _OWN_TOOLS:
                 prompt.add_server_tool(ask, f"tools[].{tool.type}", searches="web_search" in str(tool.type))
                 ask.variant = "hosted shell" if tool.type == "shell" else ask.variant
+                if tool.type == "image_generation":
+                    ask.painter, ask.image_tokens = (
+                        tool.model or _PAINTER,
+                        image_tokens(tool.model or _PAINTER, tool.quality),
+                    )
     return ask
 
 
@@ -103,13 +120,14 @@ def _runs_at_the_caller(tool: prompt.Tool) -> bool:
 
 def _read_compact(body: bytes, model: str) -> Ask:
     ask = _read(body, model)
-    ask.limit = None
+    ask.limit, ask.repeatable = None, False
     ask.unbounded = "max_output_tokens (this route takes none)"
     return ask
 
 
 def _rewrite(body: bytes, ask: Ask, limit: int | None, older_name: bool) -> bytes:
-    return msgspec.json.encode(fields_of(body) | {"max_output_tokens": limit})
+    limits = {"max_output_tokens": limit, "max_tool_calls": ask.most_uses}
+    return msgspec.json.encode(fields_of(body) | {name: most for name, most in limits.items() if most is not None})
 
 
 class _Action(Struct, gc=False):
@@ -161,7 +179,8 @@ class _Reader(Reader):
     # Only the events that carry the whole response have this field.
     markers = (b'"response":',)
     closing = b'"response":'
-    output_pattern = re.compile(rb'\.delta"|output_item\.done"|"output":\s*\[\s*\{')
+    echoes = (b'"response":', b'.done"')
+    output_pattern = re.compile(rb'\.delta"|\.partial_image"|output_item\.done"|"output":\s*\[\s*\{')
     __slots__ = ()
 
     def watch(self, events: bytes) -> None:
@@ -170,6 +189,13 @@ class _Reader(Reader):
             reasoning = events.find(b"reasoning", max(0, last - 32), last) >= 0
             self.hidden = last != delta or reasoning
             self.answered = last == done and not reasoning
+        if self.hidden and b'.added"' in events and b'"reasoning"' in events:
+            self.ask.reasons = True
+        if self.ask.server_tools and b"_call" in events:
+            for kind in _SERVER_CALLS:
+                for begin, end in marked(events, (b'"%b"' % kind, b'"response.%b.' % kind)):
+                    if place := _output_index(events, begin, end):
+                        self.uses[place[1]] = kind.decode()
 
     def is_delta(self, event: bytes) -> bool:
         return not self.hidden and event.startswith(b"event: response.output_text.delta\n")
@@ -193,6 +219,9 @@ class _Reader(Reader):
         elif response.usage is not None:
             self.usage = response.usage.usage(response.model, response.service_tier)
             self.counted = True
+            if self.ask.server_tools:
+                calls = [(item.type or "") for item in response.output or ()]
+                self.uses = {place: kind for place, kind in enumerate(calls) if kind.encode() in _SERVER_CALLS}
             if response.tool_usage or any(item.type != "message" for item in response.output or ()):
                 _add_tools(self.usage, response, hosted_shell=bool(self.ask.variant))
         if over and response.status in ("failed", "cancelled"):
@@ -220,7 +249,7 @@ def _add_tools(usage: Usage, response: _Response, *, hosted_shell: bool) -> None
     }
     usage.fees = {unit: count for unit, count in fees.items() if count}
 
-    painter = tools.get("image_generation", prompt.Tool()).model or "gpt-image-1"
+    painter = tools.get("image_generation", prompt.Tool()).model or _PAINTER
     if reported.image_gen and reported.image_gen.output_tokens:
         usage.others = [reported.image_gen.drawing(painter)]
     elif images := calls["image_generation_call"]:
@@ -237,5 +266,5 @@ def _containers(items: list[_Item], hosted_shell: bool) -> set[str | None]:
     return used
 
 
-RESPONSES: Final = Api(_read, _Reader, b"event: error\n" + ERROR_EVENT, _rewrite)
+RESPONSES: Final = Api(_read, _Reader, named_error_event, _rewrite)
 COMPACT: Final = Api(_read_compact, _Reader, RESPONSES.error_event)

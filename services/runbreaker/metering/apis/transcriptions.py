@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.apis.openai import ERROR_EVENT, Details
+from runbreaker.metering.apis.openai import Details, error_event
 from runbreaker.metering.apis.stated import Stated
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import ModelName
@@ -20,6 +20,7 @@ TEXT_TOKENS_A_SECOND: Final = 6
 # Low for each format, so that the length errs high. The rest are mostly Opus or AAC, at 24 kbit/s or more.
 _BYTES_A_SECOND: Final = {b"fLaC": 12_000, b"ID3": 6_000, b"\xff\xfb": 6_000}
 _OTHER_BYTES_A_SECOND: Final = 3_000
+_LEAST_BYTES_A_SECOND: Final = 750  # Opus at its lowest rate
 
 Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 
@@ -37,8 +38,14 @@ def _read(body: bytes, _: str) -> Ask:
     ask.seconds = max(1, sum(map(_seconds, sounds)))
     ask.media = ask.audio = ask.seconds * AUDIO_TOKENS_A_SECOND
     ask.fixed_output = ask.seconds * TEXT_TOKENS_A_SECOND
-    ask.unbounded = "file"
+    ask.unbounded, ask.watchable = "file", False
+    ask.margin = max(2, sum(map(len, sounds)) // (_LEAST_BYTES_A_SECOND * ask.seconds) if _is_compressed(sounds) else 0)
+    ask.media_most = ask.media
     return ask
+
+
+def _is_compressed(sounds: list[memoryview]) -> bool:
+    return any(bytes(sound[:4]) != b"RIFF" for sound in sounds)
 
 
 def _seconds(sound: memoryview) -> int:
@@ -88,4 +95,4 @@ class _Reader(Reader):
         return False
 
 
-TRANSCRIPTIONS: Final = Api(_read, _Reader, ERROR_EVENT)
+TRANSCRIPTIONS: Final = Api(_read, _Reader, error_event)

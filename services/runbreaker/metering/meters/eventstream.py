@@ -8,10 +8,10 @@ from zlib import crc32
 
 import msgspec
 
-from runbreaker.metering.apis.api import Api
+from runbreaker.metering.apis.api import Api, StreamError
 from runbreaker.metering.meters.streams import EventMeter
 from runbreaker.metering.pricing.costing import Costing
-from runbreaker.metering.wire.framing import MOST_EVENT_BYTES
+from runbreaker.metering.wire.framing import MOST_READ_BYTES
 
 # A frame is its whole length, the length of its headers and a checksum; then headers, payload and another checksum.
 _PRELUDE: Final = struct.Struct(">III")
@@ -42,7 +42,7 @@ class FrameMeter(EventMeter):
         while len(rest) - end >= _PRELUDE.size:
             size, head_size, checksum = _PRELUDE.unpack_from(rest, end)
             payload = end + _PRELUDE.size + head_size
-            fits = payload + _CHECKSUM_BYTES <= end + size and size <= MOST_EVENT_BYTES
+            fits = payload + _CHECKSUM_BYTES <= end + size and size <= MOST_READ_BYTES
             self._garbled = not fits or checksum != crc32(rest[end : end + 8])
             if self._garbled or end + size > len(rest):
                 break
@@ -60,13 +60,18 @@ class FrameMeter(EventMeter):
         self._rest.clear()
         return super().end()
 
-    def error_frame(self, message: str) -> bytes:
+    @property
+    def buffered(self) -> int:
+        return len(self._rest)
+
+    def _error_frame(self, error: StreamError) -> bytes:
+        # Clients try again after a model's error, and not after one of validation.
         headers = {
             b":message-type": b"exception",
-            b":exception-type": b"modelStreamErrorException",
+            b":exception-type": b"validationException" if error.status < 500 else b"modelStreamErrorException",
             b":content-type": b"application/json",
         }
-        return b"" if self._raised else _frame(headers, msgspec.json.encode({"message": message}))
+        return b"" if self._raised else _frame(headers, msgspec.json.encode({"message": error.message}))
 
     def _as_event(self, head: bytes, payload: bytes) -> bytes:
         named = _event_type(head)

@@ -1,13 +1,15 @@
 """Watches a reply's bytes go by, and bills it."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Final
 
 import msgspec
 
-from runbreaker.metering.apis.api import Api, Reader
+from runbreaker.metering.apis.api import Api, Reader, StreamError
 from runbreaker.metering.meters.failures import failure_in, without_error
+from runbreaker.metering.meters.media import media_in
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.pricing.costing import Costing
 from runbreaker.metering.pricing.estimates import Seen, size_of
@@ -17,6 +19,11 @@ from runbreaker.schemas.commands import Bill
 
 # A forecast assumes this many times the output so far, so that a long stream needs only a few forecasts.
 HEADROOM: Final = 1.5
+
+# Each API's way of saying that a reply reached its output limit. Within a reply's text, the quotes would be escaped.
+_says_limit: Final = re.compile(
+    rb'eason": ?"(?:length|model_length|max_tokens|max_output_tokens|max_tool_calls|MAX_TOKENS)"'
+).search
 
 
 def leniently(read: Callable[[bytes], bool | None], data: bytes) -> bool | None:
@@ -38,9 +45,12 @@ class Meter:
 
     __slots__ = (
         "_api",
+        "_at_limit",
+        "_audio",
         "_bytes",
         "_costing",
         "_failure",
+        "_images",
         "_pieces",
         "_reader",
         "cut_off",
@@ -57,10 +67,10 @@ class Meter:
         self._costing = costing
         self._reader: Reader = api.reader(costing.ask)
         self._pieces: list[bytes] = []
-        self._bytes = 0
+        self._bytes = self._images = self._audio = 0
         self.kept_reply: KeptReply | None = None  # is shown the reply, if the provider keeps it
         self._failure = self.reply_id = ""
-        self.done = self.finished = self.cut_off = False
+        self.done = self.finished = self.cut_off = self._at_limit = False
 
     def see_headers(self, headers: Mapping[str, str]) -> None:
         with suppress(*UNREADABLE):
@@ -77,6 +87,7 @@ class Meter:
         self._pieces = []
         if body:
             self._bytes = len(body)
+            self._look_for_limit(body)
             self._failure = failure_in(body)
             if self.kept_reply:
                 self.kept_reply.whole(body)
@@ -87,11 +98,37 @@ class Meter:
                 self.finished = isinstance(error, msgspec.ValidationError)
             else:
                 self.finished = True
+            if not self._reader.counted or not (self._reader.usage and self._reader.usage.output):
+                self._discount_media(body)
         return b""
 
-    def error_frame(self, message: str) -> bytes:
-        """What to send after an unfinished stream so that the caller's SDK raises."""
+    def error_frame(self, message: str, status: int = 502, type: str = "", code: str = "stream_broken") -> bytes:
+        """What to send after an unfinished stream so that the caller's SDK raises. A refusal gives all four."""
+        return self._error_frame(StreamError(message, status, type, code))
+
+    def _error_frame(self, error: StreamError) -> bytes:
         return b""
+
+    def pause(self) -> None:
+        """The edge has stopped reading, since its caller is slow. The model does not wait."""
+
+    def resume(self) -> None:
+        """The edge reads again."""
+
+    @property
+    def buffered(self) -> int:
+        """The bytes of an unfinished event that the meter is keeping."""
+        return 0
+
+    @property
+    def ended_at_our_limit(self) -> bool:
+        """Whether the reply stopped at a limit on output or on tools that the caller did not set."""
+        costing, reader = self._costing, self._reader
+        if costing.sent_uses and len(reader.uses) >= (costing.ask.most_uses or 0):
+            return True
+        # A tool call that the limit cut in two may be given another reason.
+        full = reader.usage is not None and reader.usage.output >= (costing.limit or 0) * costing.ask.choices
+        return costing.sent_limit and (self._at_limit or full)
 
     @property
     def pending_id(self) -> str:
@@ -124,7 +161,11 @@ class Meter:
 
     def bill(self, code: str = "") -> Bill:
         """What the call cost; an estimate that errs high if its usage has not come. code says what went wrong."""
-        return self._bill(code, 1)
+        self._catch_up()
+        if self._reader.counted and self._reader.usage is not None:
+            self._costing.learn(self._reader.usage, timed=self._was_timed())
+        shortened = self._costing.strict and not code and self.ended_at_our_limit
+        return self._bill("output_limited" if shortened else code, 1)
 
     def forecast(self) -> int:
         """What the call is likely to have cost a little later, if it ends then."""
@@ -133,6 +174,19 @@ class Meter:
     def spent(self) -> int:
         """What the call has been seen to cost so far."""
         return self._costing.estimate(self._reader.usage, self._seen(), "", only_seen=True).cost
+
+    def so_far(self) -> int:
+        """What a stream has cost so far, at the most: with its input, and with output that no event has shown."""
+        return self._progress()[0]
+
+    def next_hold(self) -> int:
+        return self._progress()[1]
+
+    def _progress(self) -> tuple[int, int]:
+        reader = self._reader
+        if reader.counted and reader.usage is not None and self._costing.believes(reader.usage, reader.begun):
+            return (cost := self._costing.bill(reader.usage, "").cost), cost
+        return self._costing.progress(reader.usage, self._seen())
 
     @property
     def outgrown(self) -> bool:
@@ -159,4 +213,17 @@ class Meter:
             self.reply_id = named[1].decode()
 
     def _seen(self) -> Seen:
-        return Seen(0, self._bytes, self._costing.elapsed())
+        return Seen(0, self._bytes, self._costing.elapsed(), images=self._images, audio=self._audio)
+
+    def _was_timed(self) -> bool:
+        return False
+
+    def _look_for_limit(self, data: bytes) -> None:
+        if self._costing.sent_limit and _says_limit(data):
+            self._at_limit = True
+
+    def _discount_media(self, data: bytes) -> None:
+        media = media_in(data)
+        self._bytes -= media.size
+        self._images += media.images
+        self._audio += media.audio

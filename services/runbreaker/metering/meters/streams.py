@@ -7,16 +7,22 @@ from typing import Final
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
-from runbreaker.metering.apis.api import Api
+from runbreaker.metering.apis.api import Api, StreamError
 from runbreaker.metering.meters.failures import failure_in, failure_in_event, without_error
+from runbreaker.metering.meters.media import media_in
 from runbreaker.metering.meters.meter import HEADROOM, Meter, leniently
+from runbreaker.metering.pricing.ceilings import STEP_TOKENS
 from runbreaker.metering.pricing.costing import Costing
-from runbreaker.metering.pricing.estimates import BYTES_A_TOKEN, OUTPUT_ALLOWANCE, Seen, shown_output
+from runbreaker.metering.pricing.estimates import BYTES_A_TOKEN, OUTPUT_ALLOWANCE, PACE_MARGIN, Seen, shown_output
 from runbreaker.metering.wire.body import UNREADABLE
 from runbreaker.metering.wire.framing import (
+    MOST_EVENT_BYTES,
+    MOST_READ_BYTES,
     ArrayFrames,
     EventFrames,
+    LongEvent,
     data_of,
     event_around,
     last_event,
@@ -28,6 +34,10 @@ from runbreaker.metering.wire.framing import (
 _SAMPLES: Final = 4
 _TRIES: Final = 32
 _MOST_KEPT: Final = 4096
+# A delta of text is smaller than this. A larger event is looked into, as it may hold media or repeat earlier ones.
+_LARGE_EVENT: Final = 1024
+# After reading freely for this long, the edge has caught up with the provider.
+_CATCH_UP_SECONDS: Final = 0.5
 _text: Final = re.compile(
     rb'"(?:content|text|generation|outputText|delta|arguments|partial_json|thinking|reasoning(?:_content)?)"'
     rb': ?"((?:[^"\\]++|\\.)++)"'
@@ -35,30 +45,68 @@ _text: Final = re.compile(
 
 
 class _StreamMeter(Meter):
-    __slots__ = ("_events", "_forecast_for", "_had_usage", "_hidden_seconds", "_hiding", "_last", "_since")
+    __slots__ = (
+        "_behind",
+        "_echoed",
+        "_events",
+        "_first_wait",
+        "_hidden_seconds",
+        "_hiding",
+        "_last",
+        "_reported_output",
+        "_reported_state",
+        "_resumed_at",
+        "_since",
+    )
 
     streamed = True
 
     def __init__(self, api: Api, costing: Costing) -> None:
         super().__init__(api, costing)
         self._events = 0
+        self._echoed = 0  # the bytes of text in the largest event that repeats others
         self._last = b""
         self._hiding = self._reader.hidden
         self._hidden_seconds = self._since = 0.0
-        self._forecast_for = OUTPUT_ALLOWANCE
-        self._had_usage = False
+        self._first_wait: float | None = None if self._hiding else 0
+        self._behind: tuple[float, int] | None = None  # when the caller fell behind, and the tokens shown by then
+        self._resumed_at: float | None = 0  # None while reading is paused
+        self._reported_output = OUTPUT_ALLOWANCE  # the tokens that the last report allowed for
+        self._reported_state = False, 0
 
     def forecast(self) -> int:
         cost = super().forecast()
-        self._forecast_for = int(shown_output(self._seen()) * HEADROOM) + OUTPUT_ALLOWANCE
-        self._had_usage = self._reader.usage is not None
+        self._note_report(int(shown_output(self._seen()) * HEADROOM) + OUTPUT_ALLOWANCE)
         return cost
+
+    def next_hold(self) -> int:
+        self._note_report(shown_output(self._seen()) + STEP_TOKENS)
+        return super().next_hold()
+
+    def _note_report(self, output: int) -> None:
+        self._reported_output = output
+        self._reported_state = self._reader.usage is not None, len(self._reader.uses)
 
     @property
     def outgrown(self) -> bool:
-        if self._reader.usage is not None and not self._had_usage:
+        if (self._reader.usage is not None, len(self._reader.uses)) != self._reported_state:
             return True
-        return self._events > self._forecast_for or self._text_bytes() > BYTES_A_TOKEN * self._forecast_for
+        return self._events > self._reported_output or self._text_bytes() > BYTES_A_TOKEN * self._reported_output
+
+    def pause(self) -> None:
+        if not self._is_behind():
+            self._behind = self._costing.elapsed(), shown_output(self._seen())
+        self._resumed_at = None
+
+    def resume(self) -> None:
+        self._resumed_at = self._costing.elapsed()
+
+    def _is_behind(self) -> bool:
+        resumed = self._resumed_at
+        return self._behind is not None and (resumed is None or self._costing.elapsed() < resumed + _CATCH_UP_SECONDS)
+
+    def _was_timed(self) -> bool:
+        return self._behind is None
 
     def _catch_up(self) -> None:
         self._read(self._reader.last, self._last_data())
@@ -70,14 +118,26 @@ class _StreamMeter(Meter):
         return self._bytes
 
     def _seen(self) -> Seen:
-        hidden = self._hidden_seconds + (self._costing.elapsed() - self._since if self._hiding else 0)
-        return Seen(self._events, max(0, self._text_bytes()), max(0, hidden))
+        now, uses = self._costing.elapsed(), self._reader.uses
+        hidden = max(0, self._hidden_seconds + (now - self._since if self._hiding else 0))
+        first_wait = hidden if self._first_wait is None else self._first_wait
+        images = self._images
+        if self._costing.ask.painter:  # one image may come several times, each more finished than the last
+            images = max(min(images, 1), list(uses.values()).count("image_generation_call"))
+        text = max(self._echoed, self._text_bytes())
+        seen = Seen(self._events, text, hidden, first_wait, 0, images, self._audio, len(uses))
+        if self._behind is None or not self._is_behind():
+            return seen
+        since, shown = self._behind
+        pace = max(self._costing.pace(safe=True), PACE_MARGIN * shown / max(since, 1))
+        return replace(seen, unread=max(0, shown + int((now - since) * pace) - shown_output(seen)))
 
     def _time_hiding(self) -> None:
         """Start or stop the clock that times output which no event shows."""
         now = self._costing.elapsed()
         if self._hiding:
             self._hidden_seconds += now - self._since
+            self._first_wait = now if self._first_wait is None else self._first_wait
         self._hiding, self._since = self._reader.hidden, now
 
     def _failed(self) -> bool:
@@ -95,33 +155,62 @@ class _StreamMeter(Meter):
 class EventMeter(_StreamMeter):
     """The meter of Server-Sent Events. It searches the bytes for the few events that matter, and parses only those."""
 
-    __slots__ = ("_frames", "_samples", "_steady", "_tries", "_wrapping")
+    __slots__ = ("_frames", "_samples", "_steady", "_tries", "_unread_after", "_wrapping")
 
     def __init__(self, api: Api, costing: Costing) -> None:
         super().__init__(api, costing)
         self._frames = EventFrames()
         self._samples = self._tries = self._wrapping = 0
+        self._unread_after = -1  # the number of events before the latest that was too large to read
         self._steady = False  # whether a delta needs only to be counted
 
     def feed(self, chunk: bytes) -> bytes:
         # A live model sends one delta at a time, so this is nearly every chunk.
-        if self._steady and chunk.find(b"\n\n") == len(chunk) - 2 and self._reader.is_delta(chunk):
-            self._bytes += len(chunk)
+        size = len(chunk)
+        if self._steady and size < _LARGE_EVENT and chunk.find(b"\n\n") == size - 2 and self._reader.is_delta(chunk):
+            self._bytes += size
             self._events += 1
             self._last = chunk
             return chunk
-        if events := self._frames.cut(chunk):
+        frames = self._frames
+        if frames.long_event is not None or len(frames.rest) + size > MOST_EVENT_BYTES:
+            events = self._take_long(chunk)
+        elif events := frames.cut(chunk):
             events = self._take(events)
         sampled = self._samples >= _SAMPLES or self._tries >= _TRIES
         wanted = self.kept_reply is not None and self.kept_reply.needs_deltas
-        self._steady = sampled and self._reader.begun and not (self._frames.rest or wanted)
+        self._steady = sampled and self._reader.begun and not (self.buffered or wanted)
         return events
+
+    def _take_long(self, chunk: bytes) -> bytes:
+        """An event too large to hold back goes on in pieces. It is read at its end, without its long strings."""
+        frames, sent = self._frames, b""
+        if frames.long_event is None:
+            sent = self._take(events) if (events := frames.cut(chunk)) else b""
+            if len(frames.rest) <= MOST_EVENT_BYTES:
+                return sent
+            chunk, frames.long_event = bytes(frames.rest), LongEvent()
+            frames.rest.clear()
+        used, event = frames.long_event.add(chunk)
+        if event is None:
+            return sent + chunk
+        frames.long_event = None
+        if len(event) > MOST_READ_BYTES:
+            self._unread_after = self._events
+        else:
+            self._take(event)
+        return sent + chunk[:used] + self.feed(chunk[used:])
+
+    @property
+    def buffered(self) -> int:
+        frames = self._frames
+        return len(frames.rest) if frames.long_event is None else frames.long_event.size
 
     def end(self) -> bytes:
         rest = bytes(self._frames.rest)
         self._frames.rest.clear()
         self._catch_up()
-        whole = not self.cut_off
+        whole = not self.cut_off and self._frames.long_event is None
         if rest:
             whole = whole and _is_whole(data_of(with_line_feeds(rest)))
             self._failure = self._failure or failure_in(rest)  # an error's plain body, under a stream's content type
@@ -131,17 +220,18 @@ class EventMeter(_StreamMeter):
             self._last = sent_last
         if whole:
             self._reader.ended()
-        self.finished = self._reader.finished
+        self.finished = self._reader.finished or (whole and self._unread_after == self._events)
         # A stream may lack its last blank line. Half an event would only garble the error that follows it.
         return rest if self.finished else b""
 
-    def error_frame(self, message: str) -> bytes:
-        raises = self._reader.error_marker in self._last and self._failed()
-        return b"" if raises else self._api.error_event % msgspec.json.encode(message)
+    def _error_frame(self, error: StreamError) -> bytes:
+        if self._reader.error_marker in self._last and self._failed():
+            return b""
+        return (b"" if self._frames.long_event is None else b"\n\n") + self._api.error_event(error)
 
     def _take(self, sent: bytes) -> bytes:
         events = with_line_feeds(sent)
-        if not self._bytes and events.startswith(BOM_UTF8):
+        if not self._events and events.startswith(BOM_UTF8):
             events = events.replace(BOM_UTF8, b"\n" * len(BOM_UTF8), 1)
         self._bytes += len(events)
         if self.kept_reply:
@@ -149,6 +239,9 @@ class EventMeter(_StreamMeter):
         if count := events.count(b"\ndata:") + events.startswith(b"data:"):
             self._events += count
             self._last = events if count == 1 else last_event(events)
+        if len(events) > (count + 1) * _LARGE_EVENT // 2:
+            self._discount(events)
+        self._look_for_limit(events)
         if self._samples < _SAMPLES and self._tries < _TRIES:
             self._sample(events)
         reader = self._reader
@@ -169,6 +262,17 @@ class EventMeter(_StreamMeter):
             self._read(reader.last, data_of(due[begin:end]))
             self.done = reader.finished
         return sent
+
+    def _discount(self, events: bytes) -> None:
+        """Take what is not new text out of the count of bytes."""
+        start = 0
+        for begin, end in marked(events, self._reader.echoes):
+            self._discount_media(events[start:begin])
+            self._bytes -= max(0, end - begin - self._wrapping)
+            if events.find(b"output_item.done", begin, end) >= 0:  # from a service that sends no deltas, it is all
+                self._echoed = max(self._echoed, end - begin - media_in(events[begin:end]).size)
+            start = end
+        self._discount_media(events[start:])
 
     def _without_failures(self, events: bytes) -> bytes:
         """Note the first error among these events, and return what else they say."""
@@ -203,6 +307,8 @@ class EventMeter(_StreamMeter):
         while self._samples < _SAMPLES and (text := _text(events, end)):
             begin, end = event_around(events, text.start(), end)
             wrapping = end - begin - (text.end(1) - text.start(1))
+            if wrapping > _LARGE_EVENT:
+                continue
             self._wrapping = min(wrapping, self._wrapping or wrapping)
             self._samples += 1
 
@@ -237,6 +343,10 @@ class ArrayMeter(_StreamMeter):
             self._last = data
             if text := _text(data):
                 self._bytes += text.end(1) - text.start(1)
+            if len(data) > _LARGE_EVENT:
+                media = media_in(data)
+                self._images, self._audio = self._images + media.images, self._audio + media.audio
+            self._look_for_limit(data)
             if not self._reader.begun:
                 self._look_for_output(data)
                 self._failure = self._failure or failure_in(data)
@@ -251,11 +361,16 @@ class ArrayMeter(_StreamMeter):
         rest = bytes(self._frames.rest)
         self._frames.rest.clear()
         self._catch_up()
-        self.finished = self.finished or (self._reader.finished and rest.strip() == b"]")
+        ended = self._reader.finished or self._frames.skipped_last
+        self.finished = self.finished or (ended and rest.strip() == b"]")
         return rest if self.finished or (self._failed() and rest.strip() == b"]") else b""
 
-    def error_frame(self, message: str) -> bytes:
+    @property
+    def buffered(self) -> int:
+        return len(self._frames.rest)
+
+    def _error_frame(self, error: StreamError) -> bytes:
         # The array is left open, so that a caller who never looks for an error still cannot take it as whole.
         if self._failed():
             return b""
-        return (b"," if self._events else b"[") + data_of(self._api.error_event % msgspec.json.encode(message))
+        return (b"," if self._events else b"[") + data_of(self._api.error_event(error))

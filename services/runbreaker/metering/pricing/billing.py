@@ -1,5 +1,6 @@
 """Turns priced usage into a Bill, with the counts and rates that let anyone work its cost out again."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Final
 
@@ -26,11 +27,20 @@ class _PricedUsage(Struct, omit_defaults=True, gc=False):
     units: dict[str, tuple[int, str]]
 
 
+class Unpriced(Struct, gc=False):
+    """The counts of a model that had no price, under the name by which it was asked for."""
+
+    model: str
+    tier: str
+    units: dict[str, int]
+
+
 class _Pricing(Struct, omit_defaults=True, gc=False):
     lines: list[_PricedUsage]
     reasoning_tokens: int = 0
     no_rate: list[str] | None = None
     estimated_because: list[str] | None = None
+    unpriced: list[Unpriced] | None = None
 
 
 _decode_pricing: Final = msgspec.json.Decoder(_Pricing).decode
@@ -42,12 +52,19 @@ def printable(name: str) -> str:
     return name if name.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in name)
 
 
-def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str, request_size: int = 0) -> Bill:
+def unpriced_in(pricing: str) -> list[Unpriced]:
+    return _decode_pricing(pricing or '{"lines":[]}').unpriced or []
+
+
+def make_bill(
+    model: str, asked: str, priced: Sequence[tuple[Usage, Card | None]], code: str, request_size: int = 0
+) -> Bill:
     """The first usage is the reply's own. The bill's counts are those of its model; its cost is that of all."""
     first = priced[0][0]
     lines: dict[tuple[str, int], _PricedUsage] = {}
     no_rate: dict[str, None] = {}
     doubts: dict[str, None] = {}
+    unpriced: list[Unpriced] = []
     millionths = taken = made = read = written = 0
     for usage, card in priced:
         name = model
@@ -67,6 +84,8 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
             doubts[usage.doubt] = None
         if card is None:
             doubts["model_not_priced"] = None
+            if counts := {printable(unit): count for unit, count in usage.units().items() if count}:
+                unpriced.append(Unpriced(asked if name is model else name, printable(usage.tier), counts))
             continue
         tariff = card.tariff
         if tariff.doubt:
@@ -87,6 +106,7 @@ def make_bill(model: str, priced: Sequence[tuple[Usage, Card | None]], code: str
     pricing = _Pricing(
         [line for line in lines.values() if line.units], first.reasoning, list(no_rate) or None, list(doubts) or None
     )
+    pricing.unpriced = unpriced or None
     return Bill(
         min(-(-millionths // 1_000_000), MAX_AMOUNT),
         bool(no_rate or doubts),
@@ -109,6 +129,7 @@ class BillSum:
         self._counts = [0, 0, 0, 0]
         self._estimated = False
         self._lines: dict[tuple[object, ...], _PricedUsage] = {}
+        self._unpriced: dict[tuple[str, str], Counter[str]] = {}
         self._rest = _Pricing([])
 
     def add(self, bill: Bill) -> None:
@@ -120,6 +141,9 @@ class BillSum:
         rest.reasoning_tokens += pricing.reasoning_tokens
         rest.no_rate = _united(rest.no_rate, pricing.no_rate)
         rest.estimated_because = _united(rest.estimated_because, pricing.estimated_because)
+        for usage in pricing.unpriced or ():
+            units = self._unpriced.setdefault((usage.model, usage.tier), Counter())
+            units.update(usage.units)
         for line in pricing.lines:
             rates = sorted((unit, rate) for unit, (_, rate) in line.units.items())
             had = self._lines.setdefault((line.model, line.price, line.tier, *rates), line)
@@ -128,6 +152,7 @@ class BillSum:
 
     def bill(self) -> Bill:
         self._rest.lines = list(self._lines.values())
+        self._rest.unpriced = [Unpriced(*names, dict(units)) for names, units in self._unpriced.items()] or None
         cost, model = min(sum(self._costs.values()), MAX_AMOUNT), max(self._costs, key=self._costs.__getitem__)
         taken, made, read, written = self._counts
         return Bill(cost, self._estimated, model, taken, made, read, written, pricing=_as_text(self._rest))

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from copy import copy
+from functools import partial
 from typing import Final
 
 from msgspec.structs import replace
 
 from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.prompt import UNSEEN_TOKENS
-from runbreaker.metering.pricing import estimates
+from runbreaker.metering.pricing import ceilings, estimates
 from runbreaker.metering.pricing.billing import make_bill, printable
+from runbreaker.metering.pricing.ceilings import STEP_TOKENS, TopRates, Work
 from runbreaker.metering.pricing.estimates import INPUT_ALLOWANCE, Seen
+from runbreaker.metering.pricing.model_table import size_of_model
 from runbreaker.metering.pricing.prices import PriceBook, undated
 from runbreaker.metering.pricing.tariff import BATCH, STANDARD, Card, Tariff
 from runbreaker.metering.providers.provider import Route
@@ -23,9 +26,15 @@ from runbreaker.schemas.money import MAX_AMOUNT, MAX_LIMIT, price_of
 
 LEAST_OUTPUT: Final = 256
 ASSUMED_SEARCHES: Final = 3
+# The max_tool_calls that goes with an output limit of ours.
+LIMITED_USES: Final = 8
 ASSUMED_IMAGE_TOKENS: Final = 2_520
 
 _OUTPUT_MEDIA: Final = ("output_audio", "output_image", "output_video")
+
+
+def _nanos(millionths: int) -> int:
+    return min(price_of(1, millionths), MAX_AMOUNT)
 
 
 class Costing:
@@ -38,9 +47,13 @@ class Costing:
         "_route",
         "_sent",
         "_started",
+        "_upstream",
         "ask",
         "latest",
         "limit",
+        "sent_limit",
+        "sent_uses",
+        "size",
         "strict",
         "tariff",
     )
@@ -48,14 +61,17 @@ class Costing:
     def __init__(self, ask: Ask, route: Route, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
         self.ask = ask
         self.limit = ask.limit  # the output limit that goes upstream
+        self.sent_limit = self.sent_uses = False  # whether `limit`, and the limit on tools, are ours
         self.strict = False
+        self.size = book.size_of(route, ask.model)
+        self._upstream = route.upstream or route.provider.name
         self.latest: Latest | None = None  # the run's latest call on the same model
         self._route = route
         self._book = book
         self._own = own
         self._policy = policy
         self._started = self._sent = book.clock()
-        self.tariff = book.find(route, ask.model, own, self._started) or self._stand_in(ask.model)
+        self.tariff = self._tariff_of(ask.model)
 
     def start(self, latest: Latest | None, *, strict: bool) -> None:
         """The call leaves now. What it spent waiting for its turn made no tokens."""
@@ -71,10 +87,55 @@ class Costing:
             return Quote(0, unbounded="model")
         if tariff.free:
             return Quote(0, free=True)
-        estimate = min(price_of(1, self._likely_cost(tariff)), MAX_AMOUNT)
-        if ask.unbounded:
-            return Quote(estimate, unbounded=printable(ask.unbounded))
-        return self._with_ceiling(tariff, estimate)
+        work = self._most_work()
+        worst = self._most_cost(tariff, work)
+        estimate = min(_nanos(self._likely_cost(tariff)), worst)
+        opening = limited = 0
+        if self.stoppable:
+            rates = self._top_rates(tariff, work.prompt)
+            first = rates.card.call_fee + work.prompt * rates.input + STEP_TOKENS * ask.choices * rates.output
+            opening = min(_nanos(first), worst)
+        elif not ask.stream and (limits := self.our_limits()) != (ask.limit, ask.most_uses):
+            limited = self._most_cost(tariff, ceilings.most_work(ask, self.size, *limits))
+        strict = Quote(0, unbounded=printable(ask.unbounded)) if ask.unbounded else self._for_strict(tariff)
+        return replace(strict, estimate=estimate, worst=worst, opening=opening, limited=limited)
+
+    @property
+    def stoppable(self) -> bool:
+        """Whether the stream shows what it costs as it goes, and closing it stops its bill."""
+        ask, tariff = self.ask, self.tariff
+        if not (ask.stream and ask.watchable and self._book.stops_billing(self._route)):
+            return False
+        others = [self._tariff_of(model) for model in ask.further_models]
+        return not (
+            tariff and any(other and other.card()["output"].nanos > tariff.card()["output"].nanos for other in others)
+        )
+
+    def our_limits(self) -> tuple[int | None, int | None]:
+        """The limits on output and on tools once ours fill in those that the request lacks, where they safely can."""
+        ask = self.ask
+        limit, uses = ask.limit, ask.most_uses
+        if ask.repeatable and ask.fixed_output is None:
+            assumed = max(self._policy.assumed_output_tokens, ask.least_limit)
+            if limit is None and not ask.default_limit and ask.thinking_budget < assumed < self.size.output:
+                limit = assumed
+            if uses is None and ask.server_tools and ask.each_use_reruns and self._book.is_original(self._route):
+                uses = LIMITED_USES
+        return limit, uses
+
+    def _most_work(self) -> Work:
+        return ceilings.most_work(self.ask, self.size, self.limit, self.ask.most_uses)
+
+    def _most_cost(self, tariff: Tariff, work: Work) -> int:
+        ask = self.ask
+        cost = ceilings.cost_of(ask, work, partial(self._top_rates, tariff))
+        for model in set(ask.further_models):  # each may have a limit of its own
+            its_work = ceilings.most_work(ask, self._book.size_of(self._route, model), None, ask.most_uses)
+            its_rates = partial(self._top_rates, self._tariff_of(model) or tariff)
+            cost += ask.further_models.count(model) * ceilings.cost_of(ask, its_work, its_rates)
+        if ask.painter:
+            cost += ceilings.cost_of_images(work.uses, (self._tariff_of(ask.painter) or tariff).card())
+        return _nanos(cost)
 
     def _likely_cost(self, tariff: Tariff) -> int:
         """In millionths of a nano-dollar, as a count times a rate is."""
@@ -93,26 +154,77 @@ class Costing:
             estimate += min(limit, ASSUMED_IMAGE_TOKENS) * card["output_image"].nanos * ask.choices
         return estimate
 
-    def _with_ceiling(self, tariff: Tariff, estimate: int) -> Quote:
-        ask, limit = self.ask, self._output_limit()
-        tokens = estimates.most_input(ask)
-        card = self._dearest_card(tariff, tokens)
+    def _top_rates(self, tariff: Tariff, input_tokens: int) -> TopRates:
+        ask, card = self.ask, self._dearest_card(tariff, input_tokens)
         input_rate = max(card["input"].nanos, card[ask.cache or "input"].nanos, card["cache_read"].nanos)
         if ask.media:
-            input_rate = max(input_rate, card["input_image"].nanos)
+            input_rate = max(input_rate, card["input_image"].nanos, card["input_video"].nanos)
+        if ask.audio or (ask.unmeasured and "input_audio" in tariff.rates):
+            input_rate = max(input_rate, card["input_audio"].nanos)
         output_rate = card[self._output_unit(tariff)].nanos
         for unit in _OUTPUT_MEDIA:
             if unit in tariff.rates and (self._route.provider.draws_unasked or unit == "output_image"):
                 output_rate = max(output_rate, card[unit].nanos)
+        return TopRates(card, input_rate, output_rate)
+
+    def _for_strict(self, tariff: Tariff) -> Quote:
+        """The ceiling in two parts, so that the ledger can work out a lower output limit that fits."""
+        ask, limit = self.ask, self._output_limit()
+        tokens = estimates.most_input(ask)
+        card, input_rate, output_rate = self._top_rates(tariff, tokens)
         output_rate *= ask.choices
         ceiling = card.call_fee + tokens * input_rate
         if ask.fixed_output is not None:
             ceiling += limit * output_rate
             output_rate = limit = 0
         if output_rate > MAX_LIMIT or ceiling > MAX_AMOUNT * 1_000_000:
-            return Quote(estimate, unbounded="model")
-        least = min(limit, max(LEAST_OUTPUT, ask.least_limit))
-        return Quote(estimate, price_of(1, ceiling), output_rate, limit, least)
+            return Quote(0, unbounded="model")
+        least = limit if self._route.verbatim else min(limit, max(LEAST_OUTPUT, ask.least_limit))
+        return Quote(0, price_of(1, ceiling), output_rate, limit, least)
+
+    def progress(self, reported: Usage | None, seen: Seen) -> tuple[int, int]:
+        """What a stream has cost so far, and what it should hold until the next report. Both err high."""
+        ask, tariff = self.ask, self.tariff
+        if tariff is None or tariff.free:
+            return 0, 0
+        work = self._most_work()
+        card, input_rate, output_rate = self._top_rates(tariff, work.prompt)
+        if reported and reported.input and not ask.compacts:
+            card, input_rate, output_rate = self._top_rates(tariff, reported.input)
+            units = replace(reported, output=0, fees=None).units()
+            prompt = most_prompt = sum(count * card[unit].nanos for unit, count in units.items())
+        else:
+            # No cache is assumed, since many calls at once may all miss it.
+            tokens = max(estimates.likely_input(ask, self.latest)[0], estimates.dense_input(ask))
+            unknown = ask.unmeasured and not (ask.continues and self.latest)
+            most_prompt = work.prompt * input_rate
+            prompt = most_prompt if unknown else min(tokens * input_rate, most_prompt)
+        # The wait for its first word is no work, if the model is known not to reason.
+        may_reason = estimates.may_reason(ask) or size_of_model(ask.model) is None
+        hidden = seen.hidden_seconds - (0 if may_reason else seen.first_wait)
+        output = estimates.shown_output(seen) + seen.unread + int(hidden * self.pace(safe=True)) * ask.choices
+        output = min(max(output, reported.output if reported else 0), work.output)
+        use = prompt + estimates.TOKENS_A_USE * input_rate + ceilings.dearest_fee(ask, card)
+        spent = card.call_fee + prompt + output * output_rate + seen.uses * use
+        if seen.images and ask.painter:
+            painter = (self._tariff_of(ask.painter) or tariff).card()
+            spent += seen.images * ask.image_tokens * ceilings.image_rate(painter)
+        hold = spent + most_prompt - prompt + min(STEP_TOKENS * ask.choices, work.output - output) * output_rate
+        worst = self._most_cost(tariff, work)
+        return min(_nanos(spent), worst), min(_nanos(hold), worst)
+
+    def pace(self, *, safe: bool) -> float:
+        """The tokens a second to assume for output that has not been seen."""
+        shown = self._book.recent.pace(self._upstream, self.ask.model) * estimates.PACE_MARGIN
+        return shown or (estimates.MOST_TOKENS_A_SECOND if safe else estimates.TOKENS_A_SECOND)
+
+    def learn(self, usage: Usage, *, timed: bool) -> None:
+        """Note what a reply's final usage says of later calls. With `timed`, it was read as fast as it came."""
+        ask, recent = self.ask, self._book.recent
+        if timed and ask.stream and not ask.server_tools:
+            recent.note_stream(self._upstream, ask.model, usage.output // ask.choices, self.elapsed())
+        if ask.tier in ("", "auto") and not ask.window and self.tariff and self.tariff.tiers:
+            recent.default_tiers[self._upstream] = usage.tier[:MAX_NAME]
 
     def can_price(self, usage: Usage) -> bool:
         tariff = self._served_tariff(usage.model)
@@ -137,50 +249,64 @@ class Costing:
         priced = [(usage, self._card(tariff, usage))]
         for other in usage.others or ():
             name = other.model[:MAX_NAME]
-            own = (
-                (self._book.find(self._route, name, self._own, self._started) or self._stand_in(name))
-                if name
-                else tariff
-            )
+            own = self._tariff_of(name) if name else tariff
             if own is None and name:
                 other, own = replace(other, doubt="model_not_priced"), tariff
             priced.append((other, self._card(own, other)))
-        return make_bill(printable(usage.model or self.ask.model), priced, code, request_size)
+        return make_bill(
+            printable(usage.model or self.ask.model), printable(self.ask.model), priced, code, request_size
+        )
 
-    def estimate(self, partial: Usage | None, seen: Seen, code: str, *, only_seen: bool = False) -> Bill:
+    def estimate(self, running: Usage | None, seen: Seen, code: str, *, only_seen: bool = False) -> Bill:
         """The bill for a call that gave no final usage. With only_seen, it allows for no output but what has come."""
         ask = self.ask
-        usage = replace(partial, stated=0, waived=False) if partial else Usage(tier=ask.tier, us_only=ask.us_only)
+        usage = replace(running, stated=0, waived=False) if running else Usage(tier=ask.tier, us_only=ask.us_only)
         usage.doubt = "usage_missing"
-        if not usage.input and not usage.others:
-            self._guess_input(usage)
-        elif ask.server_tools:
-            usage.input += UNSEEN_TOKENS
+        work, reported = self._most_work(), bool(usage.input or usage.others)
+        if not reported:
+            self._guess_input(usage, work.prompt)
         elif ask.tells_cache_last and not usage.cache_read and not self.strict:
             taken, cached = estimates.likely_input(ask, self.latest)
             usage.cache_read = min(cached, usage.input * cached // taken)
-        if ask.searches and not usage.fees:
-            usage.fees = {"web_search": ASSUMED_SEARCHES}
+        if ask.server_tools:
+            self._guess_tools(usage, seen, work, reported=reported)
         if self._is_by_the_second() and not usage.fees:
             usage.fees = {"audio_second": ask.seconds}
         output = estimates.shown_output(seen) if only_seen else self._guess_output(usage.output, seen)
-        usage.output = max(usage.output, output)
+        drawn = 0 if ask.painter or ask.fixed_output is not None else seen.images * ASSUMED_IMAGE_TOKENS
+        usage.output = max(usage.output, min(output + drawn, work.output))
         if self.tariff and (unit := self._output_unit(self.tariff)) != "output":
             usage.modal = {**(usage.modal or {}), unit: usage.output}
         elif self.tariff and "output_image" in self.tariff.rates:
-            drawn = self._output_limit() if self.strict else ASSUMED_IMAGE_TOKENS
-            usage.modal = {"output_image": drawn * ask.choices, **(usage.modal or {})}
+            drawn = (
+                self._output_limit() * ask.choices if self.strict else max(drawn, ASSUMED_IMAGE_TOKENS * ask.choices)
+            )
+            usage.modal = {"output_image": drawn, **(usage.modal or {})}
         return self.bill(usage, code)
 
-    def overcharges(self, partial: Usage | None, seen: Seen) -> bool:
+    def overcharges(self, running: Usage | None, seen: Seen) -> bool:
         """Whether the estimate that strict needs is far above what the call is likely to have cost."""
         if not self.strict:
             return False
         likely = copy(self)
         likely.strict = False
-        return self.estimate(partial, seen, "").cost > estimates.AIM * likely.estimate(partial, seen, "").cost
+        return self.estimate(running, seen, "").cost > estimates.AIM * likely.estimate(running, seen, "").cost
 
-    def _guess_input(self, usage: Usage) -> None:
+    def _guess_tools(self, usage: Usage, seen: Seen, work: Work, *, reported: bool) -> None:
+        """The model reads its prompt again after each use. A guessed input has allowed for the first results."""
+        ask, uses = self.ask, min(seen.uses, work.uses)
+        prompt = usage.input if reported else max(0, usage.input - UNSEEN_TOKENS)
+        read = prompt * (1 + uses) + max(UNSEEN_TOKENS, uses * estimates.TOKENS_A_USE)
+        usage.input = max(usage.input, min(read, work.input))
+        usage.cache_read += uses * usage.cache_read
+        if ask.searches and not usage.fees:
+            usage.fees = {"web_search": min(max(ASSUMED_SEARCHES, uses), work.uses)}
+        if ask.painter and seen.images:
+            tokens = min(seen.images, work.uses) * ask.image_tokens
+            image = Usage(ask.painter, output=tokens, modal={"output_image": tokens}, output_unit="output_image")
+            usage.others = [*(usage.others or ()), image]
+
+    def _guess_input(self, usage: Usage, most: int) -> None:
         ask = self.ask
         usage.modal = {"input_audio": ask.audio}
         if self.strict:
@@ -188,6 +314,7 @@ class Costing:
             usage.modal["input_image"] = ask.media_most if ask.media else 0
         else:
             usage.input, usage.cache_read = estimates.likely_input(ask, self.latest)
+            usage.input, usage.cache_read = min(usage.input, most), min(usage.cache_read, most)
         if ask.cache and self.tariff and self._writes_cost_more(self.tariff.card()):
             usage.cache_write = max(0, usage.input - usage.cache_read - ask.audio)
             usage.cache_write_long = usage.cache_write if ask.cache == "cache_write_long" else 0
@@ -200,13 +327,13 @@ class Costing:
             return most
         if self.strict:
             return min(estimates.most_output(ask, seen, self.elapsed()) or most, most)
-        likely = max(estimates.likely_output(ask, seen, self.latest), reported + estimates.OUTPUT_ALLOWANCE)
-        if self.limit is None:  # the assumed limit bounds only what is guessed
-            most = max(most, estimates.shown_output(seen) + estimates.OUTPUT_ALLOWANCE)
-        return min(likely, most)
+        likely = estimates.likely_output(ask, seen, self.latest, self.pace(safe=estimates.may_reason(ask)))
+        return max(likely, reported + estimates.OUTPUT_ALLOWANCE)
 
-    def _stand_in(self, model: str) -> Tariff | None:
-        """The price that the policy gives a model with none."""
+    def _tariff_of(self, model: str) -> Tariff | None:
+        """The model's price, or the one that the policy gives a model with none."""
+        if found := self._book.find(self._route, model, self._own, self._started):
+            return found
         policy = self._policy
         nearest = policy.unpriced_models == "nearest" and self._book.nearest(self._route, model, self._started)
         return nearest or self._book.fallback(policy.fallback_price)
@@ -233,7 +360,10 @@ class Costing:
         """A call that asks for a cheaper tier may still be served at the standard one."""
         if self.ask.window == BATCH:
             return tariff.card(BATCH, input_tokens, self.ask.us_only)
-        card = tariff.card(self.ask.tier, input_tokens, self.ask.us_only)
+        tier = self.ask.tier
+        if tier in ("", "auto") and (usual := self._book.recent.default_tiers.get(self._upstream)) in tariff.tiers:
+            tier = usual or ""
+        card = tariff.card(tier, input_tokens, self.ask.us_only)
         if card.tier == STANDARD:
             return card
         standard = tariff.card("", input_tokens, self.ask.us_only)

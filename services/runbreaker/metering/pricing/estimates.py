@@ -4,6 +4,7 @@ import re
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.prompt import UNSEEN_TOKENS
@@ -18,9 +19,15 @@ INPUT_ALLOWANCE: Final = 1_024
 CEILING_ALLOWANCE: Final = 128
 # For what was made after the last event that arrived.
 OUTPUT_ALLOWANCE: Final = 512
-# For output that no event shows, such as reasoning: a usual pace, and one that strict can rely on.
+# For output that no event shows: a usual pace, and one that a model which reasons is not expected to pass.
 TOKENS_A_SECOND: Final = 200
 MOST_TOKENS_A_SECOND: Final = 1_000
+# Once a model's streams have shown its pace, this many times that is assumed.
+PACE_MARGIN: Final = 1.5
+# What one use of a provider's tool is taken to add to the input.
+TOKENS_A_USE: Final = 20_000
+# A second of speech is at most 32 tokens, and 64,000 bytes as base64.
+_AUDIO_BYTES_A_TOKEN: Final = 2_000
 # A cache is read in blocks, and now and then misses.
 CACHED_PERCENT: Final = 95
 
@@ -29,14 +36,20 @@ _reasons_unasked: Final = re.compile(r"(?:^|/)o\d|gpt-[5-9]|gemini|grok").search
 
 
 class Seen(Struct, frozen=True, gc=False):
-    """How far a reply got: its events, the bytes of text in them, and how long the model worked out of sight."""
+    """How far a reply got."""
 
     events: int = 0
-    text: int = 0
-    hidden_seconds: float = 0
+    text: int = 0  # bytes
+    hidden_seconds: float = 0  # for which the model worked out of sight
+    first_wait: float = 0  # the part of those before any output
+    unread: int = 0  # tokens that the model may have made while the caller was too slow to read them
+    images: int = 0
+    audio: int = 0  # bytes
+    uses: int = 0  # of the provider's tools
 
     def grown(self, times: float) -> "Seen":
-        return Seen(int(self.events * times), int(self.text * times), self.hidden_seconds * times)
+        events, text, hidden = int(self.events * times), int(self.text * times), self.hidden_seconds * times
+        return replace(self, events=events, text=text, hidden_seconds=hidden)
 
 
 def digits_in(body: bytes) -> float:
@@ -79,9 +92,14 @@ def likely_input(ask: Ask, latest: Latest | None) -> tuple[int, int]:
     return known + added + CEILING_ALLOWANCE, known * kept * CACHED_PERCENT // (100 * latest.input_tokens)
 
 
-def likely_output(ask: Ask, seen: Seen, latest: Latest | None) -> int:
+def dense_input(ask: Ask) -> int:
+    """Tokens for the body's text if it packs as badly as hashes and tables do."""
+    return int(ask.text * max(0.5, ask.digits)) + ask.media_most
+
+
+def likely_output(ask: Ask, seen: Seen, latest: Latest | None, pace: float) -> int:
     """The output tokens, before any limit."""
-    hidden = int(seen.hidden_seconds * TOKENS_A_SECOND) * ask.choices
+    hidden = int(seen.hidden_seconds * pace) * ask.choices + seen.unread
     if not ask.stream:  # the provider finishes a plain call whatever becomes of its caller
         return max(shown_output(seen), hidden, latest.output_tokens if latest else 0) + OUTPUT_ALLOWANCE
     return shown_output(seen) + hidden + OUTPUT_ALLOWANCE
@@ -97,8 +115,8 @@ def most_output(ask: Ask, seen: Seen, elapsed: float) -> int | None:
         return None
     # A model may reason between any two events.
     hidden = int((elapsed if may_reason(ask) else seen.hidden_seconds) * MOST_TOKENS_A_SECOND) * ask.choices
-    return max(seen.events, seen.text) + hidden + OUTPUT_ALLOWANCE
+    return max(seen.events, seen.text) + seen.unread + hidden + OUTPUT_ALLOWANCE
 
 
 def shown_output(seen: Seen) -> int:
-    return max(seen.events, seen.text // BYTES_A_TOKEN)
+    return max(seen.events, seen.text // BYTES_A_TOKEN) + seen.audio // _AUDIO_BYTES_A_TOKEN

@@ -10,7 +10,8 @@ from typing import Final
 from genai_prices import UpdatePrices
 from genai_prices.data_snapshot import get_snapshot
 
-from runbreaker.metering.pricing import listing
+from runbreaker.metering.pricing import listing, model_table
+from runbreaker.metering.pricing.recent import Recent
 from runbreaker.metering.pricing.settings import PricedUpstream, PriceSettings
 from runbreaker.metering.pricing.tariff import Tariff, flat_tariff
 from runbreaker.metering.providers.provider import Route
@@ -24,12 +25,22 @@ _KNOWN_TO_STATE: Final = frozenset({"openrouter", "x-ai", "perplexity"})
 
 # These tell a router where to send a call, or to search first, and leave the model as it is.
 _ROUTED: Final = re.compile(r"(?::(?:nitro|floor|exacto|online|fastest|cheapest|preferred))+$")
+# As OpenRouter's guide to cancelling streams has it.
+_STOPS_BILLING: Final = dict.fromkeys(("openai", "azure", "anthropic"), True) | dict.fromkeys(
+    ("aws", "google", "groq", "mistral"), False
+)
+_has_closed_weights: Final = re.compile(r"claude|gemini|gpt-\d|(?:^|/)o\d").search
 _DATED: Final = re.compile(DATE_SUFFIX)
 
 
 @lru_cache(MOST_NAMES)
 def undated(model: str) -> str:
     return _DATED.sub("", _ROUTED.sub("", model))
+
+
+def names_for(model: str) -> list[str]:
+    """The names under which a price may be set for this model, the most particular first."""
+    return [model, _ROUTED.sub("", model), undated(model)] if ":" in model else [model, undated(model)]
 
 
 class PriceBook:
@@ -42,6 +53,7 @@ class PriceBook:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.clock = clock
+        self.recent = Recent()
         self._updates = UpdatePrices(url=settings.price_updates_url) if settings and settings.price_updates else None
         self._upstream_lists = {name: _list_of(name, upstream) for name, upstream in (upstreams or {}).items()}
         self._upstream_prices = {
@@ -52,9 +64,9 @@ class PriceBook:
         self._nearest = lru_cache(MOST_NAMES)(self._look_near)
         self._listed = lru_cache(MOST_NAMES)(self._look_up)
         self._flat = lru_cache(MOST_NAMES)(flat_tariff)
-        self._listed(
-            "openai", "gpt-5", int(clock() // 60)
-        )  # the list loads on first use, which no call should wait for
+        # The lists load on first use, which no call should wait for.
+        self._listed("openai", "gpt-5", int(clock() // 60))
+        model_table.largest_size()
 
     def start(self, *, wait: bool = False) -> None:
         """Begin to fetch updates in a thread, if they are on. A failed fetch is logged, and the prices stay."""
@@ -93,6 +105,23 @@ class PriceBook:
         chosen = self._upstreams[route.upstream].stated_cost if route.upstream in self._upstreams else None
         return self.list_of(route) in _KNOWN_TO_STATE if chosen is None else chosen
 
+    def size_of(self, route: Route, model: str) -> model_table.Size:
+        size = model_table.size_of_model(model) or model_table.largest_size()
+        if self.is_original(route) or _has_closed_weights(model):
+            return size
+        # Whoever hosts an open model chooses its window and its longest output.
+        return model_table.Size(size.input, max(size)) if self.list_of(route) else model_table.largest_size()
+
+    def stops_billing(self, route: Route) -> bool | None:
+        """Whether closing a stream stops its bill, or None if that is not known."""
+        upstream = self._upstreams.get(route.upstream)
+        if upstream is not None and upstream.stops_billing is not None:
+            return upstream.stops_billing
+        own_api = not route.upstream or route.provider.cloud
+        return _STOPS_BILLING.get(
+            (route.provider.price_list if own_api else self._upstream_lists.get(route.upstream)) or ""
+        )
+
     def takes_stream_options(self, route: Route) -> bool:
         return route.upstream not in self._upstreams or self._upstreams[route.upstream].stream_usage
 
@@ -101,7 +130,7 @@ class PriceBook:
         if not own and not route.upstream:
             return None
         tables = [("organization", "", own)]
-        names = [model, _ROUTED.sub("", model), undated(model)] if ":" in model else [model, undated(model)]
+        names = names_for(model)
         if route.upstream:
             prefix = f"{route.upstream}/"
             tables = [

@@ -1,12 +1,15 @@
 """The operator's settings for prices: updates of the price list, and what a named upstream charges."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any, Final
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from runbreaker.schemas.directory import Price
 from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.money import parse_usd
+
+_is_pattern: Final = re.compile(r"[*?|^$%{}]|\.\+|\\").search
 
 
 def _as_text(value: object) -> object:
@@ -16,6 +19,23 @@ def _as_text(value: object) -> object:
 def _checked(text: str) -> str:
     parse_usd(text, decimals=9)
     return text
+
+
+def _whole_names(table: dict[str, Any]) -> dict[str, Any]:
+    """A name that no call can have would leave its model at the price for *, which may be 0."""
+    for name in table:
+        if name != "*" and (problem := name_problem(name)):
+            raise ValueError(f"{name[:80]!r} {problem}")
+    return table
+
+
+def name_problem(name: str) -> str:
+    """Why no model can have this name, completing a sentence; or nothing."""
+    if not name or name != name.strip() or not name.isprintable():
+        return "is empty, or has a space at one end or a character that does not print"
+    if _is_pattern(name):
+        return "is a pattern, but names are matched whole: give each model's name"
+    return ""
 
 
 Dollars = Annotated[str, BeforeValidator(_as_text), AfterValidator(_checked)]
@@ -59,12 +79,17 @@ class PricedUpstream(BaseModel):
         None,
         description="Whose prices in genai-prices apply, such as azure or openrouter. Unset, the base URL decides.",
     )
-    prices: dict[str, ModelPrice] = Field({}, description="Prices by model name; * stands for any other model.")
-    models: dict[str, ModelName] = Field(
+    prices: Annotated[dict[str, ModelPrice], AfterValidator(_whole_names)] = Field(
+        {}, description="Prices by model name; * stands for any other model."
+    )
+    models: Annotated[dict[str, ModelName], AfterValidator(_whole_names)] = Field(
         {}, description="The model that prices each deployment's name or profile's ARN."
     )
     stated_cost: bool | None = Field(
         None, description="Whether to charge the cost that a reply states. Unset, only from services known to state it."
+    )
+    stops_billing: bool | None = Field(
+        None, description="Whether closing a stream stops its bill. Unset, only at OpenAI, Azure and Anthropic."
     )
     stream_usage: bool = Field(
         True, description="Whether a chat stream may be asked for its usage with stream_options."

@@ -63,6 +63,7 @@ class Route(Struct, frozen=True):
     role: Role = ""
     object_id: str = ""  # the file or batch that the path names
     tier: str = ""  # if a header asks for one
+    verbatim: bool = False  # the body must go as it came, as one that the caller has signed must
 
     @property
     def metered(self) -> bool:
