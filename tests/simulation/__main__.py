@@ -8,7 +8,7 @@ import time
 import traceback
 from collections import Counter
 
-from tests.simulation.simulator import Simulation
+from tests.simulation.simulator import simulate
 
 PER_SEED = 20_000
 
@@ -23,7 +23,7 @@ def main():
     seed, done, restores, seen, start = options.seed, 0, 0, Counter(), time.process_time()
     while done < options.commands:
         try:
-            simulation = Simulation(seed).run(options.per_seed)
+            simulation = simulate(seed, options.per_seed)
         except Exception:
             traceback.print_exc()
             size = options.per_seed

@@ -15,6 +15,11 @@ from tests.simulation.model.world import SECOND, World
 from tests.simulation.witness import Witness
 
 EARLY = 6000  # commands; a longer seed spends the rest at the newest level
+RESTARTING = 3  # one seed in so many also crashes and restores a second ledger, which nearly doubles its cost
+
+
+def simulate(seed, commands):
+    return Simulation(seed, restarts=seed % RESTARTING == 0).run(commands)
 
 
 class Simulation:

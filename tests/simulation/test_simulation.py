@@ -12,7 +12,7 @@ from runbreaker.schemas.commands import Command
 from runbreaker.schemas.receipts import CallKind, RunKind
 from tests.simulation.planted.bugs import BUGS
 from tests.simulation.planted.seeds import seeds_for
-from tests.simulation.simulator import Simulation
+from tests.simulation.simulator import Simulation, simulate
 
 SEEDS = range(20)
 COMMANDS = 3000
@@ -34,6 +34,16 @@ SITUATIONS = {
     "refused at a tag's cap",
     "owned",
     "shrunk run",
+    "watched call",
+    "watched hold fell",
+    "limited call",
+    "repeated call",
+    "cover",
+    "spared in its turn",
+    "cut at a line",
+    "cut by a stop",
+    "stream stopped",
+    *(f"bill past the line of a {scope}" for scope in ("run", "key", "tag", "org")),
 }
 
 
@@ -41,7 +51,7 @@ def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
     seen, restores = Counter(), 0
     for seed in SEEDS:
         print(f"python -m tests.simulation --seed {seed} --per-seed {COMMANDS} --commands {COMMANDS}")
-        worker = Simulation(seed).run(COMMANDS).worker
+        worker = simulate(seed, COMMANDS).worker
         seen += worker.witness.auditor.seen
         restores += worker.restores
     commands = {kind.__name__ for kind in get_args(Command)} - {"Tick"}
@@ -49,7 +59,7 @@ def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
     kinds = *get_args(RunKind), *get_args(CallKind), "cap_reached", "edge_lost", "rejected"
     receipts = {f"{kind} receipt" for kind in kinds} | {"served receipt (estimate)"}
     assert (commands | outcomes | receipts | SITUATIONS) - set(seen) == set()
-    assert restores > 5 * len(SEEDS)
+    assert restores > len(SEEDS)
 
 
 @pytest.mark.parametrize("name", BUGS)

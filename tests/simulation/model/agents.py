@@ -38,7 +38,7 @@ class Agents:
         self._acts = [self._call] * 24 + [self._burst, self._started, self._check, self._check, self._charge]
         self._acts += [self._hold] * 3 + [self._repeat_spend, self._look]
         self._level_2_acts = [*self._acts, self._open_run, self._batch, self._store, self._repeat_spend]
-        self._acts_at = {1: self._acts, 2: self._level_2_acts, 3: [*self._level_2_acts, self._fan_out]}
+        self._acts_at = {1: self._acts, 2: self._level_2_acts, 3: [*self._level_2_acts, self._fan_out, self._fan_out]}
 
     def act(self):
         world = self._world
@@ -152,24 +152,31 @@ class Agents:
 
         self._request(edge, replace(command, quote=shape.quote, stream=shape.stream), send)
 
-    def _fan_out(self, _, tenant, who):
+    def _fan_out(self, edge, tenant, who):
         """Three calls that cost little, and then many like them at once, which each cost their worst."""
         world = self._world
         shape = Shape(world, self._quote(free=False))
-        if world.chance(0.5):  # on a run of its own, which has the room for them to begin
-            key_id, run, token = self._new_run(tenant, 3)
-            run = replace(run, budget=world.pick([25, 50, 100]) * CENT, mode="line", max_calls=0)
-            who = who | {"key_id": key_id, "run": run, "token": token}
+        if world.chance(0.25):  # under caps alone
+            who = who | {"run": c.RunTerms(), "token": None}
+        elif world.chance(0.8):  # on a run of its own, or a sub-run of that, with the room for them to begin
+            budget, holds = world.pick([25, 50, 100]) * CENT, world.pick(["watched", "watched", "learned", ""])
+            who = who | {"run": c.RunTerms(f"fan/{next(self._names)}", budget, 60, "line", holds=holds), "token": None}
+            if world.chance(0.3):
+                self._request(edge, c.Check(**who), None)
+                who["run"] = replace(who["run"], id=f"{who['run'].id}/sub", parent_id=who["run"].id, holds="")
+            if world.chance(0.15):
+                stop = c.Stop(org_id=tenant.id, actor="ada", run_id=who["run"].parent_id or who["run"].id)
+                edge.after(world.below(5000), edge.ask, stop)
 
         def call(share):
-            if not (edge := world.pick(self._edges)).paused and edge.level == 3:
+            if not (through := world.pick(self._edges)).paused and through.level == 3:
                 command = c.Admit(**who, model="m", quote=shape.quote)
-                self._call_provider(edge, tenant, command, shape, shape.prompt(world, share))
+                self._call_provider(through, tenant, command, shape, shape.prompt(world, share))
 
         for _ in range(3):
-            call(0.001)
+            world.after(200, call, 0.001)
         for _ in range(world.pick([3, 8, 16])):
-            world.after(400 + world.below(100), call, 1)
+            world.after(600 + world.below(100), call, 1)
 
     def _burst(self, edge, tenant, who):
         """Of one caller, or on one key for many customers."""

@@ -37,7 +37,7 @@ class Shape:
             share = world.pick([1, 0.5, 0.1, 0.03, 0.03, world.rng.random(), 0]) / world.weather.thrift
         wants = int(self.output_limit * share)
         cached = share < 1 and world.chance(0.5)
-        hidden = wants // 2 if world.chance(0.3) else 0
+        hidden = int(wants * world.pick([0, 0, 0, 0.5, 0.95]))
         return Prompt(self.worst_input // (10 if cached else 1), wants, hidden, self.speed, bool(self.quote.opening))
 
 
@@ -59,6 +59,10 @@ class ModelCall:
             edge.watch(admit.org_id, admit.counter, self._reviewed)
             if world.chance(0.02):
                 edge.after(world.below(reply.closed_at - world.now), self._close, "caller_hung_up")
+
+    @property
+    def now(self):
+        return self._world.now
 
     def report(self):
         """Before each heartbeat."""

@@ -50,7 +50,8 @@ class Members:
         if done is None:
             self._create(tenant)
             return
-        self._ask(tenant, c.SetPolicy, policy=Policy(timezone=self._world.zone), fields=["timezone"])
+        policy = Policy(timezone=self._world.zone, max_wait_seconds=self._world.pick([40, 40, 40, 300]))
+        self._ask(tenant, c.SetPolicy, policy=policy, fields=["timezone", "max_wait_seconds"])
         self._key(tenant)
         self._key(tenant)
 
@@ -112,7 +113,7 @@ class Members:
             "default_budget": [5 * CENT, 40 * CENT, 2500 * CENT],
             "default_mode": ["line", "strict", "loose"],
             "on_expiry": ["refuse", "observe"],
-            "max_wait_seconds": [0, 1, 5, 300, 300],
+            "max_wait_seconds": [0, 1, 5, 40, 40],
             "warn_at": [[], [800_000], [900_000, 500_000, 1_000_000]],
             "timezone": [world.zone] * 4 + [world.pick(list(ZONES)), "Nowhere/Land"],
         }

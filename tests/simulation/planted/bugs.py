@@ -10,25 +10,18 @@ from tests.simulation.auditor import access, admission
 from tests.simulation.auditor.state import SECOND
 from tests.simulation.model.broker import Broker
 from tests.simulation.model.worker import Disk
-from tests.simulation.planted.faults import Bug, admits, answers, misreads, receipts, unlists
-
-
-def run_of(scene):
-    return scene.org.runs.get(access.run_id_of(scene.command)) if isinstance(scene.command, c.Request) else None
-
-
-def queued_on(test):
-    """A model call is told to wait, and `test` holds of its run."""
-
-    def when(verdict, scene):
-        run = type(scene.command) is c.Admit and run_of(scene)
-        return verdict.outcome == "queued" and run and test(run)
-
-    return when
-
-
-def refused(code, detail=None):
-    return lambda verdict, _: verdict.code == code and detail in (None, verdict.detail)
+from tests.simulation.planted import overspending
+from tests.simulation.planted.faults import (
+    Bug,
+    admits,
+    answers,
+    misreads,
+    queued_on,
+    receipts,
+    refused,
+    run_of,
+    unlists,
+)
 
 
 def of_a_dead_edge(receipt, _):
@@ -333,4 +326,31 @@ BUGS = {
     "a settled batch stays listed": Bug("batch polled for ever", says=unlists("batch", removals=True)),
     "a deleted file stays owned": Bug("wrong owner", misreads(c.Own, lambda command, _: command.forget, names=[])),
     "a run shrinks under an open parent": Bug("receipts do not sum to the run", says=shrinks_under_an_open_parent),
+    "a new cap on a tag starts from nothing": Bug(
+        "receipts do not sum to the cap",
+        says=answers(Report, caps=lambda report, _: [replace(row, spent=0) if row.tag else row for row in report.caps]),
+    ),
+    "an approval gives all that was declared": Bug(
+        "budget changed without cause",
+        misreads(
+            c.Approve,
+            lambda command, scene: (
+                command.run_id in scene.org.runs and 0 < scene.org.runs[command.run_id].budget < command.budget
+            ),
+            budget=10**12,
+        ),
+    ),
+    "a sub-run of a closed run expires": Bug(
+        "news of a run that had ended with its parent", says=receipts("ended", kind="expired", event="run.expired")
+    ),
+    "a run falls idle and nobody is told": Bug("wrong row", says=receipts("idle")),
+    "a shortened reply is not counted": Bug(
+        "wrong row",
+        misreads(
+            c.Settle,
+            lambda settle, _: settle.bill.code == "output_limited",
+            bill=lambda settle, _: replace(settle.bill, code="other"),
+        ),
+    ),
+    **overspending.BUGS,
 }

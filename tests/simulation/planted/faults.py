@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from runbreaker.schemas.answers import Verdict
-from runbreaker.schemas.commands import Admit, Hold
+from runbreaker.schemas.commands import Admit, Hold, Request
 from runbreaker.schemas.events import Receipt, chain_hash
 from runbreaker.schemas.fields import call_id_of
 from runbreaker.schemas.levels import LEVEL
-from tests.simulation.auditor import Violation
+from tests.simulation.auditor import Violation, access
 from tests.simulation.simulator import Simulation
 from tests.simulation.witness import Witness
 
@@ -117,6 +117,24 @@ class _FaultyWitness(Witness):
 
 def always(*_):
     return True
+
+
+def run_of(scene):
+    return scene.org.runs.get(access.run_id_of(scene.command)) if isinstance(scene.command, Request) else None
+
+
+def queued_on(test):
+    """A model call is told to wait, and `test` holds of its run."""
+
+    def when(verdict, scene):
+        run = type(scene.command) is Admit and run_of(scene)
+        return verdict.outcome == "queued" and run and test(run)
+
+    return when
+
+
+def refused(code, detail=None):
+    return lambda verdict, _: verdict.code == code and detail in (None, verdict.detail)
 
 
 def _changed(value, scene, changes):
