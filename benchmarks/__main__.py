@@ -16,7 +16,7 @@ from benchmarks.gateway.load import AGENT, Gateway, rate
 from benchmarks.gateway.processes import Processes
 from benchmarks.gateway.report import chart, table
 
-PARTS = ("speed", "release", "tail", "cpu", "sizes", "streams", "overshoot", "worker", "closed")
+PARTS = ("speed", "release", "synced", "tail", "cpu", "sizes", "streams", "overshoot", "worker", "closed")
 ECHO = "aiokafka echo"
 
 
@@ -70,6 +70,15 @@ class Bench:
             rows += [(each.name, *(f"{column[each.name]:,.2f}" for column in figures)) for each in (ours, released)]
             rows.append(("ratio", *(f"{column[ours.name] / column[released.name]:.2f}" for column in figures)))
         table("Beside the release", ["", *columns], rows)
+
+    async def synced(self) -> None:
+        """One figure of `release`, with no Kafka."""
+        pair = self.processes.embedded(), self.processes.released_up()
+        for each in pair:
+            await rate(each, 1)
+        ours, released = (await self._rates(*pair))[pair[0].name], self.rates[pair[1].name]
+        row = f"{ours:,.0f}", f"{released:,.0f}", f"{ours / released:.2f}"
+        table("Small calls a second through `up`", ["synced", pair[1].name, "ratio"], [row])
 
     async def tail(self) -> None:
         gateways, rows = [self.bare, *self.ours], []
@@ -134,7 +143,7 @@ def main(parts: tuple[str, ...], with_peers: bool, scale: float, chart_file: Pat
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbreaker-bench-")))
         bench = Bench(Processes(folder, stack), with_peers, scale, chart_file)
-        for part in parts or PARTS:
+        for part in parts or (each for each in PARTS if each != "synced"):
             click.echo(f"Measuring: {part}", err=True)
             uvloop.run(getattr(bench, part)())
         click.echo(

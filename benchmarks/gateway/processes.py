@@ -70,11 +70,16 @@ class Processes:
         self.cluster_pids |= {name: process.pid for name, process in roles.items()}
         return self._gateway("runbreaker, on Kafka", deployment, deployment.edge_processes[0])
 
+    @cached_property
+    def release(self) -> str:
+        """The last release's program, from git history."""
+        return str(install_release(self.folder / "release", LATEST).program)
+
+    def released_up(self) -> Gateway:
+        return self.embedded(f"{COMMITS[LATEST]}, embedded", self.release)
+
     def released(self) -> tuple[Gateway, Gateway]:
-        """The released commit from git history, embedded and on Kafka."""
-        program = str(install_release(self.folder / "release", LATEST).program)
-        embedded = self.embedded(f"{COMMITS[LATEST]}, embedded", program)
-        cluster = self._cluster(program)
+        embedded, cluster = self.released_up(), self._cluster(self.release)
         return embedded, self._gateway(f"{COMMITS[LATEST]}, on Kafka", cluster, cluster.edge_processes[0])
 
     def provider_calls(self) -> int:

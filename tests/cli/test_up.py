@@ -2,6 +2,7 @@
 
 import re
 import socket
+from contextlib import suppress
 
 import psutil
 
@@ -17,7 +18,10 @@ def call(org, run_id, budget):
 
 
 def test_a_first_start_shows_a_token_once_and_sigkill_loses_nothing(tmp_path, provider):
-    with Embedded(tmp_path, provider.environment() | {"RUNBREAKER_OWNER_TOKEN": None}) as up:
+    up = Embedded(tmp_path, provider.environment() | {"RUNBREAKER_OWNER_TOKEN": None})
+    up.data.mkdir(0o755)
+    up.process.options["umask"] = 0o022
+    with up:
         (up.owner_token,) = eventually(lambda: re.findall(r"rbt_\w+", up.process.output))
         org = up.new_org()
         assert [call(org, "spent", "0.01"), call(org, "open", "1"), call(org, "spent", "0.01")] == [200, 200, 402]
@@ -32,6 +36,9 @@ def test_a_first_start_shows_a_token_once_and_sigkill_loses_nothing(tmp_path, pr
             *("opened", "served", "tripped", "refused", "refused")
         ]
         assert "[BUDGET] run spent tripped: $0.010500 >= $0.010000" in up.process.output
+        for path in up.data.rglob("*"):
+            with suppress(FileNotFoundError):  # the history's parts come and go
+                assert path.stat().st_mode & 0o077 == 0, path
         assert up.process.stop() == 0
         assert len(re.findall(r"rbt_\w+", up.process.output)) == 1
     stored = b"".join(path.read_bytes() for path in up.data.rglob("*") if path.is_file())

@@ -58,6 +58,11 @@ class Stored:
         command(org.deployment, RUNBREAKER, "verify")
 
 
+def open_to_others(folder):
+    """What other users can reach in a folder that they may enter."""
+    return [path.name for path in folder.iterdir() if path.stat().st_mode & 0o077]
+
+
 def command(deployment, program, *arguments):
     result = run(*arguments, variables=deployment.variables, executable=program)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -97,6 +102,7 @@ def test_a_data_directory_opens_whole_and_only_up_takes_it_from_the_release(tmp_
     with up:
         assert "just before the crash" in up.api("GET", "/keys").text
         stored.check()
+        assert open_to_others(up.data) == []
 
     refused = run("up", variables=up.process.variables, executable=released)
     assert refused.returncode == 1

@@ -1,8 +1,10 @@
 """The embedded log: what it keeps, and how another process reaches it."""
 
 import asyncio
+import errno
 import shutil
 import sqlite3
+import threading
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -12,7 +14,7 @@ from runbreaker.log.embedded.host import Host
 from runbreaker.log.embedded.remote import RemoteLog, is_running
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
-from runbreaker.schemas.commands import Charge, Check, CreateKey, CreateOrg, Inspect, RunTerms
+from runbreaker.schemas.commands import Charge, Check, Commands, CreateKey, CreateOrg, Inspect, RunTerms, Tick
 from runbreaker.schemas.directory import KeyEntry, MemberEntry, hash_secret
 from runbreaker.schemas.errors import SetupError
 
@@ -115,3 +117,35 @@ async def test_a_position_past_the_end_of_a_restored_log_skips_nothing(tmp_path)
     async with hosted(tmp_path):
         (tmp_path / "position").write_text("1000")
     assert (await receipts(tmp_path, tmp_path / "position"))[0].seq == 1
+
+
+async def test_nothing_is_answered_or_published_before_its_sync_and_one_sync_serves_many(tmp_path):
+    async with hosted(tmp_path) as (host, link):
+        threads, disk, sync = [], threading.Event(), host._file.sync
+        host._file.sync = lambda: (threads.append(threading.current_thread()), disk.wait(60), sync())
+        key = KeyEntry("o", "new", "new", hash_secret("new"))
+        asked = [link.change(CreateKey(org_id="o", actor="", key=key)), *(link.request(charge(1)) for _ in range(40))]
+        asked = [*map(asyncio.ensure_future, asked), *(host.append(Commands("t", 0, [Tick()])) for _ in range(40))]
+        done, _ = await asyncio.wait(asked, timeout=0.2)
+        host.checkpoint()
+        unsynced = done, host.directory.key("new"), await receipts(tmp_path)
+        disk.set()
+        await asyncio.gather(*asked)
+        assert unsynced[:2] == (set(), None)
+        assert "charged" not in [receipt.kind for receipt in unsynced[2]]
+        assert len(threads) < 10
+        assert threading.main_thread() not in threads
+
+
+async def test_a_sync_that_fails_admits_nothing_and_ends_the_host(tmp_path):
+    def fail():
+        raise OSError(errno.EIO, "Input/output error")
+
+    async with hosted(tmp_path) as (host, _):
+        host._file.sync, before = fail, host._ledger.next
+        for _ in range(2):
+            with pytest.raises(LogUnavailableError):
+                await host.append(Commands("edge", 0, [charge(1)]))
+        assert host._ledger.next == before
+        with pytest.raises(SetupError, match=r"could not be synced: .*Input/output error"):
+            await host.failure

@@ -30,7 +30,7 @@ async def test_format_1(tmp_path):
         c.Check(counter=24, **key, run=c.RunTerms("approved", 30 * 10**9)),
         c.Inspect(counter=25, org_id="o", run_ids=["tripped", "open", "child", "late"]),
     ]
-    host.append(c.Commands("edge", 0, commands))
+    await host.append(c.Commands("edge", 0, commands))
     await host.stop()
 
     by_counter = {answer.counter: answer for answer in answers}

@@ -39,7 +39,7 @@ class OnUp(Stage):
         up = Embedded(self.folder, variables | self.clock.variables)
         self.disk = stack.enter_context(small_disk(up.data))
         self.report(f"a full disk is {self.disk.name}")
-        LedgerFile(up.data, full_sync=False).close()
+        LedgerFile(up.data).close()
         with closing(sqlite3.connect(up.data / FILE_NAME)) as file:
             file.executescript(_KEEP_COMMANDS)
         self.deployment, self.up = stack.enter_context(up), up.process
@@ -55,7 +55,7 @@ class OnUp(Stage):
         with closing(sqlite3.connect(copy / FILE_NAME)) as file:
             file.executescript("DROP TRIGGER keep; INSERT OR REPLACE INTO commands SELECT * FROM kept;")
             events = [msgpack.decode(row[0], type=Events) for row in file.execute("SELECT record FROM events")]
-        with closing(LedgerFile(copy, full_sync=False)) as file:
+        with closing(LedgerFile(copy)) as file:
             log = [(time, record) for _, time, record in file.commands()]
         partition = Partition([(time, COMMANDS.encode(record)) for time, record in log], [*map(EVENTS.encode, events)])
         return [partition], list(_replies(log)), [event for org in orgs for event in self._subscribe(org)]

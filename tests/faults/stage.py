@@ -57,7 +57,7 @@ class Stage:
         rng, provider = random.Random(self.seed), StandIn().start()
         with ExitStack() as stack:
             stack.callback(provider.stop)
-            self.set_up(stack, provider.environment())
+            self.set_up(stack, provider.environment() | {"RUNBREAKER_LEDGER_WAIT_SECONDS": 2})
             self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting, self.max_wait)
             with self.load, ThreadPoolExecutor(self.most_at_once) as threads, self._taken_down_at_the_end():
                 self.pause(2)

@@ -134,7 +134,7 @@ async def test_a_console_runs_only_so_many_at_once(database, shared, monkeypatch
 async def test_the_readers_socket_takes_nothing_but_checked_queries(database, shared):
     directory = database.directory
     assert stat.S_IMODE((directory / ENGINE_SOCKET).stat().st_mode) == 0o600
-    assert (directory / SQL_SOCKET).stat().st_mode & 0o444 == directory.stat().st_mode & 0o444
+    assert stat.S_IMODE((directory / SQL_SOCKET).stat().st_mode) == 0o600
 
     (directory / ENGINE_SOCKET).unlink()
     (directory / ENGINE_SOCKET).symlink_to(SQL_SOCKET)

@@ -73,7 +73,7 @@ def test_a_subscriber_with_only_the_schemas_reads_the_trip_and_the_expiry(cluste
 
 
 def test_without_workers_calls_are_refused_and_empty_workers_have_forgotten_nothing(broker, provider, tmp_path):
-    with Cluster(tmp_path, broker, provider.environment(), edges=1) as cluster:
+    with Cluster(tmp_path, broker, provider.environment() | {"RUNBREAKER_LEDGER_WAIT_SECONDS": 2}, edges=1) as cluster:
         orgs = [cluster.new_org() for _ in range(3)]
         for org in orgs:
             call(org, "runaway", "0.01")

@@ -11,7 +11,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.layout import Topics
 from runbreaker.log.kafka.settings import KafkaSettings
-from runbreaker.schemas.commands import Admit, Quote, RevokeKey
+from runbreaker.schemas.commands import RevokeKey
 from tests.support.agents.agent import Agent, C
 from tests.support.cluster import Cluster
 from tests.support.deployment import http
@@ -29,7 +29,7 @@ async def test_a_revocation_gets_round_a_half_open_connection(ledgers):
     assert await ledgers.link.key(SECRET) is None
 
 
-async def test_a_directory_that_stays_silent_ends_the_calls_that_rely_on_it_alone(ledgers, monkeypatch):
+async def test_a_directory_that_stays_silent_is_no_longer_trusted_for_keys(ledgers, monkeypatch):
     await ledgers.open()
     send, link = AIOKafkaConnection.send, ledgers.link
 
@@ -40,7 +40,7 @@ async def test_a_directory_that_stays_silent_ends_the_calls_that_rely_on_it_alon
 
     async def refused():
         try:
-            link.begin(Admit(org_id=ORG, key_id=KEY, quote=Quote(1), started=True))
+            await link.key(SECRET)
         except LogUnavailableError:
             return True
 

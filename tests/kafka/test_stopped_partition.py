@@ -26,7 +26,8 @@ main()
 
 def test_only_its_partition_stops_and_it_goes_on_once_the_cause_is_gone(tmp_path, broker, provider):
     (bug := tmp_path / "bug").touch()
-    cluster = Cluster(tmp_path, broker, provider.environment() | {"RUNBREAKER_PARTITIONS": 2}, edges=1, ledgers=1)
+    variables = {"RUNBREAKER_PARTITIONS": 2, "RUNBREAKER_LEDGER_WAIT_SECONDS": 2}
+    cluster = Cluster(tmp_path, broker, provider.environment() | variables, edges=1, ledgers=1)
     [worker] = cluster.ledgers
     worker.command[:1] = sys.executable, "-c", BUGGY.format(bug=str(bug))
     with cluster:

@@ -90,7 +90,7 @@ async def test_urgent_progress_does_not_wait_for_the_heartbeat_and_shares_one(mo
 async def test_progress_of_many_calls_is_spread_over_records_that_fit_the_log():
     async with linked(2) as (link, log):
         for counter in range(1, 1501):
-            link.begin(admit(started=True))
+            await link.request(admit())
             link.progress("org", c.Progress(counter, 1, "😀" * 256), urgent=True)
         await until(lambda: sum(map(len, log.progress())) == 1500)
         assert max(len(COMMANDS.encode(record)) for record in log.records) < 250_000
@@ -100,3 +100,22 @@ async def test_progress_out_of_bounds_cannot_spoil_a_record():
     async with linked(2) as (link, _):
         with pytest.raises(MalformedError):
             link.progress("org", c.Progress(1, -1))
+
+
+@pytest.mark.parametrize("stalled", [False, True])
+async def test_whoever_waits_for_a_settlement_is_told_once_whether_or_not_the_log_takes_it(stalled):
+    log, told, taking = RecordingLog(2), [], asyncio.Event()
+    link, append = Link(log, ledger_wait=0.1 if stalled else 60), log.append
+
+    async def append_later(partition, record):
+        await taking.wait()
+        await append(partition, record)
+
+    log.append = append_later
+    await link.start()
+    link.end(c.Cancel(counter=1, org_id="org"), lambda: 1 / 0)
+    link.end(c.Cancel(counter=2, org_id="org"), lambda: told.append(len(log.sent(c.Cancel))))
+    await (until(lambda: told) if stalled else asyncio.sleep(0.1))
+    taking.set()
+    await link.stop()
+    assert (told, len(log.sent(c.Cancel))) == ([0 if stalled else 2], 2)

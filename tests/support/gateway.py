@@ -118,7 +118,9 @@ class Gateway:
         await self.stop()
         given = {name.removeprefix("RUNBREAKER_").lower(): value for name, value in self.provider.environment().items()}
         self.log = CuttableLog(self.host.log())
-        edge = Edge(EdgeSettings(**given | {"edge_port": 0, "drain_seconds": 5} | settings), self.log)
+        edge = Edge(
+            EdgeSettings(**given | {"edge_port": 0, "drain_seconds": 5, "ledger_wait_seconds": 2} | settings), self.log
+        )
         await edge.start("127.0.0.1")
         self.edge, self.url = edge, f"http://127.0.0.1:{edge.port}"
 

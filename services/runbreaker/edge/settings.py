@@ -126,7 +126,7 @@ class EdgeSettings(_ProviderSettings):
     max_calls: int = Field(10_000, ge=1, le=100_000, description="The most requests under way in each process.")
     max_waiting: int = Field(5_000, ge=0, description="The most calls waiting for budget in each process.")
     ledger_wait_seconds: float = Field(
-        2,
+        15,
         ge=0.1,
         le=300,
         description="Seconds for which a call waits for the ledger, as through a failover, before 503.",

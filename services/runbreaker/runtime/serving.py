@@ -9,6 +9,8 @@ from typing import Any
 
 import uvloop
 
+from runbreaker.log.private import create_files_privately
+
 logger = logging.getLogger(__name__)
 
 
@@ -28,6 +30,7 @@ def serve(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
             loop.add_signal_handler(signal.SIGINT, interrupt)
         await main(stopping)
 
+    create_files_privately()
     # Not uvloop.run, which would end by waiting for Kafka clients that retry for as long as Kafka is away.
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)

@@ -1,12 +1,13 @@
 """Connects an edge or a console to the ledger, over any log. It does the I/O for the protocol in `sender`."""
 
 import asyncio
+import logging
 import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from functools import partial
+from itertools import count, takewhile
 from typing import Final, overload
 
 from runbreaker.log.interface import Log, LogUnavailableError
@@ -44,6 +45,8 @@ CHANGE_TIMEOUT: Final = 10.0  # long enough to outlast a worker's failover
 MAX_SILENCE: Final = 300.0
 _EXPIRE_SECONDS: Final = 0.05
 
+logger = logging.getLogger(__name__)
+
 
 class Link:
     """Every method that takes a command sends nothing, and raises MalformedError if a value is out of bounds, or
@@ -55,7 +58,7 @@ class Link:
         *,
         max_waiting: int = 10_000,
         ledger_wait: float = LEDGER_TIMEOUT,
-        max_silence: float = MAX_SILENCE,
+        max_silence: float = math.inf,
     ) -> None:
         self._max_silence = max_silence
         self.id = secrets.token_hex(8)
@@ -65,6 +68,8 @@ class Link:
         self._reply_to = secrets.randbits(16)
         self._sender = Sender(0, time.monotonic, self._limits)  # until the log says how many partitions it has
         self._early_beat: asyncio.TimerHandle | None = None
+        self._numbers = count()
+        self._ending: dict[int, tuple[float, Callable[[], None]]] = {}  # who waits for the log, by deadline
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -75,7 +80,7 @@ class Link:
         ]
         self._tasks = [
             asyncio.create_task(_every(HEARTBEAT_SECONDS, sender.beat)),
-            asyncio.create_task(_every(_EXPIRE_SECONDS, sender.expire)),
+            asyncio.create_task(_every(_EXPIRE_SECONDS, self._expire)),
         ]
 
     async def stop(self, timeout: float = 10.0) -> None:
@@ -89,6 +94,8 @@ class Link:
             self._early_beat.cancel()
         for writer in self._writers:
             writer.close()
+        for number in list(self._ending):
+            self._release(number)
         await self._log.stop()
 
     @property
@@ -125,6 +132,8 @@ class Link:
 
     async def key(self, secret: str) -> KeyEntry | None:
         """The working key with this secret. One made a moment ago on any console is found."""
+        if self._log.silent_for() > self._max_silence:  # it may have been revoked since
+            raise LogUnavailableError(f"the log has been out of reach for over {self._max_silence:g} seconds")
         key = self.directory.key(secret)
         if key is None:
             await self._refresh_directory()
@@ -179,18 +188,22 @@ class Link:
         return self._sender.silent_for(org_id)
 
     def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
-        """End the call that has `command.counter`. The command is kept until the log has it."""
+        """End the call that has `command.counter`. The command is kept until the log has it.
+
+        `on_logged` is called once: when the log has it, or when the wait for the ledger is over.
+        """
         self._check(command)
-        self._sender.end(command, on_logged)
+        if on_logged is None:
+            self._sender.end(command)
+            return
+        number = next(self._numbers)
+        self._ending[number] = time.monotonic() + self._limits.ledger_wait, on_logged
+        self._sender.end(command, partial(self._release, number))
 
     async def end_and_wait(self, command: Settle | Defer) -> None:
-        """`end`, giving the log up to LEDGER_TIMEOUT to take the command. Raises nothing if it takes longer."""
-        self._check(command)
         logged = asyncio.Event()
-        self._sender.end(command, logged.set)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LEDGER_TIMEOUT):
-                await logged.wait()
+        self.end(command, logged.set)
+        await logged.wait()
 
     @overload
     async def ask(self, command: ListHolds, timeout: float | None = ...) -> Done | Holds: ...
@@ -226,6 +239,19 @@ class Link:
     def _check(self, command: Addressed) -> None:
         check(command)
         require_level(command, self._level(command.org_id))
+
+    def _expire(self) -> None:
+        self._sender.expire()
+        now = time.monotonic()
+        for number in list(takewhile(lambda each: self._ending[each][0] < now, self._ending)):
+            self._release(number)
+
+    def _release(self, number: int) -> None:
+        if waiting := self._ending.pop(number, None):
+            try:
+                waiting[1]()
+            except Exception:  # one call's fault must not stop the writer that all calls share
+                logger.exception("A call failed after its settlement")
 
     def _beat_early(self) -> None:
         self._sender.beat(early=True)

@@ -47,13 +47,13 @@ class Server(Generic[Request]):
         self._most = most
         self._connections: set[asyncio.Task[None]] = set()
 
-    async def start(self, path: Path, mode: int = 0o600) -> None:
-        """Replaces whatever is at `path`. Connecting takes the right to write."""
+    async def start(self, path: Path) -> None:
+        """Replaces whatever is at `path`. Only this user can connect."""
         self._path = path
         path.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as bound, _address(path) as address:
             bound.bind(address)
-            path.chmod(mode)  # before it listens
+            path.chmod(0o600)  # before it listens
             self._server = await asyncio.start_unix_server(self._accept, sock=bound.dup())
 
     async def stop(self) -> None:

@@ -1,5 +1,6 @@
 """The released commits, installed from git history beside the code under test."""
 
+import compileall
 import os
 import subprocess
 import venv
@@ -34,6 +35,7 @@ def unpack_release(folder, level, *paths):
 def install_release(folder, level):
     """Dependencies are borrowed, to spare their download. A path added so does not bring the checkout along."""
     source = unpack_release(folder / "source", level, "schemas", "streams", "services")
+    compileall.compile_dir(source, quiet=2)  # once, even where Python is told to write no bytecode
     venv.create(folder / "venv", symlinks=True)
     [site] = (folder / "venv").glob("lib/*/site-packages")
     roots = [source / "schemas", source / "streams", source / "services", Path(pytest.__file__).parents[1]]

@@ -13,7 +13,7 @@ from runbreaker.runtime.settings import DataSettings, LogSettings, ServerSetting
 
 
 class UpSettings(DataSettings, ServerSettings):
-    full_sync: bool = Field(False, description="Sync the disk before every answer, so that a power cut loses nothing.")
+    full_sync: bool = Field(True, description="Sync the disk before every answer, so that a power cut loses nothing.")
 
 
 @click.command("up")

@@ -12,6 +12,7 @@ from clickhouse_connect.driver.client import Client
 from clickhouse_connect.driver.exceptions import Error, OperationalError, ProgrammingError, StreamFailureError
 
 from runbreaker.history.settings import HistorySettings
+from runbreaker.log.private import make_private_folder
 from runbreaker.schemas.errors import SetupError
 
 _CONNECT_SECONDS: Final = 3
@@ -25,6 +26,7 @@ _CHDB_SETTINGS: Final = {
     "input_format_parallel_parsing": 0,
     "output_format_parallel_formatting": 0,
 }
+_CHDB_OPTIONS: Final = {"config-file": str(Path(__file__).with_name("chdb.xml"))}
 
 
 class HistoryUnavailableError(SetupError):
@@ -69,9 +71,11 @@ def _connect_chdb(directory: Path) -> Client:
         raise SetupError("A chdb:// DSN needs the chdb package. Install it, or give the DSN of a ClickHouse server.")
     if "?" in str(directory):  # chDB would take the rest for options, and use another directory
         raise SetupError(f"chDB cannot keep the history in {directory}: choose a path without a question mark.")
-    directory.mkdir(parents=True, exist_ok=True)
+    make_private_folder(directory)
     try:
-        return clickhouse_connect.get_client(interface="chdb", path=str(directory), settings=dict(_CHDB_SETTINGS))
+        return clickhouse_connect.get_client(
+            interface="chdb", path=str(directory), settings=dict(_CHDB_SETTINGS), chdb_options=dict(_CHDB_OPTIONS)
+        )
     except ProgrammingError as error:
         if "Cannot lock file" not in str(error):
             raise

@@ -1,11 +1,10 @@
 """chDB allows one process in a directory, so a console lets commands use its engine through Unix sockets there.
 
-Whoever may read the directory may send read-only SQL to `sql.sock`. Only its owner may use `engine.sock`, which
-`verify`, `rebuild` and `migrate` need.
+`sql.sock` takes read-only SQL. `engine.sock` takes what `verify`, `rebuild` and `migrate` need. Only the user who runs
+the console can connect.
 """
 
 import logging
-import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
@@ -62,13 +61,12 @@ class Sharing:
         directory = self._database.directory
         if directory is None:
             return
-        readers = stat.S_IMODE(directory.stat().st_mode) & 0o444
         try:
-            for name, mode, server in (
-                (SQL_SOCKET, readers | readers >> 1, rpc.Server(_Query, self._handle, 2 * MAX_STATEMENT)),
-                (ENGINE_SOCKET, 0o600, rpc.Server(_Request, self._handle)),
+            for name, server in (
+                (SQL_SOCKET, rpc.Server(_Query, self._handle, 2 * MAX_STATEMENT)),
+                (ENGINE_SOCKET, rpc.Server(_Request, self._handle)),
             ):
-                await server.start(directory / name, mode)
+                await server.start(directory / name)
                 self._servers.append(server)
         except OSError as error:  # some shared and network file systems have no sockets
             logger.warning("sql, verify and rebuild will work only while this is stopped: %s: %s", directory, error)

@@ -1,7 +1,6 @@
 """The embedded log's events, read straight from its file, whether or not the ledger is running."""
 
 import asyncio
-import os
 import sqlite3
 import time
 from contextlib import closing, suppress
@@ -10,7 +9,7 @@ from typing import Final
 
 from msgspec import msgpack
 
-from runbreaker.log.embedded.file import FILE_NAME
+from runbreaker.log.embedded.file import FILE_NAME, sync_file
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.events import Events
 
@@ -63,7 +62,7 @@ class EmbeddedFeed:
 
     async def commit(self) -> None:
         if self._position_file is not None and self._polled != self._committed:
-            self._position_file.parent.mkdir(exist_ok=True)
+            self._position_file.parent.mkdir(exist_ok=True, mode=0o700)
             self._position_file.write_text(str(self._polled))  # a torn write leaves a smaller number, which is safe
             self._committed = self._polled
 
@@ -91,4 +90,4 @@ class EmbeddedFeed:
     def _sync(self) -> None:
         """History must never hold a receipt that a power cut could take from the ledger."""
         with suppress(FileNotFoundError), self._path.with_name(f"{FILE_NAME}-wal").open("rb") as wal:
-            os.fsync(wal.fileno())
+            sync_file(wal.fileno())

@@ -7,14 +7,16 @@ Its `user_version` is the highest level that it may hold, so a release that know
 import fcntl
 import os
 import sqlite3
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Final, get_args
 
 from msgspec import Raw, Struct, msgpack
 
 from runbreaker.ledger.machine import Checkpoint
+from runbreaker.log.private import make_private
 from runbreaker.schemas.commands import Command, Commands
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.events import Events
@@ -46,14 +48,35 @@ class _Dates(Struct):
     receipts: list[_Dated]
 
 
-class LedgerFile:
-    """The one writer. It is also the ledger's Store."""
+def sync_file(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(descriptor)
 
-    def __init__(self, data: Path, *, full_sync: bool) -> None:
+
+def _sync_folder(folder: Path) -> None:
+    """So that a new entry in it outlasts a power cut. Some file systems and parent folders do not allow this."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class LedgerFile:
+    """The one writer. It is also the ledger's Store. What it writes outlasts a power cut only after `sync`."""
+
+    def __init__(self, data: Path) -> None:
         path = data / FILE_NAME
         try:
             data.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = os.open(data / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            if not path.exists():
+                path.touch(0o600)  # SQLite gives its other two files the mode of this one
+            for suffix in "", "-wal", "-shm":
+                make_private(data / f"{FILE_NAME}{suffix}")
         except OSError as error:
             raise SetupError(f"The data directory {data} cannot be used: {error.strerror}.") from None
         try:
@@ -63,17 +86,23 @@ class LedgerFile:
             if version > LEVEL:
                 raise SetupError(f"A later release of runbreaker wrote {path}. Upgrade to open it.")
             self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if full_sync else 'NORMAL'}")
+            self._db.execute("PRAGMA synchronous = NORMAL")  # FULL would sync each commit, on the event loop
             self._db.execute("PRAGMA wal_autocheckpoint = 0")  # it would sync the disk in the middle of a call
             self._db.execute("PRAGMA cache_size = -16384")
             if version == 0:
                 self._db.executescript(_SCHEMA)
             self._folder = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            for connection in self._db, self._folder:
+                connection.execute("PRAGMA fullfsync = ON")
+            self._db.execute("SELECT 1 FROM rows LIMIT 1").fetchall()  # makes SQLite open its write-ahead log
+            for folder in data, data.resolve().parent:
+                _sync_folder(folder)
+            self._wal = os.open(f"{path.resolve()}-wal", os.O_RDONLY)
         except BaseException as error:
             os.close(self._lock)
             if isinstance(error, BlockingIOError):
                 raise SetupError(f"Another runbreaker is using {data}. Stop it, or choose another --data.") from None
-            if isinstance(error, sqlite3.Error):
+            if isinstance(error, sqlite3.Error | OSError):
                 raise SetupError(f"{path} cannot be opened: {error}.") from None
             raise
 
@@ -91,6 +120,10 @@ class LedgerFile:
         named = [(type(command).__name__, command) for command in record.commands]
         encoded = _encode((record.sender, record.reply_to, named))
         self._db.execute("INSERT OR REPLACE INTO commands VALUES (?, ?, ?)", (offset, time, encoded))
+
+    def sync(self) -> None:
+        """Put every commit so far on the disk. Call it from any thread."""
+        sync_file(self._wal)
 
     def commands(self) -> Iterator[tuple[int, int, Commands]]:
         for offset, time, encoded in self._db.execute("SELECT * FROM commands ORDER BY offset").fetchall():
@@ -133,6 +166,7 @@ class LedgerFile:
         return pages > _LONG_WAL_PAGES
 
     def close(self) -> None:
+        os.close(self._wal)
         self._folder.close()
         self._db.close()
         os.close(self._lock)

@@ -1,13 +1,19 @@
-"""Runs the ledger on the SQLite log. A record is written, applied and answered in one step of the event loop."""
+"""Runs the ledger on the SQLite log.
+
+A record is written at once, synced by a thread, and only then applied. So no answer, directory row or event can tell of
+a command that a power cut would take back. The records that are written during one sync share the next.
+"""
 
 import asyncio
 import logging
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from runbreaker.ledger.machine import Checkpoint, Ledger, Output
 from runbreaker.log.clock import steady_time
@@ -25,13 +31,20 @@ from runbreaker.schemas.trips import budget_line
 _CHECKPOINT_SECONDS: Final = 0.05  # often, so that none holds up a call for long
 _FOLD_SECONDS: Final = 1.0
 _RECORD_RECEIPTS: Final = 1000
+_STOPPED: Final = "the ledger has stopped"
 _TICK: Final = Commands("ledger", 0, [Tick()])
 
 logger = logging.getLogger(__name__)
 
 
+class _Written(NamedTuple):
+    record: Commands
+    time: int
+    logged: asyncio.Future[None]
+
+
 class Host:
-    """`failure` gets the exception if the ledger raises. It then answers nothing more, and the process should exit.
+    """`failure` gets the exception if the ledger or a sync raises. Nothing more is answered, so exit then.
 
     Without `adopt`, the log stays at its level, and the release that wrote it can still open it. With
     `retention`, events that are so many milliseconds old are deleted, once the history has stored them.
@@ -42,7 +55,7 @@ class Host:
         data: Path,
         *,
         adopt: bool = True,
-        full_sync: bool = False,
+        full_sync: bool = True,
         retention: int | None = None,
         clock: Callable[[], float] = steady_time,
     ) -> None:
@@ -58,11 +71,16 @@ class Host:
         self._runs: dict[tuple[str, str], RunRow] = {}
         self._unstored: tuple[Checkpoint, list[Events]] | None = None
         self._stopping = asyncio.Event()
+        self._unsynced: list[_Written] = []
+        self._syncing: asyncio.Future[None] | None = None
+        self._sync_thread = ThreadPoolExecutor(1, "sync")  # the shared pool may be busy with slow DNS look-ups
 
     async def start(self) -> None:
-        self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._file = LedgerFile(self._data, full_sync=self._full_sync)
+        self._loop = asyncio.get_running_loop()
+        self.failure: asyncio.Future[None] = self._loop.create_future()
+        self._file = LedgerFile(self._data)
         try:
+            self._file.sync()  # a killed process may have left records that it had yet to sync
             self._ledger = Ledger(self._file)
             self._stored = self._ledger.next
             for offset, moment, record in self._file.commands():
@@ -73,7 +91,7 @@ class Host:
                 self.directory.apply(*row)
             self._service = LedgerService(self._data, self.append, self._listeners, self._ledger.directory)
             if self._adopt and self._ledger.level < LEVEL:
-                self._adopt_newest_level()
+                await self._adopt_newest_level()
             await self._service.start()
         except BaseException:
             self._file.close()
@@ -84,6 +102,9 @@ class Host:
         self._stopping.set()
         await self._service.stop()
         await asyncio.gather(*self._tasks)
+        while self._syncing is not None:
+            await asyncio.wait([self._syncing])
+        self._sync_thread.shutdown()
         self.checkpoint()
         self._file.close()
 
@@ -91,30 +112,25 @@ class Host:
         """A connection for one sender in this process."""
         return _LocalLog(self, self._listeners)
 
-    def append(self, record: Commands) -> None:
+    def append(self, record: Commands) -> asyncio.Future[None]:
+        """Ends once the record is on the disk and applied, or else with LogUnavailableError."""
+        written = _Written(record, int(self._clock() * 1000), self._loop.create_future())
         if self.failure.done() or self._stopping.is_set():
-            raise LogUnavailableError("the ledger has stopped")
-        now = int(self._clock() * 1000)
+            written.logged.set_exception(LogUnavailableError(_STOPPED))
+            return written.logged
         try:
-            self._file.append(self._ledger.next, now, record)
+            self._file.append(self._ledger.next + len(self._unsynced), written.time, record)
         except sqlite3.Error as error:
             self._note_failure(error)
-            raise LogUnavailableError(f"the log cannot be written: {error}") from None
+            written.logged.set_exception(LogUnavailableError(f"the log cannot be written: {error}"))
+            return written.logged
         self.failing_since = 0.0
-        try:
-            output = self._ledger.apply(record, now)
-        except Exception as error:
-            self.failure.set_exception(error)
-            raise LogUnavailableError("the ledger has stopped") from error
-        self._collect(output)
-        for row in output.directory:  # nothing is ever replayed to a reader here, so rows need not wait
-            self.directory.apply(*row)
-            self._service.publish(*row)
-        if output.answers and (listener := self._listeners.get(record.sender)):
-            listener(0, output.answers)
-        for (sender, _), answers in output.others.items():
-            if listener := self._listeners.get(sender):
-                listener(0, answers)
+        self._unsynced.append(written)
+        if not self._full_sync:
+            self._apply_oldest(1)
+        elif self._syncing is None:
+            self._begin_sync()
+        return written.logged
 
     def checkpoint(self) -> None:
         """Store the rows and events so far. If the disk refuses, the commands still hold them until it is retried."""
@@ -128,11 +144,50 @@ class Host:
             self._ledger.checkpointed()
             self._stored, self._unstored = self._unstored[0].next, None
 
-    def _adopt_newest_level(self) -> None:
+    def _begin_sync(self) -> None:
+        self._syncing = self._loop.run_in_executor(self._sync_thread, self._file.sync)
+        self._syncing.add_done_callback(partial(self._synced, len(self._unsynced)))
+
+    def _synced(self, count: int, syncing: asyncio.Future[None]) -> None:
+        if (error := syncing.exception()) and not self.failure.done():
+            # The system may have dropped what it could not write, and a second sync would not say so.
+            self.failure.set_exception(SetupError(f"The ledger in {self._data} could not be synced: {error}."))
+        self._apply_oldest(count)
+        self._syncing = None
+        if self._unsynced:
+            self._begin_sync()
+
+    def _apply_oldest(self, count: int) -> None:
+        for _ in range(count):
+            record, moment, logged = self._unsynced.pop(0)
+            try:
+                if not self.failure.done():
+                    self._publish(record.sender, self._ledger.apply(record, moment))
+            except Exception as error:
+                self.failure.set_exception(error)
+            if logged.done():  # its sender has given up
+                continue
+            if self.failure.done():
+                logged.set_exception(LogUnavailableError(_STOPPED))
+            else:
+                logged.set_result(None)
+
+    def _publish(self, sender: str, output: Output) -> None:
+        self._collect(output)
+        for row in output.directory:  # nothing is ever replayed to a reader here, so rows need not wait
+            self.directory.apply(*row)
+            self._service.publish(*row)
+        if output.answers and (listener := self._listeners.get(sender)):
+            listener(0, output.answers)
+        for (other, _), answers in output.others.items():
+            if listener := self._listeners.get(other):
+                listener(0, answers)
+
+    async def _adopt_newest_level(self) -> None:
         upgrading = self._ledger.next > 0
         try:
             self._file.allow_newest_level()
-            self.append(Commands("ledger", 0, [AdoptRules(LEVEL)]))
+            await self.append(Commands("ledger", 0, [AdoptRules(LEVEL)]))
         except (sqlite3.Error, LogUnavailableError) as error:
             raise SetupError(f"The ledger in {self._data} could not be upgraded: {error}.") from error
         if upgrading:
@@ -158,14 +213,14 @@ class Host:
     def _note_failure(self, error: sqlite3.Error) -> None:
         if not self.failing_since:
             self.failing_since = time.monotonic()
-            logger.error("The ledger cannot write to %s: %s. Calls under a limit are refused.", self._data, error)
+            logger.error("The ledger cannot write to %s: %s. Calls are refused.", self._data, error)
 
     async def _keep_time(self) -> None:
         while await self._pause(_CHECKPOINT_SECONDS):
             due, now = self._ledger.next_due(), self._clock() * 1000  # always read, so that it notices a step in time
             if due is not None and due <= now:
                 with suppress(LogUnavailableError):
-                    self.append(_TICK)
+                    await self.append(_TICK)
             self.checkpoint()
 
     async def _keep_wal_short(self) -> None:
@@ -208,20 +263,11 @@ class _LocalLog:
         self._sender = ""
 
     async def start(self, sender: str, reply_to: int, on_answers: OnAnswers) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._logged: asyncio.Future[None] = self._loop.create_future()
-        self._logged.set_result(None)
         self._sender = sender
         self._listeners[sender] = on_answers
 
     def append(self, partition: int, record: Commands) -> Awaitable[object]:
-        try:
-            self._host.append(record)
-        except LogUnavailableError as error:
-            failed = self._loop.create_future()
-            failed.set_exception(error)
-            return failed
-        return self._logged
+        return self._host.append(record)
 
     async def refresh_directory(self) -> None:
         """It is the ledger's own, and so never behind."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -59,7 +59,7 @@ class LedgerService:
     def __init__(
         self,
         data: Path,
-        append: Callable[[Commands], None],
+        append: Callable[[Commands], Awaitable[None]],
         listeners: dict[str, OnAnswers],
         directory: Callable[[], Iterable[tuple[str, Entry | None]]],
     ) -> None:
@@ -91,7 +91,7 @@ class LedgerService:
         match request:
             case Append():
                 try:
-                    self._append(COMMANDS.decode(request.record))
+                    await self._append(COMMANDS.decode(request.record))
                 except LogUnavailableError as error:
                     raise rpc.CallError(str(error)) from None
             case Sync():
