@@ -22,6 +22,9 @@ x-runbreaker: &runbreaker
 
 x-shared-settings: &shared-settings
   RUNBREAKER_KAFKA: kafka:19092
+  RUNBREAKER_KAFKA_SASL_MECHANISM: PLAIN
+  RUNBREAKER_KAFKA_USERNAME: runbreaker
+  RUNBREAKER_KAFKA_PASSWORD: ${KAFKA_PASSWORD:?run infra/make-env.sh to write .env}
   RUNBREAKER_LOG_FORMAT: json
 
 x-history-settings: &history-settings
@@ -56,7 +59,21 @@ services:
       # A client goes on to the address that its listener advertises, so subscribers on the host need their own.
       KAFKA_LISTENERS: INTERNAL://:19092,HOST://:9092,CONTROLLER://127.0.0.1:19093
       KAFKA_ADVERTISED_LISTENERS: INTERNAL://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
-      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      # Both ask for a password: on Linux, any user of the host can reach a container's own address too.
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INTERNAL:SASL_PLAINTEXT,HOST:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_SASL_ENABLED_MECHANISMS: PLAIN
+      KAFKA_SASL_MECHANISM_INTER_BROKER_PROTOCOL: PLAIN
+      KAFKA_LISTENER_NAME_INTERNAL_PLAIN_SASL_JAAS_CONFIG: &kafka-users >-
+        org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="runbreaker" password="${KAFKA_PASSWORD:?run infra/make-env.sh to write .env}"
+        user_runbreaker="${KAFKA_PASSWORD:?run infra/make-env.sh to write .env}"
+        user_subscriber="${KAFKA_SUBSCRIBER_PASSWORD:?run infra/make-env.sh to write .env}";
+      KAFKA_LISTENER_NAME_HOST_PLAIN_SASL_JAAS_CONFIG: *kafka-users
+      # `subscriber` may do only what migrate allows it. ANONYMOUS is the controller, which only this container reaches.
+      KAFKA_AUTHORIZER_CLASS_NAME: org.apache.kafka.metadata.authorizer.StandardAuthorizer
+      KAFKA_SUPER_USERS: User:runbreaker;User:ANONYMOUS
+      # With one copy, Kafka's own record of transactions must outlast a power cut, as runbreaker's topics do.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
       # The image's default is under /tmp, outside its volume.
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
@@ -100,12 +117,13 @@ services:
     command: [migrate]
     environment:
       <<: [*shared-settings, *history-settings]
+      RUNBREAKER_KAFKA_SUBSCRIBER: subscriber
     depends_on:
       kafka: {condition: service_healthy}
       clickhouse: {condition: service_healthy}
     restart: "no"
 
-  # The last step of an upgrade, after which there is no rolling back: docker compose run --rm adopt
+  # The last step of an upgrade, after which there is no rolling back: docker compose run --rm --build adopt
   adopt:
     <<: *migrate
     command: [migrate, --adopt]
@@ -130,7 +148,6 @@ services:
     command: [edge]
     environment:
       <<: *shared-settings
-      RUNBREAKER_LEDGER_WAIT_SECONDS: 15 # Long enough for the ledger to be restarted.
       RUNBREAKER_OPENAI_API_KEY: ${RUNBREAKER_OPENAI_API_KEY:-}
       RUNBREAKER_OPENAI_BASE_URL: ${RUNBREAKER_OPENAI_BASE_URL:-}
       RUNBREAKER_ANTHROPIC_API_KEY: ${RUNBREAKER_ANTHROPIC_API_KEY:-}
@@ -178,7 +195,7 @@ services:
     stop_grace_period: 1m
 
 configs:
-  # Left alone, ClickHouse's logs of itself outgrow the receipts and never expire.
+  # Left alone, ClickHouse's logs of itself outgrow the receipts and never expire, and a power cut loses inserts.
   clickhouse:
     content: |
       <clickhouse>
@@ -188,6 +205,11 @@ configs:
           <size>50M</size>
           <count>2</count>
         </logger>
+        <merge_tree>
+          <fsync_after_insert>1</fsync_after_insert>
+          <fsync_part_directory>1</fsync_part_directory>
+          <min_rows_to_fsync_after_merge>1</min_rows_to_fsync_after_merge>
+        </merge_tree>
         <asynchronous_metric_log remove="remove"/>
         <metric_log remove="remove"/>
         <part_log remove="remove"/>

@@ -2,13 +2,16 @@
 
 It imports nothing of runbreaker: the .avsc files are all that a subscriber needs, in any language.
 
-    pip install aiokafka fastavro
-    python examples/kafka_subscriber.py 127.0.0.1:9092
+    pip install 'aiokafka[lz4,snappy,zstd]' fastavro
+    KAFKA_SUBSCRIBER_PASSWORD=... python examples/kafka_subscriber.py 127.0.0.1:9092
+
+Compose's .env has that password. Leave it out for a Kafka that asks for none.
 """
 
 import argparse
 import asyncio
 import json
+import os
 import sys
 from contextlib import suppress
 from io import BytesIO
@@ -36,7 +39,12 @@ def load_schemas(folder):
 
 async def subscribe(servers, topic, group, schemas):
     newest = {}
-    consumer = AIOKafkaConsumer(topic, bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest")
+    options = {"bootstrap_servers": servers, "group_id": group, "auto_offset_reset": "earliest"}
+    if password := os.environ.get("KAFKA_SUBSCRIBER_PASSWORD"):
+        options.update(
+            security_protocol="SASL_PLAINTEXT", sasl_plain_username="subscriber", sasl_plain_password=password
+        )
+    consumer = AIOKafkaConsumer(topic, **options)
     try:
         await consumer.start()
         async for record in consumer:
@@ -49,7 +57,7 @@ async def subscribe(servers, topic, group, schemas):
             headers = {name: value.decode() for name, value in record.headers}
             print(json.dumps({"id": headers["ce_id"], "time": headers["ce_time"], **trip}), flush=True)
     except KafkaConnectionError:
-        sys.exit(f"No Kafka answers at {servers}.")
+        sys.exit(f"No Kafka answers at {servers}, or it wants another KAFKA_SUBSCRIBER_PASSWORD.")
     finally:
         await consumer.stop()
 

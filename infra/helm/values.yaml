@@ -97,8 +97,6 @@ edge:
   # A pod's grace period follows from drain_seconds.
   settings:
     drain_seconds: 600
-    # Long enough for a worker's failover or a broker's election.
-    ledger_wait_seconds: 15
   # Such as: openai_api_key: {secret: runbreaker, key: openai-api-key}
   secretSettings: {}
   service: {type: ClusterIP, port: 8400, annotations: {}}
@@ -109,6 +107,7 @@ edge:
     # A kubernetes.io/tls Secret for the host.
     tlsSecret: ""
     # For ingress-nginx: bodies of 64 MiB, replies that stay silent for an hour, and each event passed on at once.
+    # Also give the controller `worker-shutdown-timeout: 4500s`, or each reload ends calls after 240 s.
     annotations:
       nginx.ingress.kubernetes.io/proxy-body-size: 65m
       nginx.ingress.kubernetes.io/proxy-buffering: "off"

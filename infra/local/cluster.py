@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from infra.local.kafka import LocalKafka, free_ports
+from infra.local.kafka import SYNC_EVERY_RECORD, LocalKafka, free_ports
 from infra.local.roles import RUNBREAKER, Role, environment
 from runbreaker.console.auth.credentials import new_token
 from runbreaker.log.kafka.log import KafkaLog
@@ -41,7 +41,8 @@ def main(data: Path, brokers: int, ledgers: int, kafka_port: int, edge_port: int
             _require_free(edge_port, "--edge-port")
             _require_free(console_port, "--console-port")
             click.echo("Starting Kafka...", err=True)
-            kafka = stack.enter_context(LocalKafka(data / "kafka", brokers=brokers, port=kafka_port))
+            synced = SYNC_EVERY_RECORD if brokers == 1 else {}
+            kafka = stack.enter_context(LocalKafka(data / "kafka", brokers=brokers, port=kafka_port, properties=synced))
             shared = {
                 "kafka": kafka.bootstrap,
                 "clickhouse": os.environ.get("RUNBREAKER_CLICKHOUSE") or f"chdb://{data / 'history'}",
@@ -56,8 +57,7 @@ def main(data: Path, brokers: int, ledgers: int, kafka_port: int, edge_port: int
                 for number, port in enumerate(free_ports(ledgers), 1)
             ]
             roles.append(Role("console", console_port, shared | own | {"data": data / "console"}))
-            wait = os.environ.get("RUNBREAKER_LEDGER_WAIT_SECONDS", "15")  # long enough for a worker's failover
-            roles.append(Role("edge", edge_port, shared | {"data": data / "edge", "ledger_wait_seconds": wait}))
+            roles.append(Role("edge", edge_port, shared | {"data": data / "edge"}))
             if is_new:
                 # Now, because the console may create the organization and the start still fail.
                 click.echo(_token_line(token))

@@ -20,6 +20,7 @@ import click
 from aiokafka.admin import AIOKafkaAdminClient
 
 from infra.local.jars import class_path, java
+from runbreaker.log.private import make_private_folder
 from runbreaker.schemas.errors import SetupError
 
 HOST = "127.0.0.1"
@@ -29,6 +30,8 @@ _CLUSTER_ID = "cnVuYnJlYWtlci1sb2NhbA"
 QUICK_JVM = ("-Xms64m", "-Xmx512m", "-Xss512k", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 # For benchmarks: slower to start and to warm up, faster after that.
 STEADY_JVM = ("-Xms512m", "-Xmx512m")
+# For a lone broker that must outlast a power cut. `migrate` can set this on its topics, but not on Kafka's own.
+SYNC_EVERY_RECORD = {"log.flush.interval.messages": 1}
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Broker:
             socket.create_server((HOST, self.port)).close()
         except OSError as error:
             raise SetupError(f"Kafka cannot listen on {HOST}:{self.port}: {error.strerror}") from None
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self.folder)
         config = self.folder / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in self._properties.items()))
         command = [java(), *self._jvm, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", class_path()]

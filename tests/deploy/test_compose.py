@@ -9,6 +9,7 @@ from tests.deploy.compose import ROLES, config
 from tests.deploy.tools import ROOT, attempt, output, tool
 
 SECRETS = ("RUNBREAKER_OWNER_TOKEN", "RUNBREAKER_WEBHOOK_KEY", "CLICKHOUSE_PASSWORD")
+SECRETS += ("KAFKA_PASSWORD", "KAFKA_SUBSCRIBER_PASSWORD")
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +77,7 @@ def test_the_adoption_is_migrate_again_and_never_runs_unasked(env_file, services
     adopt = config(env_file, COMPOSE_PROFILES="adopt")["services"]["adopt"]
     assert (adopt["command"], adopt["environment"]) == (["migrate", "--adopt"], services["migrate"]["environment"])
     assert "adopt" not in services
+    assert "docker compose run --rm --build adopt" in (ROOT / "docker-compose.yml").read_text()  # or the old image runs
 
 
 def test_kafka_is_the_tested_version_and_writes_to_its_volume(services):

@@ -6,11 +6,13 @@ The tests share one deployment, and those that need it whole come before those t
 import json
 import re
 import shutil
+import subprocess
 import sys
 from contextlib import closing
 
 import pytest
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaConnectionError, TopicAuthorizationFailedError
 
 from tests.deploy.compose import ROLES, Stack, config
 from tests.deploy.image import build
@@ -77,12 +79,44 @@ def test_the_smoke_test_can_fail(stack):
     assert "/api/v1/keys answered 401" in done.stderr
 
 
-async def test_a_subscriber_on_the_host_reads_the_trip(stack, smoked):
-    options = {"bootstrap_servers": stack.address(9092), "auto_offset_reset": "earliest"}
-    async with AIOKafkaConsumer("runbreaker.trips", **options) as consumer:
-        while smoked.encode() not in (record := await consumer.getone()).value:
-            pass
-    assert dict(record.headers)["ce_type"].startswith(b"run.")
+def as_subscriber(stack, port=9092):
+    users = stack.services["kafka"]["environment"]["KAFKA_LISTENER_NAME_HOST_PLAIN_SASL_JAAS_CONFIG"]
+    return {
+        "bootstrap_servers": stack.address(port),
+        "security_protocol": "SASL_PLAINTEXT",
+        "sasl_plain_username": "subscriber",
+        "sasl_plain_password": re.search(r'user_subscriber="(\w+)"', users)[1],
+    }
+
+
+def test_a_subscriber_on_the_host_reads_the_trip(stack, smoked):
+    command = [sys.executable, "examples/kafka_subscriber.py", stack.address(9092), "--group", "mine"]
+    env = {"KAFKA_SUBSCRIBER_PASSWORD": as_subscriber(stack)["sasl_plain_password"]}
+    with subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE) as subscriber:
+        try:
+            assert any(json.loads(line)["run_id"] == smoked for line in subscriber.stdout)
+        finally:
+            subscriber.kill()
+
+
+@pytest.mark.parametrize("port", [9092, 19092])
+async def test_kafka_asks_for_a_password_and_gives_a_subscriber_only_the_trips(stack, port):
+    options = as_subscriber(stack, port)
+    for stranger in {"bootstrap_servers": stack.address(port)}, options | {"sasl_plain_password": "guess"}:
+        consumer = AIOKafkaConsumer(**stranger)
+        with pytest.raises(KafkaConnectionError):
+            await consumer.start()
+        await consumer.stop()
+    async with AIOKafkaConsumer(**options) as consumer:
+        assert await consumer.topics() == {"runbreaker.trips"}
+    async with AIOKafkaProducer(**options) as producer:
+        for topic in "runbreaker.commands", "runbreaker.trips":
+            with pytest.raises(TopicAuthorizationFailedError):
+                await producer.send_and_wait(topic, b"forged")
+    async with AIOKafkaConsumer(**options, group_id="runbreaker.history") as consumer:
+        consumer.subscribe(["runbreaker.trips"])
+        with pytest.raises(GroupAuthorizationFailedError):
+            await consumer.getone()
 
 
 def test_every_metric_in_the_alerts_and_the_dashboard_is_exported(prometheus):

@@ -18,12 +18,12 @@ from tests.faults.clickhouse import clickhouse
 from tests.faults.disk import FileLimit
 from tests.faults.evidence import Partition
 from tests.faults.judge import CHECKS, no_caller_notices
-from tests.faults.network import Network
 from tests.faults.stage import PAST_THE_LEASE, Stage, fault
 from tests.faults.supervisor import Supervisor
 from tests.support.cluster import Cluster
 from tests.support.kafka_records import read_all, write
 from tests.support.tools.clocks import SteppedClock
+from tests.support.tools.network import Network
 
 SESSION_SECONDS = 3  # half the default, to fit more faults into the time
 _REPLY_PARTITIONS = 32

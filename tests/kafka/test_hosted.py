@@ -1,6 +1,8 @@
 """Hosted services' rules for topics, put in front of the real broker, and Amazon MSK's token."""
 
+import asyncio
 import base64
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -63,10 +65,13 @@ async def test_a_service_that_cannot_compact_is_refused(settings, monkeypatch):
         await migrate(settings, TopicSettings())
 
 
-async def test_msks_token_is_a_presigned_request_to_connect(monkeypatch):
+async def test_msks_token_is_a_presigned_request_and_connections_take_turns(monkeypatch):
     variables = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
     monkeypatch.setattr("os.environ", variables)
-    token = await Tokens(KafkaSettings(kafka_sasl_mechanism="OAUTHBEARER", kafka_aws_region="eu-west-1")).token()
+    tokens = Tokens(KafkaSettings(kafka_sasl_mechanism="OAUTHBEARER", kafka_aws_region="eu-west-1"))
+    token, began = await tokens.token(), time.monotonic()
+    assert await asyncio.gather(*(tokens.token() for _ in range(5))) == [token] * 5
+    assert time.monotonic() - began > 0.99  # four new connections a second
     url = URL(base64.urlsafe_b64decode(f"{token}==").decode())
     assert (url.host, url.query["Action"]) == ("kafka.eu-west-1.amazonaws.com", "kafka-cluster:Connect")
     assert url.query["X-Amz-Credential"].endswith("/eu-west-1/kafka-cluster/aws4_request")

@@ -48,7 +48,11 @@ async def test_migrates_at_the_same_moment_agree_and_lay_out_what_the_guarantees
     commands = await config_of(settings, topics.commands)
     assert (commands["message.timestamp.type"], commands["cleanup.policy"]) == ("LogAppendTime", "delete")
     assert commands["unclean.leader.election.enable"] == "false"
-    assert (await config_of(settings, topics.events))["retention.ms"] == "-1"
+    for topic in topics.commands, topics.events:
+        assert {"retention.ms": "-1", "retention.bytes": "-1"}.items() <= (await config_of(settings, topic)).items()
+    assert first.keep_ms == {topics.commands: 7 * DAY}
+    for topic in first.counts(topics).keys() - {topics.replies}:
+        assert (await config_of(settings, topic))["flush.messages"] == "1"  # this broker has the only copy
     for topic in (topics.directory, *topics.changelogs.values()):
         assert (await config_of(settings, topic))["cleanup.policy"] == "compact"
 
@@ -61,21 +65,21 @@ async def test_a_repeat_restores_what_is_required_and_keeps_what_the_operator_ch
         await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, commands, own)])
     await becomes(settings, commands, own)
 
-    await migrate(settings, TopicSettings())
-    await becomes(settings, commands, own | {"message.timestamp.type": "LogAppendTime"})
+    for _ in range(2):
+        assert (await migrate(settings, TopicSettings())).keep_ms == {commands: 30 * DAY}
+        await becomes(settings, commands, own | {"message.timestamp.type": "LogAppendTime", "retention.ms": "-1"})
 
-    await migrate(settings, TopicSettings(commands_retention_days=9))
-    await becomes(settings, commands, {"retention.ms": str(9 * DAY), "compression.type": "gzip"})
+    assert (await migrate(settings, TopicSettings(commands_retention_days=9))).keep_ms == {commands: 9 * DAY}
+    await becomes(settings, commands, {"retention.ms": "-1", "compression.type": "gzip"})
 
 
 async def test_one_setting_bounds_events_and_trips_but_not_commands(settings):
     topics = Topics(settings.topic_prefix)
-    await migrate(settings, TopicSettings(partitions=1, retention_days=90))
-    await becomes(settings, topics.events, {"retention.ms": str(90 * DAY)})
-    await becomes(settings, topics.trips, {"retention.ms": str(30 * DAY)})
-    await migrate(settings, TopicSettings(retention_days=2))
-    for topic, days in (topics.events, 2), (topics.trips, 2), (topics.commands, 7):
-        await becomes(settings, topic, {"retention.ms": str(days * DAY)})
+    for days, of_trips in (90, 30), (2, 2):
+        layout = await migrate(settings, TopicSettings(partitions=1, retention_days=days))
+        assert layout.keep_ms == {topics.events: days * DAY, topics.commands: 7 * DAY}
+        await becomes(settings, topics.trips, {"retention.ms": str(of_trips * DAY)})
+        await becomes(settings, topics.events, {"retention.ms": "-1"})
 
 
 async def test_the_number_of_partitions_is_fixed_even_if_every_topic_is_grown_alike(settings):

@@ -102,6 +102,10 @@ class Processor:
     def ready(self) -> bool:
         return self._assigned and not self._ending and all(each.serving for each in self._owned.values())
 
+    def saved(self) -> dict[int, int]:
+        """By owned partition, the offset up to which its commands are checkpointed."""
+        return {number: partition.saved for number, partition in self._owned.items()}
+
     async def run(self) -> None:
         """Until Faust crashes, which goes to `fail`, or is stopped."""
         self._shared.watchdog.progress(_REBALANCE)

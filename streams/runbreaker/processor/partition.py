@@ -62,6 +62,7 @@ class Partition:
         """Begins the take-over, once `predecessor` has closed the same partition's files."""
         self.number = number
         self.serving = False
+        self.saved = 0  # a committed checkpoint covers the commands before this offset
         self._shared = shared
         self._tables = LocalTables(shared.tables, number, shared.layout)
         self._changelog = Changelog(shared.options, shared.topics, number, f"{shared.group}-{number}")
@@ -111,8 +112,8 @@ class Partition:
         if ledger is None or not self.serving:
             return
         self._ticker.poll(ledger.next, ledger.next_due(), ledger.level)
-        saved, saved_at = self._checkpointed
-        if ledger.next != saved and time.monotonic() - saved_at >= _CHECKPOINT_SECONDS:
+        last, began = self._checkpointed
+        if ledger.next != last and time.monotonic() - began >= _CHECKPOINT_SECONDS:
             self._wanted.set()
         if (end := self._shared.commands.end(self.number)) is not None:
             metrics.LAG.labels(self.number).set(max(0, end - ledger.next))
@@ -218,6 +219,7 @@ class Partition:
                     "Nothing is lost; start this worker again."
                 ) from None
         ledger.checkpointed()
+        self.saved = checkpoint.next
         metrics.CHECKPOINT_SECONDS.observe(time.monotonic() - began)
         metrics.CHECKPOINTED_AT.labels(self.number).set_to_current_time()
 

@@ -24,6 +24,7 @@ _SPLIT_ITEMS: Final = 500
 # A record costs the worker, the broker and the console far more than a receipt in it does.
 _EVENTS_LINGER: Final = 0.05
 _EVENTS_RECEIPTS: Final = 100  # more would take long enough to encode to delay an answer
+_ANSWER_MS: Final = 3000  # then the connection counts as dead, and the answer goes again while its call still waits
 _MAX_UNSENT: Final = 2000
 _RECORD_OVERHEAD: Final = 1024
 
@@ -69,7 +70,7 @@ class Publisher:
         self._most_bytes = layout.record_bytes - _RECORD_OVERHEAD
         self._on_failure = on_failure
         # A producer has one request under way for each broker, and an answer should never queue behind events.
-        self._answers = OrderedProducer(options, on_failure)
+        self._answers = OrderedProducer(options | {"request_timeout_ms": _ANSWER_MS}, on_failure)
         self._events = OrderedProducer(options, on_failure)
         self._held: defaultdict[int, _Held] = defaultdict(_Held)
         self._timer: asyncio.TimerHandle | None = None

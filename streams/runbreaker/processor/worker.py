@@ -13,7 +13,9 @@ from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, OffsetOutOfR
 
 from runbreaker.log.kafka.layout import require_layout
 from runbreaker.log.kafka.settings import KafkaSettings
+from runbreaker.log.kafka.trimming import keep_topics_trimmed
 from runbreaker.log.open_files import claim_open_files
+from runbreaker.log.private import create_files_privately, make_private_folder
 from runbreaker.processor.app import Processor
 from runbreaker.processor.memory import keep_trimmed
 from runbreaker.processor.partition import LOST_COMMANDS
@@ -33,6 +35,7 @@ def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -
     """Serve until SIGTERM or SIGINT. Raises SetupError if it cannot start; a later fault exits with status 1."""
     gc.set_threshold(20_000)  # the default has a replay or a restore spend much of its time collecting
     claim_open_files()
+    create_files_privately()
     load_zones()
     folder = data.resolve() / "ledger"
     with _lock(folder):
@@ -44,7 +47,7 @@ def run(kafka: KafkaSettings, settings: LedgerSettings, host: str, data: Path) -
 
 def _lock(folder: Path) -> IO[str]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder)
         lock = (folder / "lock").open("w")
     except OSError as error:
         raise SetupError(f"Cannot write to {folder}: {error.strerror}. Check RUNBREAKER_DATA.") from None
@@ -72,15 +75,16 @@ async def _serve(kafka: KafkaSettings, settings: LedgerSettings, host: str, fold
     logger.info("Ledger worker on Kafka at %s; probes on http://%s:%d", kafka.kafka, host, probes.addresses[0][1])
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, ending.set)
-    running, trimming = asyncio.create_task(processor.run()), asyncio.create_task(keep_trimmed())
+    jobs = processor.run(), keep_trimmed(), keep_topics_trimmed(kafka, processor.saved)
+    tasks = [asyncio.create_task(each) for each in jobs]
     await ending.wait()
     await processor.hand_over()
     if faults:
         exit_now()
     logger.info("Handed over")
     _hush_clients()
-    running.cancel()
-    trimming.cancel()
+    for task in tasks:
+        task.cancel()
     await asyncio.wait(
         [asyncio.ensure_future(each) for each in (processor.stop(), probes.cleanup())], timeout=_STOP_SECONDS
     )

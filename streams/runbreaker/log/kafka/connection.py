@@ -21,6 +21,8 @@ T = TypeVar("T")
 # Above the largest record that the bounds on commands allow (about 6 MB), and the largest Report (about 12 MB).
 MAX_RECORD_BYTES: Final = 16 << 20
 REQUEST_SECONDS: Final = 10
+# Load balancers and NATs drop an idle connection without a word, Azure's after 240 s. We close ours well before.
+_IDLE_SECONDS: Final = 20
 _CLOSE_SECONDS: Final = 3
 _REPEAT_SECONDS: Final = 30
 _ROUTINE: Final = "because it is rebalancing"  # aiokafka logs this normal event as a failure
@@ -36,6 +38,7 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
         "bootstrap_servers": settings.kafka,
         "client_id": "runbreaker",
         "request_timeout_ms": REQUEST_SECONDS * 1000,
+        "connections_max_idle_ms": _IDLE_SECONDS * 1000,
         **_security(settings),
     }
 

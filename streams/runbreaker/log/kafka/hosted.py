@@ -20,6 +20,7 @@ _NEXT_BEST: Final = {
     "min.cleanable.dirty.ratio": (None,),
     "delete.retention.ms": (None,),
     "min.insync.replicas": (None,),
+    "flush.messages": (None,),
     "unclean.leader.election.enable": (None,),
 }
 

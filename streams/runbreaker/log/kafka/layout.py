@@ -38,6 +38,7 @@ class Topics:
         self.directory = f"{prefix}.directory"
         self.layout = f"{prefix}.layout"
         self.changelogs = {table: f"{prefix}.table.{table}" for table in TABLES}
+        self.trimmed = self.commands, self.events  # Kafka must not delete these by age: they may be unread
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -49,6 +50,7 @@ class Layout(msgspec.Struct, frozen=True):
     reply_partitions: int = 32
     level: int = 1  # the log holds an adoption of this level, and perhaps of later ones
     substitutes: Substitutes = {}
+    keep_ms: dict[str, int] = {}  # by topic: the age at which `trimming` deletes a record that has been read
 
     @property
     def tombstone_seconds(self) -> int:
@@ -118,7 +120,7 @@ async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
 
 
 async def read_layout(settings: KafkaSettings) -> Layout | None:
-    """The first record counts. A later one can only raise the level."""
+    """The first record counts. Later ones raise the level, or change how long records are kept."""
     where = TopicPartition(Topics(settings.topic_prefix).layout, 0)
     reader = AIOKafkaConsumer(**client_options(settings), auto_offset_reset="earliest", fetch_max_wait_ms=10)
     try:
@@ -129,7 +131,8 @@ async def read_layout(settings: KafkaSettings) -> Layout | None:
         async with asyncio.timeout(REQUEST_SECONDS):
             records = [await reader.getone() for _ in range(end)]
         layouts = [msgspec.json.decode(record.value or b"", type=Layout) for record in records]
-        return msgspec.structs.replace(layouts[0], level=max(each.level for each in layouts))
+        level = max(each.level for each in layouts)
+        return msgspec.structs.replace(layouts[0], level=level, keep_ms=layouts[-1].keep_ms)
     except msgspec.DecodeError as error:
         raise SetupError(f"The topic {where.topic} was not written by `runbreaker migrate`: {error}") from None
     finally:

@@ -14,6 +14,7 @@ from runbreaker.log.kafka.settings import KafkaSettings
 
 _FETCH_SECONDS: Final = 5
 _MSK_SECONDS: Final = 900
+_MSK_PACE_SECONDS: Final = 0.25  # its smallest brokers refuse more than 4 new IAM connections a second
 
 
 class NoTokenError(KafkaConnectionError):  # type: ignore[misc]
@@ -31,11 +32,16 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._token, self._renew_at = "", 0.0
+        self._next_turn = 0.0
 
     def extensions(self) -> dict[str, str]:
         return dict(pair.split("=", 1) for pair in (self._settings.kafka_oauth_extensions or "").split(",") if pair)
 
     async def token(self) -> str:
+        if self._settings.kafka_aws_region is not None:
+            turn = max(self._next_turn, now := time.monotonic())
+            self._next_turn = turn + _MSK_PACE_SECONDS
+            await asyncio.sleep(turn - now)
         if time.monotonic() >= self._renew_at:
             grant = await self._obtain()
             self._token, self._renew_at = grant.access_token, time.monotonic() + grant.expires_in / 2

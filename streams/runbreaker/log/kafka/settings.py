@@ -95,7 +95,7 @@ class TopicSettings(RetentionSettings):
         None, ge=1, le=9, description="Copies that must have a record before it counts. Default: all but one."
     )
     commands_retention_days: int = Field(
-        7, ge=1, le=36_500, description="Days that commands are kept. The ledger must never be down for longer."
+        7, ge=1, le=36_500, description="Days that commands are kept, or longer until they are checkpointed."
     )
     events_retention_days: int | None = Field(
         None,
@@ -104,3 +104,6 @@ class TopicSettings(RetentionSettings):
         description="Days that events are kept, and so how far back `rebuild` reaches. Default: --retention-days.",
     )
     trips_retention_days: int = Field(30, ge=1, le=36_500, description="Days that trips are kept for subscribers.")
+    kafka_subscriber: str | None = Field(
+        None, min_length=1, description="A Kafka user to allow, by ACLs, to read the trips and nothing else."
+    )

@@ -10,7 +10,9 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
+from msgspec.structs import replace
 
+from runbreaker.log.kafka.acls import allow_subscriber
 from runbreaker.log.kafka.adoption import append_adoption, require_no_older
 from runbreaker.log.kafka.connection import MAX_RECORD_BYTES, client_options, close
 from runbreaker.log.kafka.hosted import Config, Substitutes, find_substitutes, substituted
@@ -58,15 +60,21 @@ async def migrate(settings: KafkaSettings, wanted: TopicSettings) -> Layout:
             _refuse_to_start_afresh(topics, missing)
         else:
             copies = await _copies(admin, wanted)
-            usual = [_usual(topics, topic, copies) | _required(topics, topic) for topic in counts]
+            usual = [_usual(topics, topic, copies) | _required(topics, topic, copies) for topic in counts]
             substitutes = await find_substitutes(admin, f"{settings.topic_prefix}.trial", copies, usual)
-            layout = msgspec.structs.replace(layout, substitutes=substitutes)
-        await _align(admin, topics, [topic for topic in counts if topic in found], wanted, layout.substitutes)
-        await _create(admin, topics, missing, wanted, layout.substitutes)
+            layout = replace(layout, substitutes=substitutes)
         if layout.level < OLDEST_SERVED:
             await require_no_older(settings, layout.partitions, OLDEST_SERVED)
-            return await _record(settings, topics, msgspec.structs.replace(layout, level=OLDEST_SERVED))
-        return recorded or await _record(settings, topics, layout)
+            layout = replace(layout, level=OLDEST_SERVED)
+        own = await _own_configs(admin, [topic for topic in counts if topic in found])
+        layout = replace(layout, keep_ms=_ages_to_keep(topics, layout, wanted, own))
+        if recorded:  # first, since `_align` takes away the topics' own retention
+            layout = await _record(settings, topics, layout)
+        await _align(admin, topics, own, wanted, layout.substitutes)
+        await _create(admin, topics, missing, wanted, layout.substitutes)
+        if wanted.kafka_subscriber:
+            await allow_subscriber(admin, settings.topic_prefix, wanted.kafka_subscriber)
+        return layout if recorded else await _record(settings, topics, layout)
 
 
 def _refuse_to_start_afresh(topics: Topics, missing: dict[str, int]) -> None:
@@ -78,19 +86,21 @@ def _refuse_to_start_afresh(topics: Topics, missing: dict[str, int]) -> None:
         )
 
 
-def _required(topics: Topics, topic: str) -> Config:
+def _required(topics: Topics, topic: str, copies: int) -> Config:
     """What the guarantees rest on. Each migrate puts these back."""
     config = {
-        "cleanup.policy": "delete",
+        "cleanup.policy": "compact" if topic in (topics.directory, *topics.changelogs.values()) else "delete",
         "unclean.leader.election.enable": "false",
         "max.message.bytes": str(MAX_RECORD_BYTES),
     }
+    if config["cleanup.policy"] == "compact":
+        config["delete.retention.ms"] = str(TOMBSTONE_SECONDS * 1000)
     if topic == topics.commands:
         config["message.timestamp.type"] = "LogAppendTime"
-    elif topic == topics.layout:
-        config["retention.ms"] = "-1"
-    elif topic == topics.directory or topic in topics.changelogs.values():
-        config |= {"cleanup.policy": "compact", "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000)}
+    if topic in (*topics.trimmed, topics.layout):
+        config |= {"retention.ms": "-1", "retention.bytes": "-1"}
+    if copies == 1 and topic != topics.replies:  # no other broker has what a power cut takes from this one's cache
+        config["flush.messages"] = "1"
     return config
 
 
@@ -99,7 +109,7 @@ def _usual(topics: Topics, topic: str, copies: int) -> Config:
     config = {"min.insync.replicas": str(max(1, copies - 1))}
     if topic == topics.replies:
         return config | {"retention.ms": str(10 * _MINUTE), "segment.ms": str(10 * _MINUTE)}
-    if _required(topics, topic)["cleanup.policy"] == "compact":
+    if _required(topics, topic, copies)["cleanup.policy"] == "compact":
         # A take-over reads all that is not yet compacted, and the open segment never is.
         return config | {"segment.bytes": str(16 << 20), "min.cleanable.dirty.ratio": "0.3"}
     return config | {"retention.bytes": "-1"}
@@ -122,6 +132,16 @@ def _chosen(topics: Topics, topic: str, wanted: TopicSettings, *, with_defaults:
     return config
 
 
+def _ages_to_keep(topics: Topics, layout: Layout, wanted: TopicSettings, own: dict[str, Config]) -> dict[str, int]:
+    """A retention that an operator or an earlier release set on the topic itself carries over."""
+    ages = dict(layout.keep_ms)
+    for topic in topics.trimmed:
+        config = own.get(topic, {}) | _chosen(topics, topic, wanted, with_defaults=topic not in own)
+        if (age := int(config.get("retention.ms", -1))) >= 0:
+            ages[topic] = age
+    return ages
+
+
 async def _copies(admin: AIOKafkaAdminClient, wanted: TopicSettings) -> int:
     brokers = len((await admin.describe_cluster())["brokers"])
     copies = wanted.replication_factor or min(3, brokers)
@@ -138,8 +158,9 @@ async def _create(
         return
     copies, new = await _copies(admin, wanted), []
     for topic, count in missing.items():
-        config = substituted(_usual(topics, topic, copies) | _required(topics, topic), substitutes)
+        config = substituted(_usual(topics, topic, copies), substitutes)
         config |= _chosen(topics, topic, wanted, with_defaults=True)
+        config |= substituted(_required(topics, topic, copies), substitutes)
         new.append(NewTopic(topic, count, copies, topic_configs=config))
     for topic, code, message in (await admin.create_topics(new)).topic_errors:
         if code != TopicAlreadyExistsError.errno:  # another migrate runs beside this one
@@ -154,42 +175,43 @@ def _led(described: list[Any]) -> set[str]:
     return {topic["topic"] for topic in described if all(each["leader"] >= 0 for each in topic["partitions"])}
 
 
-async def _align(
-    admin: AIOKafkaAdminClient, topics: Topics, existing: list[str], wanted: TopicSettings, substitutes: Substitutes
-) -> None:
-    if not existing:
-        return
-    for described in await admin.describe_topics(existing):
-        copies = len(described["partitions"][0]["replicas"])
-        _require_enough_copies(wanted, copies)
-        if wanted.replication_factor not in (None, copies):
-            logger.warning(
-                "%s keeps its replication factor of %d; kafka-reassign-partitions changes it",
-                described["topic"],
-                copies,
-            )
-    changes = []
-    for response in await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, each) for each in existing]):
+async def _own_configs(admin: AIOKafkaAdminClient, existing: list[str]) -> dict[str, Config]:
+    """By topic, the settings that it does not inherit from the broker."""
+    resources, configs = [ConfigResource(ConfigResourceType.TOPIC, each) for each in existing], {}
+    for response in await admin.describe_configs(resources) if resources else ():
         for code, message, _, topic, entries in response.resources:
             _require_success("read the settings of", topic, code, message)
-            own = {name: value for name, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
-            # AlterConfigs replaces all of a topic's own values, so the operator's are sent back with ours.
-            config = own | _chosen(topics, topic, wanted, with_defaults=False)
-            config |= substituted(_required(topics, topic), substitutes)
-            if config != own:
-                logger.info("Setting on %s: %s", topic, dict(config.items() - own.items()))
-                changes.append(ConfigResource(ConfigResourceType.TOPIC, topic, config))
+            configs[topic] = {name: value for name, value, _, source, *_ in entries if source == _SET_ON_TOPIC}
+    return configs
+
+
+async def _align(
+    admin: AIOKafkaAdminClient, topics: Topics, own: dict[str, Config], wanted: TopicSettings, substitutes: Substitutes
+) -> None:
+    changes = []
+    for described in await admin.describe_topics(list(own)) if own else ():
+        topic, copies = described["topic"], len(described["partitions"][0]["replicas"])
+        _require_enough_copies(wanted, copies)
+        if wanted.replication_factor not in (None, copies):
+            logger.warning("%s keeps its replication factor of %d; kafka-reassign-partitions changes it", topic, copies)
+        # AlterConfigs replaces all of a topic's own values, so the operator's are sent back with ours.
+        config = own[topic] | _chosen(topics, topic, wanted, with_defaults=False)
+        config |= substituted(_required(topics, topic, copies), substitutes)
+        if config != own[topic]:
+            logger.info("Setting on %s: %s", topic, dict(config.items() - own[topic].items()))
+            changes.append(ConfigResource(ConfigResourceType.TOPIC, topic, config))
     for response in await admin.alter_configs(changes) if changes else ():
         for code, message, _, topic in response.resources:
             _require_success("change the settings of", topic, code, message)
 
 
 async def _record(settings: KafkaSettings, topics: Topics, layout: Layout) -> Layout:
-    """Written last, so that a layout on record means a finished migrate. Of two at once, the first record counts."""
+    """The first record is written last of all, so that it means a finished migrate. Of two at once, one counts."""
     recorded = await read_layout(settings)  # which also waits for the new topic's leader to serve
-    await append_adoption(settings, layout.partitions, layout.level)
-    if recorded and recorded.level >= layout.level:
+    if recorded and (recorded.id != layout.id or recorded == layout):
         return recorded
+    if not recorded or recorded.level < layout.level:
+        await append_adoption(settings, layout.partitions, layout.level)
     producer = AIOKafkaProducer(**client_options(settings), acks="all")
     try:
         await producer.start()

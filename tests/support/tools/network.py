@@ -1,4 +1,4 @@
-"""One process's way to Kafka, which can be slowed or cut."""
+"""One process's way to Kafka, which can be slowed or cut, or can drop idle connections."""
 
 import asyncio
 import threading
@@ -13,6 +13,7 @@ class Network:
     def __init__(self, targets):
         self.delay, self.cut = 0.0, False
         self._targets = targets
+        self._used, self._dropped = {}, set()  # by connection, when it last carried anything
         self._listening = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()))
 
@@ -24,6 +25,12 @@ class Network:
     def __exit__(self, *_):
         self._stop()
         self._thread.join()
+
+    def drop_idle(self, seconds):
+        """As a NAT does: they never carry anything again, and neither end is told. Returns how many."""
+        idle = {each for each, used in self._used.copy().items() if time.monotonic() - used > seconds}
+        self._dropped |= idle
+        return len(idle)
 
     async def _serve(self):
         stopping = asyncio.Event()
@@ -40,13 +47,19 @@ class Network:
     async def _relay(self, target, from_client, to_client):
         with suppress(OSError, asyncio.CancelledError):
             from_broker, to_broker = await asyncio.open_connection("127.0.0.1", target)
-            await asyncio.gather(self._carry(from_client, to_broker), self._carry(from_broker, to_client))
+            ways = (from_client, to_broker), (from_broker, to_client)
+            await asyncio.gather(*(self._carry(to_client, *way) for way in ways))
+        self._used.pop(to_client, None)
+        self._dropped.discard(to_client)
         to_client.close()
 
-    async def _carry(self, reader, writer):
+    async def _carry(self, connection, reader, writer):
         try:
             with suppress(OSError):
                 while data := await reader.read(1 << 20):
+                    if connection in self._dropped:
+                        continue
+                    self._used[connection] = time.monotonic()
                     due = time.monotonic() + self.delay
                     while self.cut or time.monotonic() < due:
                         await asyncio.sleep(0.01)
