@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo cluster check test python-tests lint chaos simulate bench pins programs kafka
+.PHONY: demo cluster check test quick-tests lint chaos simulate bench pins programs kafka
 
 demo: .venv/runtime.installed
 	@$(BIN)/runbreaker demo
@@ -13,21 +13,21 @@ cluster: .venv/runtime.installed kafka
 	@$(BIN)/python -m infra.local.cluster
 
 check: .venv/dev.installed
-	@$(MAKE) --no-print-directory --jobs 2 lint python-tests
+	@$(MAKE) --no-print-directory --jobs 2 lint quick-tests
 
 # Most tests wait more than they compute, so there are more workers than two cores would suggest. Tests with tools
 # get fewer, since each of their workers runs a broker or a browser.
 PARALLEL := $(BIN)/pytest --quiet --dist loadgroup --no-loadscope-reorder
-python-tests: .venv/dev.installed
-	$(PARALLEL) -n 5 -m "not tools"
+quick-tests: .venv/dev.installed
+	$(PARALLEL) -n 6 -m "not (tools or slow)"
 
 test: programs .venv/dev.installed kafka
 	@$(BIN)/python -m tests.support.tools.npm
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
-	@$(MAKE) --no-print-directory python-tests
-	$(PARALLEL) -n 3 -m tools
+	@$(MAKE) --no-print-directory quick-tests
+	$(PARALLEL) -n 3 -m "tools or slow"
 endif
 
 lint: .venv/dev.installed

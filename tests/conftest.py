@@ -2,9 +2,11 @@
 
 import gc
 from functools import cache, partial
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.sets import pytest_collection_modifyitems  # noqa: F401 (a hook)
 from tests.support.embedded import Embedded
@@ -15,6 +17,8 @@ from tests.support.tools.release import install_release
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+# Hypothesis would also draw literals from whichever modules are loaded, so its examples would depend on other tests.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,6 +5,7 @@ import socket
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
@@ -45,6 +46,7 @@ def test_a_first_start_shows_a_token_once_and_sigkill_loses_nothing(tmp_path, pr
     assert not any(secret.encode() in stored for secret in (up.owner_token, org.token, org.key))
 
 
+@pytest.mark.slow
 def test_calls_go_on_while_a_dead_console_is_started_again(tmp_path, provider):
     with Embedded(tmp_path, provider.environment()) as up:
         org = up.new_org()

@@ -4,10 +4,13 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.deployment import Org, checked, http
 from tests.support.embedded import Embedded
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_ledger_file_restores_runs_keys_and_history(embedded, tmp_path):
     org = embedded.new_org()
     headers = {"Authorization": f"Bearer {org.key}", "x-recovea-run-id": "night", "x-recovea-run-budget": "1"}

@@ -52,6 +52,7 @@ def doomed(deployment, provider, tmp_path):
         edge.stop()
 
 
+@pytest.mark.slow
 def test_a_hold_does_not_outlive_its_process(doomed):
     agent, process = doomed
     # The hold is above the budget, so that counting it as ordinary spend would trip the run.

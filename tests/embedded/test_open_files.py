@@ -5,6 +5,7 @@ import socket
 from contextlib import ExitStack, closing
 
 import httpx
+import pytest
 
 from tests.support.deployment import checked
 from tests.support.embedded import Embedded
@@ -12,6 +13,7 @@ from tests.support.processes import eventually
 from tests.support.standins.provider import call_c
 
 
+@pytest.mark.slow
 def test_the_callers_beyond_its_room_are_refused_and_the_rest_are_served(tmp_path, provider):
     up = Embedded(tmp_path, provider.environment())
     up.process.options["preexec_fn"] = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))

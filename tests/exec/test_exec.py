@@ -21,6 +21,7 @@ gemini.models.generate_content(model="gemini-2.5-flash", contents="Name a river.
 """
 
 
+@pytest.mark.slow
 def test_the_three_sdks_spend_on_the_run_with_no_argument(org, provider):
     before = provider.billed()
     done = run_exec("--budget 1 --id job-1 --ttl 600 --tag team=a --tag env=ci,by=Müller", python(SDKS), remote(org))

@@ -77,6 +77,7 @@ def test_the_edge_goes_when_exec_is_killed(provider):
 
 
 @pytest.mark.parametrize("token", ["given", "made"])
+@pytest.mark.slow
 def test_up_shows_what_data_kept(provider, tmp_path, token):
     data = ["--data", tmp_path / "data"]
     with waiting([*data, "--id", "first"], private(provider)):

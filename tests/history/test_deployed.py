@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
 
+import pytest
+
 from runbreaker.history.access import open_history
 from runbreaker.history.settings import HistorySettings
 from tests.support.deployment import http
@@ -59,6 +61,7 @@ def command(deployment, *arguments, status=0):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_verify_rebuild_and_sql_under_load(deployment, org, provider):
     assert call(org, "top") == 200
     [served] = org.receipts("top", "served")

@@ -227,6 +227,7 @@ def test_a_developers_pages_show_nothing_of_other_keys(live, acme, caller):
     assert visitor.post("/run/stop?id=my-run").status == 303
 
 
+@pytest.mark.slow
 def test_a_console_with_retention_lets_a_run_go_and_its_page_says_so(live, acme, caller, owner, read, restart):
     acme.trip("r")
     caller.call("going")

@@ -47,6 +47,7 @@ SITUATIONS = {
 }
 
 
+@pytest.mark.slow
 def test_the_quick_seeds_are_clean_and_reach_every_command_and_outcome():
     seen, restores = Counter(), 0
     for seed in SEEDS:

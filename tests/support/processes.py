@@ -39,7 +39,8 @@ def eventually(check, seconds=60, what="the condition"):
     """The first truthy result of `check()`. An AssertionError counts as not yet."""
     deadline = time.monotonic() + seconds
     while True:
-        late = time.monotonic() > deadline
+        began = time.monotonic()
+        late = began > deadline
         try:
             if result := check():
                 return result
@@ -47,7 +48,7 @@ def eventually(check, seconds=60, what="the condition"):
             if late:
                 raise
         assert not late, f"{what} did not hold within {seconds} s"
-        time.sleep(0.05)
+        time.sleep(min(0.02 + 10 * (time.monotonic() - began), 0.3))  # a costly check would starve what it waits for
 
 
 def environment(variables):

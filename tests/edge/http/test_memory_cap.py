@@ -36,6 +36,7 @@ def capped(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can cap another process's memory")
+@pytest.mark.slow
 async def test_floods_of_large_bodies_are_refused_or_served_within_the_cap(capped):
     large = json.dumps(call_c(user="x" * 30 * MIB)).encode()
     tiny_objects = b'{"model": "m", "messages": [' + b"{}," * 10 * MIB + b"{}]"
