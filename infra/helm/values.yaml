@@ -169,6 +169,8 @@ networkPolicy:
 
 monitoring:
   # These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
+  # The chart makes a Secret with the token by which Prometheus reads an edge's spend. `helm template` makes a new one
+  # each time, so with Argo CD or the like, name your own in edge.secretSettings.metrics_token.
   serviceMonitor: {enabled: false, interval: 15s, labels: {}}
   prometheusRule: {enabled: false, labels: {}}
   # A ConfigMap for Grafana's dashboard sidecar.

@@ -46,8 +46,9 @@ class Prometheus:
 
 
 @contextmanager
-def scraping(targets, folder):
+def scraping(targets, folder, token):
     jobs = [{"job_name": f"runbreaker-{role}", "static_configs": [{"targets": [at]}]} for role, at in targets.items()]
+    jobs = [job | {"authorization": {"credentials": token}} for job in jobs]
     often = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config = {"global": often, "rule_files": [str(ALERTS)], "scrape_configs": jobs}
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))

@@ -221,3 +221,16 @@ def test_the_alerts_and_the_dashboard_ship_unchanged():
 def test_the_chart_is_for_this_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+
+
+@pytest.mark.parametrize("secret", ["runbreaker-metrics", "ours"])
+def test_prometheus_and_the_edge_share_the_token_for_spend(secret):
+    own = ["--set=edge.secretSettings.metrics_token.secret=ours,edge.secretSettings.metrics_token.key=token"]
+    objects = render(*EXAMPLE, *(own if secret == "ours" else ()))
+    [endpoint] = by_role(objects, "ServiceMonitor")["edge"]["spec"]["endpoints"]
+    assert endpoint["authorization"]["credentials"] == {"name": secret, "key": "token"}
+    edge = templates(objects)["edge"]
+    assert variables(edge)["RUNBREAKER_METRICS_TOKEN_FILE"] == "/etc/runbreaker/metrics_token"
+    assert f'"name": "{secret}"' in json.dumps(edge["spec"]["volumes"])
+    made = [each["metadata"]["name"] for each in objects if each["kind"] == "Secret"]
+    assert made == ([] if secret == "ours" else [secret])

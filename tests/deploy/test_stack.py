@@ -26,7 +26,7 @@ pytestmark = pytest.mark.timeout(900)
 def stack(tmp_path_factory, provider):
     folder = tmp_path_factory.mktemp("stack")
     output(ROOT / "infra/make-env.sh", folder / "env")
-    services = config(folder / "env", **provider.environment())["services"]
+    services = config(folder / "env", RUNBREAKER_METRICS_TOKEN="for-prometheus", **provider.environment())["services"]
     [target] = {service["build"]["target"] for service in services.values() if "build" in service}
     with closing(Stack(services, build(target, tmp_path_factory.mktemp("image")), folder)) as stack:
         for name in stack.order():
@@ -55,7 +55,8 @@ def test_the_image_fixes_the_port_on_which_a_ledger_is_probed(stack):
 @pytest.fixture(scope="module")
 def prometheus(stack, smoked, tmp_path_factory):
     targets = {role: stack.address(port) for role, port in ROLES.items()}
-    with scraping(targets, tmp_path_factory.mktemp("prometheus")) as prometheus:
+    token = stack.services["edge"]["environment"]["RUNBREAKER_METRICS_TOKEN"]
+    with scraping(targets, tmp_path_factory.mktemp("prometheus"), token) as prometheus:
         prometheus.wait_until(lambda: len(prometheus.query("sum_over_time(up[1m]) > 2")) == len(ROLES))
         yield prometheus
 

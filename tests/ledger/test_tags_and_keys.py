@@ -135,6 +135,6 @@ def test_a_developers_key_reaches_only_that_developers_runs(newest):
     assert [why(newest.call(run(), key=key)) for key in ("also_mine", "theirs", "k")] == [
         "admitted",
         "forbidden",
-        "admitted",
+        "forbidden",
     ]
     assert why(newest.call(run("child", parent_id="r"), key="theirs")) == "forbidden"

@@ -187,7 +187,7 @@ def test_no_message_makes_the_finder_fail_or_gives_a_step_that_the_log_would_ref
 @pytest.mark.parametrize(
     ("body", "ids"),
     [
-        (rb'{"previous_response_id" : "resp_1", "conversation": {"id": "conv_1"}}', {"resp_1", "conv_1", "id"}),
+        (rb'{"previous_response_id" : "resp_1", "conversation": {"id": "conv_1"}}', {"resp_1", "conv_1"}),
         (rb'{"conversation":"conv_1","thread":{"previous_message_id":"msg_1"}}', {"conv_1", "msg_1"}),
         (rb'{"input_file_id":"f1","a":[{"file_id":"f2"}],"file_ids":["f3","f4"]}', {"f1", "f2", "f3", "f4"}),
         (rb'{"file\u005f\u0069d":"\u0066ile-1"}', {"file-1"}),
@@ -195,7 +195,7 @@ def test_no_message_makes_the_finder_fail_or_gives_a_step_that_the_log_would_ref
     ],
 )
 def test_stored_things_are_found_however_they_are_written_but_not_in_text(body, ids):
-    assert references(body, 100) == ids
+    assert set.union(*references(body, 100)) == ids
 
 
 def test_further_models_are_found():

@@ -53,6 +53,9 @@
   {{- $_ := set $wanted "owner_token" $values.console.ownerToken -}}
   {{- $_ := set $wanted "webhook_key" $values.console.webhookKey -}}
 {{- end -}}
+{{- if and (eq .role "edge") $values.monitoring.serviceMonitor.enabled -}}
+  {{- $_ := set $wanted "metrics_token" (dict "secret" (include "runbreaker.name" (dict "root" .root "role" "metrics")) "key" "token") -}}
+{{- end -}}
 {{- $files := dict -}}
 {{- range list $wanted (get $values .role).secretSettings -}}
   {{- range $name, $file := . -}}

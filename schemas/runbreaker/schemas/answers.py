@@ -139,13 +139,28 @@ class Holds(Struct):
     more: bool
 
 
+class Owner(Struct):
+    """Who made the object with this name: the Developer, if any, and the run with those above it."""
+
+    name: str
+    member_id: str
+    runs: list[str]
+
+
 class Stored(Struct):
-    """Those of the names that the organization owns, and what the background response asked for."""
+    """Those of the names that the organization owns, and what the background response asked for.
+
+    owners has those whose makers are known. With partition_wide, others has those that only other organizations of the
+    partition own.
+    """
 
     counter: int
     names: list[str]
     model: str = ""
     tier: str = ""
+    owners: list[Owner] = []
+    others: list[str] = []
+    partition_wide: bool = False
 
 
 Answer = Verdict | Done | Report | Holds | Stored

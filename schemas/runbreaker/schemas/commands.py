@@ -158,7 +158,8 @@ class Admit(Request, kw_only=True):
     """May this model call go upstream? With started, it is under no armed limit, has gone, and gets no answer.
 
     A batch is admitted only if its whole hold fits every limit, and never waits or trips a run. repeat marks the second
-    try of a call whose reply ended at a limit that the edge had added.
+    try of a call whose reply ended at a limit that the edge had added. poll is given for a batch or a
+    background response: it is the note by which any edge can poll the call at its provider.
     """
 
     model: Name = ""
@@ -171,6 +172,7 @@ class Admit(Request, kw_only=True):
     step: Step | None = None
     stream: bool = False
     repeat: bool = False
+    poll: Annotated[str, Meta(max_length=4096)] = ""
 
 
 class Check(Request, kw_only=True):
@@ -225,7 +227,8 @@ class Settle(Addressed, kw_only=True):
 class Defer(Addressed, kw_only=True):
     """The call with this counter goes on at the provider. Its hold stays for ttl seconds, under response_id.
 
-    With batch, the hold stays for 30 days, and the directory lists the batch with that note until it is settled.
+    With batch, the hold stays for 30 days, and the directory lists the batch with that note until it is settled. So it
+    does for a call that was admitted with a note of its own.
     """
 
     response_id: Name
@@ -297,21 +300,37 @@ class Shrink(Addressed, kw_only=True):
 
 
 class Own(Addressed, kw_only=True):
-    """These things at a provider are the organization's until it says, with forget, that they are gone.
+    """These objects at a provider are the organization's until it says, with forget, that they are gone.
 
-    With lapses, they are so for 31 days at most.
+    With lapses, they are so for 31 days at most. This key made them on this run, or they have the makers of `like`.
     """
 
     names: Names
     forget: bool = False
     lapses: bool = False
+    key_id: Name = ""
+    run_id: RunId = ""
+    like: Name = ""
 
 
 class LookUp(Addressed, kw_only=True):
-    """Which of these things does the organization own, and what did this response ask for? Answered by Stored."""
+    """Who made these objects, and what did this response ask for? Answered by Stored."""
 
     names: Names = []
     response_id: Name = ""
+
+
+class Identify(Addressed, kw_only=True):
+    """The call, which has a note for polling, goes on at its provider under this id. Answered by Done."""
+
+    call_id: Name
+    response_id: Name
+
+
+class Poll(Addressed, kw_only=True):
+    """May the sender poll the organization's listed calls for the next few seconds? With leave, it gives that up."""
+
+    leave: bool = False
 
 
 class Change(Addressed, kw_only=True):
@@ -552,6 +571,8 @@ Command = (
     | Raise
     | CountRefusals
     | Shrink
+    | Identify
+    | Poll
 )
 
 

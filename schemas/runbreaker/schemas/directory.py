@@ -169,7 +169,7 @@ class ApprovalEntry(Struct):
 
 
 class BatchEntry(Struct):
-    """A batch that goes on at its provider. Any edge may settle it, by id. note is what the edge needs for that."""
+    """A batch or a background response that goes on at its provider. Any edge may settle it, by id, using note."""
 
     org_id: Id
     id: Name

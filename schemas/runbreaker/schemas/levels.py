@@ -19,11 +19,12 @@ LEVEL: Final = 3
 
 # These are left out at a level that lacks them. No caller asked for them, and that level's limits do not need them.
 _ONLY_INFORMING: Final = {
-    "Admit": {"provider", "agent_id", "trace_id", "step", "stream", "repeat"},
+    "Admit": {"provider", "agent_id", "trace_id", "step", "stream", "repeat", "poll"},
     "Quote": {"worst", "opening", "limited"},
     "Bill": {"provider_request_id", "duration_ms", "reply", "request_size"},
     "Settle": {"owns"},
     "Defer": {"model", "tier", "owns"},
+    "Own": {"key_id", "run_id", "like"},
     "Heartbeat": {"progress"},
 }
 # Rows are stored as arrays, so their names may change. A released description keeps the former ones.

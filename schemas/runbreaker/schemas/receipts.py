@@ -74,7 +74,7 @@ Reason = Literal[
     "token_unknown",
     "outside_token",  # the run is neither the token's nor under it
     "other_key",  # only the key that opened a run gives it tokens
-    "other_member",  # the run is not of this developer's keys
+    "other_member",  # the run and the key are not the same developer's
 ]
 # Why a run has less than an approval or a raise asked for.
 Shortfall = Literal["not_open", "closed", "not_higher", "spent", "declared", "key_cap", "org_cap", "parent_run"]

@@ -22,12 +22,15 @@ from runbreaker.schemas.commands import (
     CountRefusals,
     Finish,
     Hold,
+    Identify,
     Inspect,
     LookUp,
     OpenRun,
     Own,
+    Poll,
     SettleHold,
 )
+from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
 _CHARGE_ADVICE: Final = "The charge may still be recorded; repeat it with the same Idempotency-Key to be sure."
 # A model with no price is refused whatever the ledger says, so its receipt is not worth a long wait.
@@ -97,7 +100,7 @@ async def admit_call(
     raise not_priced
 
 
-async def ask(link: Link, command: SettleHold | Finish | Inspect | Own | LookUp) -> Done | Report | Stored:
+async def ask(link: Link, command: SettleHold | Finish | Inspect | Own | LookUp | Identify) -> Done | Report | Stored:
     """The answer to a command that needs no verdict. An error in it is a refusal."""
     try:
         answer = await link.ask(command)
@@ -109,11 +112,11 @@ async def ask(link: Link, command: SettleHold | Finish | Inspect | Own | LookUp)
     return answer
 
 
-def tell(link: Link, command: Own | CountRefusals) -> None:
+def tell(link: Link, command: Own | Identify | Poll | CountRefusals) -> None:
     """Send a command whose answer nobody waits for."""
 
     async def send() -> None:
-        with suppress(LogUnavailableError):  # unanswered, it is still sent
+        with suppress(LogUnavailableError, UpgradeNotAdoptedError):  # unanswered, it is still sent
             await link.ask(command)
 
     _telling.add(task := asyncio.create_task(send()))

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from hmac import compare_digest
 from time import time_ns
 from typing import Final
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import SecretStr
 
 from runbreaker.edge import refusals
 from runbreaker.edge.api import spend
@@ -20,20 +22,22 @@ from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.connection import Connection, break_off
 from runbreaker.edge.http.traffic import Exchange, Interruption, Traffic
 from runbreaker.edge.objects.access import Access
-from runbreaker.edge.objects.batch_watch import BatchWatch
 from runbreaker.edge.objects.batches import Batches
 from runbreaker.edge.objects.files import Files
 from runbreaker.edge.objects.ownership import Ownership
 from runbreaker.edge.objects.unmetered import UnmeteredRoutes
+from runbreaker.edge.objects.watcher import Watcher
 from runbreaker.edge.refusals import RefusedError, quoted, shapes
 from runbreaker.edge.settings import MIB
 from runbreaker.edge.telemetry import spans_if_asked_for
-from runbreaker.edge.telemetry.metrics import Metrics
+from runbreaker.edge.telemetry.metrics import Metrics, without_spend
+from runbreaker.edge.upstream.lines import Lines
 from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.link import Link
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.providers.routes import find_route
+from runbreaker.schemas.directory import hash_secret
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
 
 _PROBES: Final = frozenset({"/healthz", "/readyz", "/metrics"})
@@ -47,13 +51,13 @@ class Router:
         self._metrics = metrics
         self.spans = spans_if_asked_for()
         self.closed_runs = ClosedRuns(link)
-        self.batch_watch = BatchWatch(link, upstreams, book, metrics)
-        self._ownership = Ownership(link)
-        self._access = Access(link, self._ownership)
+        ownership, lines = Ownership(link), Lines(traffic)
+        self.watcher = Watcher(link, upstreams, book, metrics, ownership, lines)
+        self._access = Access(link, ownership)
         self._calls = Calls(traffic.settings, link, upstreams, book, metrics)
-        self._unmetered = UnmeteredRoutes(link, upstreams, book)
-        self._batches = Batches(link, upstreams, book, metrics, self._ownership)
-        self._files = Files(upstreams, self._ownership, self.batch_watch)
+        self._unmetered = UnmeteredRoutes(link, upstreams, book, ownership, self.watcher)
+        self._batches = Batches(link, upstreams, book, metrics, ownership, lines)
+        self._files = Files(upstreams, ownership, self.watcher)
         self._spend = spend.Spend(link, metrics)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -63,7 +67,7 @@ class Router:
         began, route, exchange, caller = time_ns(), None, None, None
         try:
             if request.path in _PROBES and request.method in ("GET", "HEAD"):
-                response: web.StreamResponse = await self._probe(request.path)
+                response: web.StreamResponse = await self._probe(request)
             elif connection.transport is None:
                 return web.Response()  # the caller has already gone
             else:
@@ -121,11 +125,6 @@ class Router:
         finally:
             exchange.close()
 
-    async def _serve_unmetered(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
-        response = await self._unmetered.serve(route, exchange, caller)
-        await self._ownership.note_conversation(caller.key.org_id, exchange.request.method, route.path, response)
-        return response
-
     def _route(self, request: web.BaseRequest) -> tuple[spend.Handler, Route | None]:
         method, path = request.method, request.path
         if method == "GET" and "websocket" in request.headers.get("upgrade", "").lower():
@@ -136,12 +135,15 @@ class Router:
         elif route := self._upstreams.route(request):
             if route.role:
                 return partial(self._batches.submit if route.role == "submit" else self._files.serve, route), route
-            return partial(self._calls.serve if route.metered else self._serve_unmetered, route), route
+            return partial(self._calls.serve if route.metered else self._unmetered.serve, route), route
         raise refusals.UNKNOWN_ROUTE(method=method, path=quoted(path), hint=_hint(method, path))
 
-    async def _probe(self, path: str) -> web.Response:
-        if path == "/metrics":
-            return web.Response(body=await self._metrics.scrape(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    async def _probe(self, request: web.BaseRequest) -> web.Response:
+        if (path := request.path) == "/metrics":
+            figures = await self._metrics.scrape()
+            if not _has_token(request, self._traffic.settings.metrics_token):
+                figures = without_spend(figures)
+            return web.Response(body=figures, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
         if self._link.broken:
             return web.Response(status=503, text="this edge can no longer read the log; restart it\n")
         if path == "/readyz" and self._traffic.draining:
@@ -151,6 +153,11 @@ class Router:
         if path == "/readyz" and not self._link.ready:
             return web.Response(status=503, text="waiting for the ledger\n")
         return web.Response(text="ok\n")
+
+
+def _has_token(request: web.BaseRequest, token: SecretStr | None) -> bool:
+    given = request.headers.get("authorization", "").rpartition(" ")[2]
+    return bool(token and compare_digest(hash_secret(given), hash_secret(token.get_secret_value().strip())) and given)
 
 
 def _hint(method: str, path: str) -> str:

@@ -83,7 +83,7 @@ class Edge:
             raise SetupError(f"The edge cannot listen on {host}:{port}: {cause}. {advice}") from None
         self.port = self._listener.sockets[0].getsockname()[1]
         self._book.start()
-        chores = self._sweep(), self._router.batch_watch.run(), self._router.closed_runs.keep_counting()
+        chores = self._sweep(), self._router.watcher.run(), self._router.closed_runs.keep_counting()
         self._chores = [asyncio.create_task(chore) for chore in chores]
 
     async def stop(self) -> None:
@@ -110,6 +110,7 @@ class Edge:
         await self._server.close_connections()
         for chore in self._chores:
             chore.cancel()
+        await self._router.watcher.stop()
         await self._router.closed_runs.report()
         self._book.stop()
         await self._upstreams.stop()

@@ -83,6 +83,8 @@ class NamedUpstream(PricedUpstream):
             )
         if self.region and not (cloud and cloud.address):
             raise ValueError(f"an upstream of the kind {self.kind} has no region")
+        if self.api_key is not None and not self.api_key:
+            raise ValueError("api_key is empty; leave it out for an upstream that takes no key")
         keyed = self.api_key or self.api_key_file
         if cloud and cloud.needs_region and not self.region and not (self.base_url and keyed):
             raise ValueError(f"an upstream of the kind {self.kind} needs a region, or else a base_url and an api_key")
@@ -118,6 +120,7 @@ class EdgeSettings(_ProviderSettings):
         "upstreams.md has every field.",
     )
     provider_proxy: SecretStr | None = Field(None, description="The URL of an HTTP proxy for reaching providers.")
+    metrics_token: SecretStr | None = Field(None, description="The bearer token with which /metrics also gives spend.")
 
     max_body_mib: int = Field(64, ge=1, le=1024, description="The largest request body, once decompressed.")
     max_buffered_mib: int = Field(

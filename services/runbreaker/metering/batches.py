@@ -27,6 +27,7 @@ _ENDED: Final = frozenset({"completed", "failed", "expired", "cancelled", "ended
 
 class _Inline(Struct, gc=False):
     params: Raw
+    custom_id: str = ""
 
 
 class Submission(Struct):

@@ -111,6 +111,10 @@ class PricedRequest:
         return self._costing.ask.content_type
 
     @property
+    def background(self) -> bool:
+        return self._costing.ask.background
+
+    @property
     def window(self) -> str:
         """How long a background response may wait for its discount, such as 8h."""
         return self._costing.ask.window

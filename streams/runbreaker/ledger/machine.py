@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from runbreaker.ledger.calls import admission, corrections, cuts, holds, leases, requests, settlement, verdicts
+from runbreaker.ledger.calls import admission, corrections, cuts, holds, leases, polling, requests, settlement, verdicts
 from runbreaker.ledger.config import adoption, caps, keys, members, objects, recording, settings
 from runbreaker.ledger.runs import approvals, lifecycle, operations, tokens
 from runbreaker.ledger.state import clock
@@ -37,6 +37,8 @@ _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
     commands.CountRefusals: verdicts.count_refusals,
     commands.Own: objects.own,
     commands.LookUp: objects.look_up,
+    commands.Identify: polling.identify,
+    commands.Poll: polling.poll,
     commands.Approve: approvals.approve,
     commands.WithdrawApproval: approvals.withdraw,
     commands.Raise: approvals.raise_budget,
@@ -202,6 +204,8 @@ class Ledger:
             approvals.date_all(self._state)
             if head.rules.calls_have_ceilings and not before.calls_have_ceilings:
                 adoption.move_to_watched(self._state)
+            if head.rules.objects_have_makers:
+                objects.note_earlier_orgs(self._state)
 
     def _level_row(self) -> DirectoryChange:
         entry = LevelEntry(self._partition, self.level, self._state.head.adopted_at)

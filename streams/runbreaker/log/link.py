@@ -26,10 +26,12 @@ from runbreaker.schemas.commands import (
     CountRefusals,
     Defer,
     Finish,
+    Identify,
     Inspect,
     ListHolds,
     LookUp,
     Own,
+    Poll,
     Progress,
     Request,
     Settle,
@@ -121,11 +123,14 @@ class Link:
 
     def _level(self, org_id: str) -> int:
         """The level that the organization's partition has adopted, as far as this process has heard."""
-        return self.directory.level(partition_of(org_id, self._log.partitions))
+        return self.directory.level(self.partition(org_id))
 
     def adoption_due(self, org_id: str) -> bool:
         """Whether the organization's partition has yet to adopt this release's level."""
         return self._level(org_id) < LEVEL
+
+    def partition(self, org_id: str) -> int:
+        return partition_of(org_id, self._log.partitions)
 
     def call_id(self, counter: int) -> str:
         return call_id_of(self.id, counter)
@@ -214,7 +219,7 @@ class Link:
     @overload
     async def ask(
         self,
-        command: SettleHold | Finish | Inspect | Own | CountRefusals | Shrink | Change,
+        command: SettleHold | Finish | Inspect | Own | Identify | Poll | CountRefusals | Shrink | Change,
         timeout: float | None = ...,
     ) -> Done | Report: ...
 

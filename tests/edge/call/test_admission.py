@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from runbreaker.log.link import MAX_SILENCE
 from tests.support.gateway import C, until
 from tests.support.standins.provider import PATHS, call_c
@@ -139,6 +141,18 @@ async def test_metrics_count_calls_refusals_and_spend(gateway):
     assert await gateway.metric("calls_total", outcome="served") == 1
     assert await gateway.metric("calls_total", outcome="provider_error") == 1
     assert await gateway.metric("refusals_total", code="budget_exceeded") == 1
-    assert await gateway.metric("spend_dollars_total") == 0.0105
     assert await gateway.metric("admission_seconds_count") == 3
     assert await gateway.metric("requests_in_flight") == await gateway.metric("buffered_bytes") == 0
+
+
+@pytest.mark.parametrize("token", [None, "for-prometheus"])
+async def test_metrics_give_spend_only_for_their_token(gateway, token):
+    await gateway.start(metrics_token=token)
+    await gateway.call()
+    for given in None, "Bearer ", f"Bearer {gateway.secret}", "Bearer é", "Bearer for-prometheus":
+        figures = (await gateway.get("/metrics", headers={"authorization": given})).body
+        assert b"runbreaker_edge_calls_total" in figures
+        if given == f"Bearer {token}":
+            assert b"runbreaker_edge_spend_dollars_total 0.0105\n" in figures
+        else:
+            assert b"dollars" not in figures

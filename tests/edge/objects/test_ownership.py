@@ -63,17 +63,10 @@ async def test_a_response_that_nobody_made_through_this_level_stays_reachable(ga
     assert await reaches(gateway, "resp_earlier") == await reaches(gateway, "resp_earlier", **THEIRS) == {True}
 
 
-async def test_a_conversation_is_its_makers_until_it_is_deleted(gateway):
+async def test_a_deleted_conversation_is_forgotten(gateway):
     gateway.provider.replays["conversation"] = 200, "application/json", [b'{"id": "conv_1", "object": "conversation"}']
     path, answer = "/v1/conversations/conv_1", {"replay": "conversation"}
     assert (await gateway.call("/v1/conversations", {}, **answer)).json["id"] == "conv_1"
-    for request in [
-        (path, None, "GET"),
-        (path, None, "DELETE"),
-        (f"{path}/items", {"items": []}),
-        (PATHS["responses"], call_c("responses", conversation={"id": "conv_1"})),
-    ]:
-        assert (await gateway.call(*request, **THEIRS)).refusal == (404, "not_found")
     assert (await gateway.call(f"{path}/items/msg_1", None, "DELETE", **answer)).status == 200
     assert await owned(gateway, "conv_1")
     assert (await gateway.call(path, None, "DELETE", **answer)).status == 200

@@ -225,6 +225,12 @@ async def test_providers_are_reached_through_a_proxy_if_one_is_set(gateway, wire
 async def test_a_start_that_cannot_work_names_its_cause(gateway, tmp_path):
     with pytest.raises(SetupError, match="api_key_file of the upstream a cannot be read"):
         await gateway.start(upstreams={"a": {"base_url": gateway.provider.url, "api_key_file": tmp_path / "none"}})
+    for blank in b"", b" \r\n", b"\xef\xbb\xbf\n":
+        (tmp_path / "key").write_bytes(blank)
+        with pytest.raises(SetupError, match="api_key_file of the upstream a is empty"):
+            await gateway.start(upstreams={"a": {"base_url": gateway.provider.url, "api_key_file": tmp_path / "key"}})
+    with pytest.raises(ValueError, match="api_key is empty"):
+        await gateway.start(upstreams={"a": {"base_url": gateway.provider.url, "api_key": " "}})
     with pytest.raises(SetupError, match="RUNBREAKER_PROVIDER_PROXY"):
         await gateway.start(provider_proxy="127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SetupError, match="already in use"):

@@ -58,4 +58,5 @@ def _is_own(org, call, run, giving_token):
     if run.key_id == call.request.key_id:
         return True
     member_id = call.key.entry.member_id
-    return not giving_token and member_id in ("", org.keys[run.key_id].entry.member_id)
+    same = member_id == org.keys[run.key_id].entry.member_id
+    return not giving_token and (same or (not member_id and org.level < 3))

@@ -8,11 +8,21 @@ from itertools import count
 import msgspec
 
 from runbreaker.schemas import commands as c
-from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.answers import Stored, Verdict
 from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.fields import call_id_of
 from runbreaker.schemas.levels import LEVEL, fits
-from tests.simulation.auditor import access, announcements, changes, leases, money, reports, runs, streams, verdicts
+from tests.simulation.auditor import (
+    access,
+    announcements,
+    changes,
+    leases,
+    money,
+    reports,
+    runs,
+    streams,
+    verdicts,
+)
 from tests.simulation.auditor.clock import Clock
 from tests.simulation.auditor.leases import Lease
 from tests.simulation.auditor.promise import Promise
@@ -135,7 +145,7 @@ class Auditor:
         elif isinstance(command, c.Request):
             self._begin(step, org, self._call(org, sender, call_id, command))
         else:
-            self._ask(step, org, answer)
+            self._ask(step, org, sender, answer)
         return org
 
     def _adopt(self, level, now):
@@ -173,13 +183,13 @@ class Auditor:
     def _end(self, step, org, sender, call_id):
         command = step.command
         if type(command) is not c.Cancel:
-            reports.note_owned(step, org)
+            reports.note_ending(step, org, org.find(call_id))
         if step.fresh and type(command) is c.Settle and command.key_id in org.keys:  # before a started call's Admit
             request = c.Admit(org_id=org.id, key_id=command.key_id, tags=command.tags, quote=c.Quote(0))
             org.place(self._call(org, sender, call_id, request), 0, "held")
         money.follow(step, org, org.find(call_id), None)
 
-    def _ask(self, step, org, answer):
+    def _ask(self, step, org, sender, answer):
         command = step.command
         require(answer, "no answer", command)
         token = getattr(command, "token", None)
@@ -194,6 +204,10 @@ class Auditor:
             money.follow(step, org, call if mine else org.deferred.get(command.response_id), answer)
         elif type(command) is c.Correct:
             money.follow(step, org, org.find(command.call_id), answer)
+        elif type(command) is c.Poll:
+            reports.judge_turn(step, org, sender, answer)
+        elif type(answer) is Stored:
+            reports.judge_look_up(step, org, self.orgs.values(), answer)
         else:
             changes.follow(step, org, command, answer)
 
@@ -260,6 +274,7 @@ class Auditor:
             runs.judge_run(run, self.level)
         for row in rows:
             reports.judge_row(self.orgs[row.org_id], row)
+        reports.follow_listed(step, self.orgs, self._leases, directory.values())
         for name, entry in directory.items():
             (self._directory.discard if entry is None else self._directory.add)(name)
         if type(step.command) in (c.Approve, c.AdoptRules) and self.level > 1:

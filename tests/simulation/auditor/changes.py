@@ -42,7 +42,9 @@ def follow(step, org, command, answer):
         case c.Stop():
             streams.follow_stop(step, org, org.runs[command.run_id])
         case c.Own():
-            reports.note_owned(step, org)
+            reports.note_own(step, org)
+        case c.Identify():
+            reports.note_identity(step, org)
         case _:
             return
     org.changed = True

@@ -84,12 +84,14 @@ def _ending(step, org, call):
     command, kind, state = step.command, type(step.command), call.state
     awaited = state == "booked" and call.lapsed and _is_remembered(org, call, step.now)
     if kind in (c.Settle, c.SettleHold):
-        if awaited or state == ("held" if kind is c.Settle else "timed"):
+        outlived = state == "timed" and admission.is_model_call(call) and call.request.poll  # its edge, which woke
+        ends = outlived or state == ("held" if kind is c.Settle else "timed")
+        if awaited or ends:
             for run in call.chain:
                 run.output_limited += command.bill.code == "output_limited" and org.level > 2
             if command.bill.code == "cut" and call.cut:
                 streams.count_cut(call)
-        if state == ("held" if kind is c.Settle else "timed"):
+        if ends:
             if org.level > 1 and admission.is_model_call(call):
                 learning.note_bill(org, call, command.bill)
                 if command.bill.reply:
@@ -98,17 +100,22 @@ def _ending(step, org, call):
         if awaited:
             call.lapsed = False
             return command.bill if call.estimate or not command.bill.estimated else None
-    elif kind is c.Cancel and state != "over" and not call.shared:
+    elif (
+        kind is c.Cancel
+        and state != "over"
+        and not call.shared
+        and not (state == "timed" and type(call.request) is c.Admit)
+    ):
         call.withdrawn |= state != "booked" or awaited
         if state != "booked":
             org.release(call)
         elif awaited:
             call.lapsed = False
             return c.Bill(0)
-    elif kind is c.Defer and state in ("held", "booked"):
+    elif kind is c.Defer and (state in ("held", "booked") or (state == "timed" and call.request.poll)):
         org.deferred[command.response_id] = call
         if state == "held":
-            lasts = command.ttl * SECOND if command.batch is None else BATCH_LASTS
+            lasts = command.ttl * SECOND if command.batch is None and not call.request.poll else BATCH_LASTS
             call.state, call.deadline, call.watched = "timed", step.age + lasts, False
     return None
 

@@ -1,13 +1,16 @@
-"""Judges what the ledger says of itself: runs' rows, caps' figures, holds, what is owned, and the directory."""
+"""Judges what the ledger says of itself: runs' rows, caps' figures, holds, who made an object, and the directory."""
 
 from runbreaker.schemas import commands as c
-from runbreaker.schemas.answers import Holds, Report, Stored
-from runbreaker.schemas.directory import KeyEntry, row_name
+from runbreaker.schemas.answers import Holds, Report
+from runbreaker.schemas.directory import BatchEntry, KeyEntry, row_name
 from tests.simulation.auditor import access
 from tests.simulation.auditor.budgets import APPROVAL_LASTS
+from tests.simulation.auditor.leases import SHORTEST_LEASE
 from tests.simulation.auditor.state import DAY, SECOND, require
 
 OWNED_FOR = 31 * DAY
+LISTED_FOR = 30 * DAY
+TURN = 5 * SECOND
 FOR_EVER = float("inf")
 
 
@@ -19,19 +22,6 @@ def judge_answer(step, org, answer):
             require(not 0 < run.asked_at < step.now - DAY - 60 * SECOND, "run never falls idle", run)
     elif type(answer) is Holds and not command.after:
         _judge_holds(org, command, answer)
-    elif type(answer) is Stored:
-        owned = [name for name in command.names if step.now < org.owned.get(name, 0)]
-        step.seen["owned"] += len(owned)
-        require(answer.names == owned, "wrong owner", owned, answer)
-
-
-def note_owned(step, org):
-    command = step.command
-    if type(command) is c.Own and (command.forget or not command.lapses):
-        org.owned |= dict.fromkeys(command.names, 0 if command.forget else FOR_EVER)
-    elif org.level > 1:
-        names = command.names if type(command) is c.Own else command.owns
-        org.owned |= {name: max(org.owned.get(name, 0), step.now + OWNED_FOR) for name in names}
 
 
 def judge_row(org, row):
@@ -65,7 +55,7 @@ def judge_directory(step, org, rows, listed):
             require(same and {cap.window: cap for cap in entry.caps} == key.caps, "wrong key", key, entry)
     if type(command) in (c.Defer, c.SettleHold) and (call := org.deferred.get(command.response_id)):
         is_listed = row_name(org.id, "batch", command.response_id) in listed
-        if call.request.batch and call.state == "timed":
+        if (call.request.batch or call.request.poll) and call.state == "timed" and type(command) is c.Defer:
             require(is_listed, "batch that nobody will poll", call)
         elif type(command) is c.SettleHold:
             require(not is_listed, "batch polled for ever", call)
@@ -108,3 +98,75 @@ def _judge_holds(org, command, answer):
     ]
     theirs = [(row.call_id, row.hold) for row in answer.holds]
     require((theirs, answer.more) == (ours[: command.limit], len(ours) > command.limit), "wrong holds", ours, answer)
+
+
+def note_own(step, org):
+    command = step.command
+    if command.forget:
+        for name in command.names:
+            org.owned[name], org.makers[name] = 0, None
+    elif not command.like:
+        _note(step, org, command.names, (command.key_id, command.run_id), command.lapses)
+    elif step.now < org.owned.get(command.like, 0):
+        _note(step, org, command.names, None, command.lapses)
+
+
+def note_ending(step, org, call):
+    maker = None
+    if call and call.state in ("held", "timed"):
+        maker = getattr(step.command, "key_id", call.request.key_id), call.chain[0].id if call.chain else ""
+    if org.level > 1:
+        _note(step, org, step.command.owns, maker, lapses=True)
+
+
+def _note(step, org, names, maker, lapses):
+    """`maker` is a key and a run, if the auditor can tell them."""
+    for name in names:
+        org.owned[name] = max(org.owned.get(name, 0), step.now + OWNED_FOR if lapses else FOR_EVER)
+        if org.level > 2 and maker and maker[0] in org.keys:
+            org.makers[name] = org.keys[maker[0]].entry.member_id, maker[1], step.now + OWNED_FOR
+        else:
+            org.makers[name] = None
+
+
+def judge_look_up(step, org, orgs, answer):
+    def owns(each, name):
+        return step.now < each.owned.get(name, 0)
+
+    names = step.command.names
+    owned = [name for name in names if owns(org, name)]
+    others = [name for name in names if name not in owned and any(owns(each, name) for each in orgs)]
+    step.seen["owned"] += len(owned)
+    require((answer.names, answer.others) == (owned, others if org.level > 2 else []), "wrong owner", owned, answer)
+    told = {(each.name, each.member_id, *each.runs[:1]) for each in answer.owners}
+    for name in owned:
+        if (latest := org.makers.get(name)) and step.now < latest[2]:
+            require((name, latest[0], *filter(None, latest[1:2])) in told, "wrong owner", latest, answer)
+
+
+def judge_turn(step, org, sender, answer):
+    holder, until = org.poller
+    taken = holder != sender and step.now < until
+    require(taken == bool(answer.error), "two pollers, or none", org.poller, sender, answer)
+    if not taken:
+        org.poller = sender, 0 if step.command.leave else step.now + TURN
+
+
+def note_identity(step, org):
+    call = org.find(step.command.call_id)
+    require(step.command.response_id not in org.deferred, "two calls with one id", step.command)
+    _note(step, org, [step.command.response_id], None, lapses=True)
+    call.identified = True
+
+
+def follow_listed(step, orgs, leases, rows):
+    """A call with a note is listed when its edge is lost, in place of a charge, and again when its id is found."""
+    for entry in rows:
+        if type(entry) is BatchEntry and type(step.command) is not c.Defer:
+            org = orgs[entry.org_id]
+            call = org.deferred[entry.id] = org.find(entry.call_id)
+            require(call.request.poll and (call.request.batch or call.identified), "listed without cause", call)
+            if call.state == "held":
+                require(step.age >= leases[call.sender].renewed_at + SHORTEST_LEASE, "hold lapsed early", call)
+                step.seen["call that outlived its edge"] += 1
+                call.state, call.deadline, call.watched = "timed", step.age + LISTED_FOR, False

@@ -151,6 +151,7 @@ class Call:
     lapsed: bool = False
     forsaken: bool = False  # a waiting check whose sender fell silent: it may have been dropped, with no receipt
     withdrawn: bool = False
+    identified: bool = False  # its provider's id for it is known
     shared: bool = False  # a repeat under its idempotency key was told of it
     queue: tuple = field(default=(), repr=False)
     deadline: int = 0
@@ -230,6 +231,8 @@ class Org:
         self.deferred = {}
         self.idempotent = {}
         self.owned = {}
+        self.makers = {}
+        self.poller = "", 0
         self.unpriced = {}
         self.dearest = {}  # by model, the largest share of its quote that a call has cost
         self.changed = False  # since the waiters were last looked at

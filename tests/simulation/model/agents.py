@@ -37,6 +37,7 @@ class Agents:
         self._conversations = Conversations(world)
         self._acts = [self._call] * 24 + [self._burst, self._started, self._check, self._check, self._charge]
         self._acts += [self._hold] * 3 + [self._repeat_spend, self._look]
+        self._stored = []  # the names that were last used, by any tenant
         self._level_2_acts = [*self._acts, self._open_run, self._batch, self._store, self._repeat_spend]
         self._acts_at = {1: self._acts, 2: self._level_2_acts, 3: [*self._level_2_acts, self._fan_out, self._fan_out]}
 
@@ -138,7 +139,9 @@ class Agents:
             command.step, reply = self._conversations.step(tenant.id, run_id)
             if world.chance(0.01):
                 command.quote = c.Quote(0, unpriced=True)
-        if edge.level < 3 or not command.quote.estimate or world.chance(0.06):
+        if edge.level > 2 and world.chance(0.03):
+            command.poll = str(command.quote.estimate)
+        if edge.level < 3 or not command.quote.estimate or command.poll or world.chance(0.06):
             self._request(edge, command, partial(self._upstream, edge, tenant, reply))
         else:
             shape = Shape(world, command.quote)
@@ -198,8 +201,11 @@ class Agents:
         tenant.calls.append(call_id_of(edge.id, command.counter))
         if world.chance(0.02):
             edge.end(c.Cancel(counter=command.counter, org_id=tenant.id))
-        elif world.chance(0.04):
-            edge.after(duration, self._defer, edge, command, verdict.hold)
+        elif world.chance(0.04) or command.poll:
+            response_id = f"resp_{next(self._names)}"
+            if command.poll and world.chance(0.5):  # a stream, whose first event has the id
+                edge.ask(c.Identify(org_id=tenant.id, call_id=verdict.call_id, response_id=response_id))
+            edge.after(duration, self._defer, edge, command, verdict.hold, response_id)
         else:
             bill = self._bill(verdict.hold if verdict.output_limit is not None else command.quote.estimate)
             for share in (0.3, 0.7) if edge.level > 1 and world.chance(0.5) else ():
@@ -213,11 +219,10 @@ class Agents:
         settle.tags = command.tags
         if edge.level > 1:
             settle.bill = replace(bill, reply=reply, request_size=0 if bill.estimated else 4000)
-            settle.owns = [self._world.pick(STORED)] if self._world.chance(0.01) else []
+            settle.owns = [f"{command.org_id}/{self._world.pick(STORED)}"] if self._world.chance(0.01) else []
         edge.end(settle)
 
-    def _defer(self, edge, command, hold):
-        response_id = f"resp_{next(self._names)}"
+    def _defer(self, edge, command, hold, response_id):
         ttl = self._world.pick([2, 10, 60])
         edge.end(c.Defer(counter=command.counter, org_id=command.org_id, response_id=response_id, ttl=ttl))
         self._settle_later(command, hold, response_id=response_id)
@@ -226,15 +231,23 @@ class Agents:
         def submit(command, verdict):
             tenant.calls.append(verdict.call_id)
             name = {"counter": command.counter, "org_id": tenant.id, "response_id": f"batch_{next(self._names)}"}
-            edge.after(self._duration() // 10, edge.end, c.Defer(**name, ttl=1, batch=str(verdict.hold)))
+            defer = c.Defer(**name, ttl=1, batch=str(verdict.hold))
+            if command.poll and self._world.chance(0.2):  # its answer is lost
+                defer.response_id, defer.batch = verdict.call_id, None
+            edge.after(self._duration() // 10, edge.end, defer)
 
         quote = self._quote()
         quote = replace(quote, estimate=quote.estimate * self._world.pick([1, 1, 5]))
-        self._request(edge, c.Admit(**who, model="m", quote=quote, batch=True), submit)
+        note = str(quote.estimate) if edge.level > 2 else ""
+        self._request(edge, c.Admit(**who, model="m", quote=quote, batch=True, poll=note), submit)
 
     def poll(self, batch, is_listed):
         """Any edge settles a batch, for as long as the directory lists it."""
-        if is_listed():
+        if is_listed() and batch.id == batch.call_id and self._world.chance(0.7):
+            found = f"batch_{next(self._names)}"
+            self._ask(c.Identify(org_id=batch.org_id, call_id=batch.call_id, response_id=found))
+            self._world.after(2000 + self._duration(), self.poll, batch, is_listed)
+        elif is_listed():
             bill = self._bill(int(batch.note))
             self._ask(c.SettleHold(org_id=batch.org_id, key_id=batch.key_id, response_id=batch.id, bill=bill))
             self._world.after(2000 + self._duration(), self.poll, batch, is_listed)
@@ -295,9 +308,15 @@ class Agents:
 
     def _store(self, edge, tenant, who):
         world = self._world
-        names = world.rng.sample(STORED, 2)
-        own = c.Own(org_id=tenant.id, names=names, forget=world.chance(0.5), lapses=world.chance(0.5))
-        edge.ask(world.pick([own, c.LookUp(org_id=tenant.id, names=names)]))
+        names = [f"{tenant.id}/{name}" for name in world.rng.sample(STORED, 2)]
+        own = c.Own(org_id=tenant.id, names=names, forget=world.chance(0.3), lapses=world.chance(0.5))
+        commands = [own, c.LookUp(org_id=tenant.id, names=[*names, *self._stored])]
+        self._stored = names
+        if edge.level > 2:
+            own.key_id, own.run_id = who["key_id"], who["run"].id
+            own.like = f"{tenant.id}/{world.pick(STORED)}" if world.chance(0.2) else ""
+            commands.append(c.Poll(org_id=tenant.id, leave=world.chance(0.2)))
+        edge.ask(world.pick(commands))
 
     def _look(self, edge, tenant, who):
         run_id, token = who["run"].id or tenant.run_id(-self._world.below(3)), who["token"]

@@ -41,6 +41,12 @@ class BatchProvider(StandIn):
             self.contents[output["id"]] = "".join(lines).encode()
             batch |= {"status": status, "output_file_id": output["id"]}
 
+    def keep_batch(self, requests):
+        """Anthropic's, as if it had been submitted directly. Gives its id."""
+        batch = self._keep("msgbatch", {"processing_status": "in_progress"})
+        self._lines[batch["id"]] = requests
+        return batch["id"]
+
     def _keep(self, kind, fields):
         thing = {"id": f"{kind}_{uuid.uuid4().hex}"} | fields
         self.things[thing["id"]] = thing
@@ -48,23 +54,30 @@ class BatchProvider(StandIn):
 
     async def _answer(self, request, seen, how):
         path = seen.path.removeprefix("/openai").removeprefix("/v1")
-        anthropic = "x-api-key" in seen.headers
-        assert anthropic == ("anthropic-version" in seen.headers)
-        assert not seen.path.startswith("/openai") or "api-version" in seen.query
         collection, _, rest = path.removeprefix("/messages")[1:].partition("/")
         if collection not in ("files", "batches"):
             return await super()._answer(request, seen, how)
+        anthropic = "x-api-key" in seen.headers
+        assert anthropic == ("anthropic-version" in seen.headers)
+        assert not seen.path.startswith("/openai") or "api-version" in seen.query
         if how.status != 200 or (self.failing and path.endswith(self.failing)):
             return web.json_response(replies.error("chat", 500), status=500 if how.status == 200 else how.status)
         kind = ("msg" if anthropic else "") + ("file" if collection == "files" else "batch")
         if not rest:
             answer = self._make(kind, seen) if seen.method == "POST" else self._list(kind, seen.query)
+            if how.break_by == "stall":  # once the batch is made
+                await self._gates[how.gate].wait()
+                return web.json_response(answer)
             return await self._send(request, how, answer)
         thing_id, _, action = rest.partition("/")
         if thing_id not in self.things:
             return web.json_response(replies.error("chat", 404), status=404)
         if action in ("content", "results"):
-            return web.Response(body=self.contents[thing_id])
+            content, response = memoryview(self.contents[thing_id]), web.StreamResponse()
+            await response.prepare(request)
+            for start in range(0, len(content), 2**16):
+                await response.write(content[start : start + 2**16])
+            return response
         if action == "cancel":
             self.end(thing_id, "cancelled", served=1)
         if seen.method == "DELETE":
@@ -80,11 +93,10 @@ class BatchProvider(StandIn):
             self.contents[file["id"]] = next(one for one in form.walk() if one.get_filename()).get_payload(decode=True)
             return file
         if kind == "msgbatch":
-            batch, lines = self._keep(kind, {"processing_status": "in_progress"}), seen.json["requests"]
-        else:
-            batch = self._keep(kind, seen.json | {"status": "validating"})
-            lines = [json.loads(line) for line in self.contents[batch["input_file_id"]].splitlines() if line]
-        self._lines[batch["id"]] = lines
+            return self.things[self.keep_batch(seen.json["requests"])]
+        batch = self._keep(kind, seen.json | {"status": "validating"})
+        lines = self.contents[batch["input_file_id"]].splitlines()
+        self._lines[batch["id"]] = [json.loads(line) for line in lines if line]
         return batch
 
     def _list(self, kind, query):

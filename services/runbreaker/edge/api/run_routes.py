@@ -22,6 +22,7 @@ from runbreaker.schemas.commands import Finish, Inspect, OpenRun
 from runbreaker.schemas.directory import hash_secret
 from runbreaker.schemas.events import RunRow
 from runbreaker.schemas.money import format_usd
+from runbreaker.schemas.reach import obstacle
 
 
 def new_run_id() -> str:
@@ -62,9 +63,10 @@ class RunRoutes:
 
 
 def _may_read(caller: Caller, run: RunRow) -> bool:
-    """A developer's key reads only the runs of that developer's keys."""
     opener = caller.org.keys.get(run.key_id)
-    return not caller.key.member_id or (opener is not None and opener.member_id == caller.key.member_id)
+    return not obstacle(
+        caller.key.member_id, caller.token, opener.member_id if opener else "", (run.id, *run.ancestors)
+    )
 
 
 def _view(run: RunRow) -> dict[str, object]:

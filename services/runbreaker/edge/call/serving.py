@@ -16,6 +16,7 @@ from runbreaker.edge.call.machine import Call, Setting
 from runbreaker.edge.call.steps import Steps
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.traffic import Exchange
+from runbreaker.edge.objects.notes import background_note
 from runbreaker.edge.objects.ownership import record_soon
 from runbreaker.edge.settings import MIB, EdgeSettings
 from runbreaker.edge.telemetry.metrics import Metrics
@@ -45,7 +46,9 @@ class Calls:
         exchange.model = request.model
         caller.require_model(request.model)
         admit, limited = caller.admit(route, request.model, request.quote), caller.limited
-        on_id = partial(record_soon, self._link, admit.org_id)
+        if request.background:
+            admit.poll = background_note(route, exchange.request.query.get("api-version", ""), request)
+        on_id = partial(record_soon, self._link, admit)
         steps = Steps(admit, request.take_conversation(), caller.secret, route.path, on_id)
         call = Call(request, admit, steps, upstream.title, limited, self._setting)
         unpriced = "" if request.priced else request.unpriced_message()
@@ -65,7 +68,8 @@ class Calls:
         if exchange.check_body is not None:
             # A prompt with a ceiling has all its input in the body, which saves searching it.
             quote = request.quote
-            await exchange.check_body(body, bool(quote.unbounded) or quote.free or "/images/" in route.path)
+            may_refer = bool(quote.unbounded) or quote.free or "/images/" in route.path
+            await exchange.check_body(body, may_refer and not request.content_type.startswith("multipart/"))
         return request
 
     async def _wait_for_abandoned(self, admit: Admit) -> None:

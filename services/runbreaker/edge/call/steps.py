@@ -8,7 +8,7 @@ from runbreaker.edge.objects.ownership import name_of
 from runbreaker.metering.steps.conversation import Conversation
 from runbreaker.metering.steps.last_step import Fingerprints, action_of, kept_name, last_step, tools_of
 from runbreaker.metering.steps.reply import KeptReply
-from runbreaker.schemas.commands import Admit, Defer, Settle, Step
+from runbreaker.schemas.commands import MAX_LISTED, Admit, Defer, Settle, Step
 
 
 class Steps:
@@ -31,12 +31,14 @@ class Steps:
             if admit.step is None or not admit.step.action:
                 self._prints = prints
                 self._conversation_id = kept_name(conversation) if kept_by == "conversation" else b""
+        if self.reply is None and admit.quote.unbounded and path.endswith("/messages"):  # a code tool may run
+            self.reply = KeptReply(on_id, deltas=False, kept=False)
 
     def complete(self, ending: Settle | Defer) -> None:
         """Add the kept reply's id, and the half step that it begins, which no later request will show."""
         reply_id, said = self.reply.end() if self.reply else ("", None)
-        if reply_id:
-            ending.owns = [name_of(reply_id)]
-            if isinstance(ending, Settle) and said and (said.calls or said.text) and (prints := self._prints):
-                turn = prints.of(self._conversation_id or reply_id.encode())
-                ending.bill = replace(ending.bill, reply=Step(action_of(said, prints), turn=turn, tools=tools_of(said)))
+        if self.reply:
+            ending.owns = [name_of(each) for each in (reply_id, *self.reply.made) if each][:MAX_LISTED]
+        if reply_id and isinstance(ending, Settle) and said and (said.calls or said.text) and (prints := self._prints):
+            turn = prints.of(self._conversation_id or reply_id.encode())
+            ending.bill = replace(ending.bill, reply=Step(action_of(said, prints), turn=turn, tools=tools_of(said)))

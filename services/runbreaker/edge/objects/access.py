@@ -2,13 +2,15 @@
 
 from functools import partial
 
+from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
 from runbreaker.edge.auth.run_tokens import TokenChecks
 from runbreaker.edge.http.traffic import Exchange
-from runbreaker.edge.objects.ownership import Ownership
+from runbreaker.edge.objects.ownership import Ownership, stored_in_path
 from runbreaker.log.link import Link
 from runbreaker.metering.apis.references import further_models
 from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.wire.body import InvalidBodyError
 
 
 class Access:
@@ -22,8 +24,9 @@ class Access:
         if caller.token is not None:
             free = route is not None and not route.metered
             await (self._tokens.require_open if free else self._tokens.require_genuine)(org_id, caller.token)
-        if route is not None and (caller.key.models or self._ownership.is_shared()):
-            await self._ownership.check_path(org_id, route.path)
+        if route is not None and (caller.key.models or self._ownership.limits(caller)):
+            if not route.metered and (named := stored_in_path(route.path)):
+                await self._ownership.refuse_others(caller, set(), {named})
             exchange.check_body = partial(self._check_body, caller, route)
 
     async def _check_body(self, caller: Caller, route: Route, body: bytes, may_refer: bool) -> None:
@@ -31,4 +34,7 @@ class Access:
             for model in further_models(body):
                 caller.require_model(model)
         if may_refer:
-            await self._ownership.check_body(caller.key.org_id, body)
+            try:
+                await self._ownership.check_body(caller, body)
+            except InvalidBodyError as error:
+                raise refusals.INVALID_BODY(problem=error) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from time import time
 from typing import Final
 
 import aiohttp
@@ -14,11 +15,12 @@ from runbreaker.edge.admission import admit_call
 from runbreaker.edge.auth.caller import Caller
 from runbreaker.edge.http.bodies import read_body
 from runbreaker.edge.http.traffic import Exchange
-from runbreaker.edge.objects.ownership import Ownership, names_for
+from runbreaker.edge.objects.notes import Fingerprint, Note
+from runbreaker.edge.objects.ownership import Ownership, file_names
 from runbreaker.edge.refusals.verdicts import verdict_headers
 from runbreaker.edge.settings import MIB
-from runbreaker.edge.telemetry.metrics import Metrics, Outcome
-from runbreaker.edge.upstream.lines import Turns, lines_of
+from runbreaker.edge.telemetry.metrics import Metrics
+from runbreaker.edge.upstream.lines import Lines, Turns
 from runbreaker.edge.upstream.replies import ProviderFaultError, fault_of, read_whole, refusing_faults, send_whole
 from runbreaker.edge.upstream.upstreams import Upload, Upstream, Upstreams
 from runbreaker.log.link import Link
@@ -32,6 +34,7 @@ from runbreaker.schemas.commands import Bill, Defer, Settle
 from runbreaker.schemas.money import format_usd
 
 _DAY_SECONDS: Final = 86_400
+_MAY_BE_TAKEN: Final = "It may have taken the batch. The edge will look for it, and charge what it costs."
 _BODIES_IN_BULK: Final = 4  # which by default makes the 256 MB that Anthropic allows a batch
 
 
@@ -42,8 +45,9 @@ async def read_bulk(exchange: Exchange) -> bytes:
 
 class Batches:
     def __init__(
-        self, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics, ownership: Ownership
+        self, link: Link, upstreams: Upstreams, book: PriceBook, metrics: Metrics, ownership: Ownership, lines: Lines
     ) -> None:
+        self._lines = lines
         self._link = link
         self._upstreams = upstreams
         self._book = book
@@ -60,23 +64,29 @@ class Batches:
             raise refusals.INVALID_BODY(problem=error) from None
         command = caller.admit(route, total.model, total.quote())
         command.batch, unpriced = True, total.unpriced.unpriced_message() if total.unpriced else ""
+        record = note.record
+        record.model, record.hold = total.model if len(total.models) == 1 else "", command.quote.estimate
+        command.poll = note.encode()
         verdict = await admit_call(
             exchange, self._link, self._metrics, command, limited=caller.limited, unpriced=unpriced
         )
-        note.model, note.hold = total.model if len(total.models) == 1 else "", verdict.hold
-        return await self._send(route, exchange, caller, upstream, Upload(exchange, body), note, verdict)
+        if verdict.output_limit is not None:  # strict charges its ceiling if the results are lost
+            record.hold = verdict.hold
+        return await self._send(route, exchange, caller, upstream, Upload(exchange, body), record, verdict)
 
     async def _price(
         self, route: Route, exchange: Exchange, caller: Caller, upstream: Upstream, body: bytes
-    ) -> tuple[BatchRecord, BatchQuote]:
-        submission, note = read_submission(route, body, exchange.request.query.get("api-version", ""))
-        total = BatchQuote(note, self._book, caller.org.prices, caller.org.entry.policy)
+    ) -> tuple[Note, BatchQuote]:
+        submission, record = read_submission(route, body, exchange.request.query.get("api-version", ""))
+        total = BatchQuote(record, self._book, caller.org.prices, caller.org.entry.policy)
+        note = Note(record, run_id=caller.run.id, sent_at=int(time()), input_file_id=submission.input_file_id or "")
         if submission.input_file_id:
-            await self._ownership.require(caller.key, submission.input_file_id)
-            await self._add_file(exchange, caller, upstream, note, submission.input_file_id, total)
+            await self._ownership.require(caller, submission.input_file_id)
+            await self._add_file(exchange, caller, upstream, record, submission.input_file_id, total)
         else:
-            turns = Turns()
+            turns, note.requests = Turns(), Fingerprint()
             for index, request in enumerate(submission.requests or ()):
+                note.requests.add(request.custom_id)
                 try:
                     await self._add(total, caller, bytes(request.params))
                 except InvalidBodyError as error:
@@ -87,17 +97,26 @@ class Batches:
         return note, total
 
     async def _add_file(
-        self, exchange: Exchange, caller: Caller, upstream: Upstream, note: BatchRecord, file_id: str, total: BatchQuote
+        self,
+        exchange: Exchange,
+        caller: Caller,
+        upstream: Upstream,
+        record: BatchRecord,
+        file_id: str,
+        total: BatchQuote,
     ) -> None:
         """The submission has no prompt and no model, so the file is read back from the provider."""
+
+        async def take(number: int, line: bytes) -> None:
+            try:
+                await self._add(total, caller, body_of(line, record.endpoint))
+            except InvalidBodyError as error:
+                raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
+
         with refusing_faults(exchange, upstream):
             try:
-                async with self._upstreams.fetch(note.to_file(file_id), note.api_version) as reply:
-                    async for number, line in lines_of(reply):
-                        try:
-                            await self._add(total, caller, body_of(line, note.endpoint))
-                        except InvalidBodyError as error:
-                            raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
+                async with self._upstreams.fetch(record.to_file(file_id), record.api_version) as reply:
+                    await self._lines.read(reply, take)
             except aiohttp.ClientResponseError as error:
                 if 400 <= error.status < 429:
                     problem = f"{upstream.title} answered {error.status} when asked for the input file, to price it."
@@ -108,7 +127,7 @@ class Batches:
         if caller.key.models:
             for model in further_models(body):
                 caller.require_model(model)
-        await self._ownership.check_body(caller.key.org_id, body)
+        await self._ownership.check_body(caller, body)
         total.add(body)
 
     async def _send(
@@ -118,7 +137,7 @@ class Batches:
         caller: Caller,
         upstream: Upstream,
         upload: Upload,
-        note: BatchRecord,
+        record: BatchRecord,
         verdict: Verdict,
     ) -> web.StreamResponse:
         exchange.outlives_caller = True  # only the reply tells which batch to watch
@@ -131,29 +150,32 @@ class Batches:
                 batch_id = decode_batch(body).id if status < 300 else ""
         except (Exception, asyncio.CancelledError) as error:
             fault = fault_of(exchange, error)
-            cost = "It may have taken the batch, so its hold was charged." if upload.left else "Nothing was charged."
+            cost = _MAY_BE_TAKEN if upload.left else "Nothing was charged."
             refused = refusals.UPSTREAM_UNREACHABLE(upstream=upstream.title, problem=fault, cost=cost)
             refused.headers |= own
             if upload.left:
                 refused.headers["x-should-retry"] = "false"  # or an SDK would submit it twice
             raise refused from None
         finally:
-            if not batch_id:
-                own["x-runbreaker-call-cost"] = format_usd(self._settle(caller, note, verdict, status, upload.left))
+            if not batch_id and upload.left and status < 300:
+                self._leave_to_be_found(caller, verdict)
+            elif not batch_id:
+                self._settle_untaken(caller, record, verdict, status)
+                own["x-runbreaker-call-cost"] = format_usd(0)
         if batch_id:
             self._metrics.count_call("served")
             defer = Defer(counter=verdict.counter, org_id=caller.key.org_id, response_id=batch_id, ttl=_DAY_SECONDS)
-            owns = names_for(caller.key, [batch_id])
-            await self._link.end_and_wait(replace(defer, owns=owns, batch=msgspec.json.encode(note).decode()))
+            owns = file_names(caller.key, [batch_id])
+            await self._link.end_and_wait(replace(defer, owns=owns, batch=msgspec.json.encode(record).decode()))
         return await send_whole(exchange, reply, body, own)
 
-    def _settle(self, caller: Caller, note: BatchRecord, verdict: Verdict, status: int, left: bool) -> int:
-        """For a batch that cannot be watched: either it was not taken, or its id never came."""
-        outcome: Outcome = "provider_error" if status >= 300 else "unreachable"
-        bill = Bill(0, model=note.model, code=f"provider_{status}" if status >= 300 else "upstream_unreachable")
-        if left and status < 300:
-            bill = replace(bill, cost=verdict.hold, estimated=True)
-        self._metrics.count_call(outcome, bill)
+    def _leave_to_be_found(self, caller: Caller, verdict: Verdict) -> None:
+        """A ledger that cannot list the batch yet charges its hold when the TTL ends."""
+        self._metrics.count_call("unreachable")
+        self._link.end(Defer(counter=verdict.counter, org_id=caller.key.org_id, response_id=verdict.call_id, ttl=1))
+
+    def _settle_untaken(self, caller: Caller, record: BatchRecord, verdict: Verdict, status: int) -> None:
+        bill = Bill(0, model=record.model, code=f"provider_{status}" if status >= 300 else "upstream_unreachable")
+        self._metrics.count_call("provider_error" if status >= 300 else "unreachable", bill)
         key = caller.key
         self._link.end(Settle(counter=verdict.counter, org_id=key.org_id, key_id=key.id, tags=caller.tags, bill=bill))
-        return bill.cost

@@ -1,7 +1,6 @@
-"""Files and batches at a provider, which cost nothing to handle. An organization sees and reaches only its own."""
+"""Files and batches at a provider, which cost nothing to handle. A caller sees and reaches only its own."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any, Final
 from urllib.parse import parse_qsl, urlencode
 
@@ -9,21 +8,19 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
 from runbreaker.edge.http.traffic import Exchange
-from runbreaker.edge.objects.batch_watch import BatchWatch
 from runbreaker.edge.objects.batches import read_bulk
-from runbreaker.edge.objects.ownership import Ownership, names_for
+from runbreaker.edge.objects.lost_batches import MOST_PAGES, PAGE_SIZE
+from runbreaker.edge.objects.ownership import Ownership
+from runbreaker.edge.objects.watcher import Watcher
 from runbreaker.edge.upstream.posting import Reply
 from runbreaker.edge.upstream.replies import ProviderFaultError, pass_on, read_whole, refusing_faults, send_whole
 from runbreaker.edge.upstream.upstreams import Upload, Upstreams
-from runbreaker.metering.batches import Batch, BatchRecord
+from runbreaker.metering.batches import Batch
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.wire.body import UNREADABLE
 
-MOST_PAGES: Final = 200
-_PAGE_SIZE: Final = 100  # the most that every list allows
 _SETTLE_SECONDS: Final = 5.0
 
 Thing = dict[str, Any]
@@ -44,15 +41,15 @@ class _ProviderError(Exception):
 
 
 class Files:
-    def __init__(self, upstreams: Upstreams, ownership: Ownership, watch: BatchWatch) -> None:
+    def __init__(self, upstreams: Upstreams, ownership: Ownership, watcher: Watcher) -> None:
         self._upstreams = upstreams
         self._ownership = ownership
-        self._watch = watch
+        self._watcher = watcher
 
     async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         upstream = self._upstreams.find(route)
         if route.object_id:
-            await self._ownership.require(caller.key, route.object_id)
+            await self._ownership.require(caller, route.object_id)
         with refusing_faults(exchange, upstream):
             try:
                 if route.role == "download":  # results may run to gigabytes
@@ -72,19 +69,18 @@ class Files:
         return reply
 
     async def _one(self, route: Route, exchange: Exchange, caller: Caller) -> tuple[Reply, Thing]:
-        org_id, upload = caller.key.org_id, None
+        upload = None
         if route.role == "upload":
             upload = Upload(exchange, await read_bulk(exchange), exchange.request.headers.get("content-type", ""))
             exchange.outlives_caller = True  # or the file would be nobody's
         elif route.role == "delete":
-            await self._read_results_first(route, caller)
+            await self._watcher.settle_before_deleting(caller.org, route, route.object_id)
         reply = await self._send(route, exchange, caller, upload)
         thing = msgspec.json.decode(await read_whole(exchange, reply), type=Thing)
         if route.role == "upload":
-            await self._ownership.record(org_id, names_for(caller.key, [_id_of(thing)]))
+            await self._ownership.record(caller, _id_of(thing))
         elif route.role == "delete":
-            with suppress(refusals.RefusedError):  # it is gone, whatever the ledger knows
-                await self._ownership.record(org_id, names_for(caller.key, [route.object_id]), forget=True)
+            await self._ownership.forget(caller.key, route.object_id)
         else:
             await self._show(route, exchange.request, caller, [thing])
         return reply, thing
@@ -101,7 +97,7 @@ class Files:
             document = msgspec.json.decode(await read_whole(exchange, reply), type=Thing)
             page = msgspec.convert(document, _Page)
             things = page.data[::-1] if backwards else page.data
-            own = await self._ownership.reachable(caller.key, map(_id_of, things))
+            own = await self._ownership.reachable(caller, map(_id_of, things))
             found += [thing for thing in things if thing["id"] in own]
             size = size or len(things)
             more = bool(things and (page.has_more or page.next_page))
@@ -113,7 +109,7 @@ class Files:
             else:
                 query |= {
                     "before_id" if backwards else route.provider.cursor: things[-1]["id"],
-                    "limit": f"{_PAGE_SIZE}",
+                    "limit": f"{PAGE_SIZE}",
                 }
             caller.query = urlencode([*(pair for pair in query.items() if pair not in rest), *rest])
         else:
@@ -133,25 +129,15 @@ class Files:
         if "/batches" not in route.path:
             return
         ended = [batch for thing in things if (batch := msgspec.convert(thing, Batch)).ended]
-        files = {file for batch in ended for file in batch.files}
-        key, pending = caller.key, caller.org.batches
-        await self._ownership.record(key.org_id, names_for(key, files - await self._ownership.reachable(key, files)))
-        if looks := [self._watch.look(pending[batch.id]) for batch in ended if batch.id in pending]:
+        files = [file for batch in ended for file in batch.files]
+        known, pending = await self._ownership.reachable(caller, files), caller.org.batches
+        for batch in ended:
+            await self._ownership.inherit_files(caller.key, batch.id, set(batch.files) - known)
+        if looks := [self._watcher.look(pending[batch.id]) for batch in ended if batch.id in pending]:
             await asyncio.wait(looks, timeout=_SETTLE_SECONDS)
         for thing in things:
             if thing.get("results_url"):  # Anthropic's SDK would take the runbreaker key there
                 thing["results_url"] = f"{_batches_url(request)}/{thing['id']}/results"
-
-    async def _read_results_first(self, route: Route, caller: Caller) -> None:
-        """What is deleted may be the only record of what a batch cost."""
-        entries = []
-        for entry in caller.org.batches.values():
-            note = msgspec.json.decode(entry.note, type=BatchRecord)
-            here = (note.kind, note.upstream) == (route.provider.name, route.upstream)
-            if here and (entry.id == route.object_id or not note.inline):
-                entries.append(entry)
-        if not all(await asyncio.shield(asyncio.gather(*map(self._watch.look, entries)))):
-            raise refusals.unverifiable("a batch's results could not be read", "Nothing was deleted; try again.")
 
 
 def _id_of(thing: Thing) -> str:

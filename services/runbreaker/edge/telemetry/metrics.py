@@ -67,6 +67,12 @@ class Metrics(Collector):
             yield GaugeMetricFamily(_PREFIX + name, meaning, read())
 
 
+def without_spend(figures: bytes) -> bytes:
+    """Every caller can reach /metrics, and could tell from the total what the others spend."""
+    name = f"{_PREFIX}spend_dollars".encode()
+    return b"".join(line for line in figures.splitlines(keepends=True) if name not in line)
+
+
 def _labelled(name: str, meaning: str, label: str, counts: dict[str, int]) -> Metric:
     family = CounterMetricFamily(_PREFIX + name, meaning, labels=[label])
     for value, count in counts.items():

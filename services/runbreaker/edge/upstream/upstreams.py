@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -206,10 +206,14 @@ class Upstreams:
         return response
 
     @asynccontextmanager
-    async def fetch(self, route: Route, api_version: str) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def fetch(
+        self, route: Route, api_version: str, query: Mapping[str, str] | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A GET of the edge's own. Any status but 200 raises a ClientResponseError."""
         upstream = self.find(route)
-        url = upstream.url_of(route, urlencode({"api-version": api_version}) if api_version else "")
+        url = upstream.url_of(
+            route, urlencode({**(query or {}), **({"api-version": api_version} if api_version else {})})
+        )
         headers = {**route.provider.own_headers, **(upstream.credentials or await self._signed(upstream, "GET", url))}
         timeout = aiohttp.ClientTimeout(connect=self._settings.connect_timeout, sock_read=_FETCH_SECONDS)
         session = self._session_for(upstream, route)
@@ -251,6 +255,8 @@ def _key_of(name: str, named: NamedUpstream) -> SecretStr | None:
         raise SetupError(
             f"The api_key_file of the upstream {name} must hold one line of ASCII text, without quotes."
         ) from None
+    if not key:
+        raise SetupError(f"The api_key_file of the upstream {name} is empty.")
     return key
 
 

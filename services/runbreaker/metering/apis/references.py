@@ -1,40 +1,115 @@
 """What a request's body names besides its own content: things stored at the provider, and further models."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from runbreaker.metering.wire.body import UNREADABLE
+from runbreaker.metering.wire.body import MOST_OBJECTS, UNREADABLE, InvalidBodyError, invalid, without_surrogates
 
 # Within a JSON string a quote is escaped, so these find fields and never a prompt's text. Each starts with a literal,
 # which is searched for quickly.
 _STRING: Final = rb'"((?:[^"\\]|\\.){1,1024}+)"'
-_FIELDS: Final = (
-    re.compile(rb'file_id"\s*:\s*' + _STRING),
-    re.compile(rb'previous_(?:response|message)_id"\s*:\s*' + _STRING),
-    re.compile(rb'"conversation"\s*:\s*' + _STRING),
-)
-_LISTS: Final = re.compile(rb'"file_ids"\s*:\s*\[([^][]*+)')
-_OBJECTS: Final = re.compile(rb'"conversation"\s*:\s*\{([^{}]*+)')
+_FILE: Final = re.compile(rb'file_id"\s*:\s*' + _STRING)
+_FILES: Final = re.compile(rb'"file_ids"\s*:\s*\[([^][]*+)')
+_EARLIER: Final = re.compile(rb'previous_(?:response|message)_id"\s*:\s*' + _STRING)
 _strings: Final = re.compile(_STRING).finditer
 # A letter, digit, - or _ that is written as an escape. The first choice steps over an escaped backslash.
 _ESCAPE: Final = re.compile(rb"\\(?:\\|u00(2[dD]|3[0-9]|[46][1-9a-fA-F]|[57][0-9aA]|5[fF]))")
 
 
-def references(body: bytes, most: int) -> set[str]:
-    """The ids of the responses, conversations, threads and files that JSON or JSON Lines names, at any depth."""
+class References(NamedTuple):
+    files: set[str]
+    others: set[str]  # responses, threads, conversations, items and containers
+
+
+class _Reference(Struct, gc=False):
+    id: str | None = None
+    container_id: str | None = None
+
+
+class _Entry(Struct, gc=False):
+    """An item of input, or a tool. Its fields stay undecoded, so that one of an odd type hides no other."""
+
+    id: Raw = Raw()
+    type: Raw = Raw()
+    approval_request_id: Raw = Raw()
+    container_id: Raw = Raw()
+    container: Raw = Raw()
+    environment: Raw = Raw()
+    encrypted_content: Raw = Raw()
+    content: Raw = Raw()
+    arguments: Raw = Raw()
+    input: Raw = Raw()
+    output: Raw = Raw()
+
+    @property
+    def is_whole(self) -> bool:
+        """Agents send whole items back with their ids. The provider looks up only an item that is not whole."""
+        kind = bytes(self.type)
+        parts = [self.encrypted_content]
+        if kind != b'"reasoning"':
+            parts += self.content, self.arguments, self.input, self.output
+        return kind != b'"item_reference"' and any(len(part) > len("null") for part in parts)
+
+
+class _Request(Struct, gc=False):
+    conversation: Raw = Raw()
+    container: Raw = Raw()
+    input: Raw = Raw()
+    items: Raw = Raw()
+    tools: Raw = Raw()
+
+
+_decode_request: Final = msgspec.json.Decoder(_Request).decode
+_decode_entries: Final = msgspec.json.Decoder(list[_Entry]).decode
+_decode_reference: Final = msgspec.json.Decoder(_Reference | str).decode
+
+
+def references(body: bytes, most: int) -> References:
+    """The stored objects that a request names, up to `most` of each kind.
+
+    Raises InvalidBodyError if the body is not JSON, since a provider that is more lenient could find an id in it.
+    """
     if b"\\u00" in body:
         body = _ESCAPE.sub(lambda match: bytes([int(match[1], 16)]) if match[1] else match[0], body)
-    within = (inner[1] for pattern in (_LISTS, _OBJECTS) for inner in pattern.finditer(body))
+    listed = chain.from_iterable(_strings(inner[1]) for inner in _FILES.finditer(body))
+    files = (match[1].decode(errors="replace") for match in chain(_FILE.finditer(body), listed))
+    earlier = (match[1].decode(errors="replace") for match in _EARLIER.finditer(body))
+    return References(_first(files, most), _first(chain(earlier, _named_in(body)), most))
+
+
+def _first(ids: Iterator[str | None], most: int) -> set[str]:
     found: set[str] = set()
-    for match in chain(*(pattern.finditer(body) for pattern in _FIELDS), chain.from_iterable(map(_strings, within))):
-        found.add(match[1].decode(errors="replace"))
+    for each in filter(None, ids):
+        found.add(each)
         if len(found) >= most:
             break
     return found
+
+
+def _named_in(body: bytes) -> Iterator[str | None]:
+    """A field of an unexpected type is passed over, since the provider will refuse it."""
+    try:
+        request = _decode_request(without_surrogates(body))
+    except UNREADABLE as error:
+        raise invalid(body, error) from None
+    fields = [request.conversation, request.container]
+    for entries in request.input, request.items, request.tools:
+        if len(entries) > MOST_OBJECTS and bytes(entries).count(b"{") > MOST_OBJECTS:
+            raise InvalidBodyError(f"A body that may name stored objects can have {MOST_OBJECTS:,} JSON objects.")
+        with suppress(*UNREADABLE):
+            for entry in _decode_entries(entries):
+                named = entry.approval_request_id, entry.container_id, entry.container, entry.environment
+                fields += filter(None, named if entry.is_whole else (entry.id, *named))
+    for field in fields:
+        with suppress(*UNREADABLE):
+            reference = _decode_reference(field)
+            yield from (reference.id, reference.container_id) if isinstance(reference, _Reference) else (reference,)
 
 
 class _Named(Struct, gc=False):

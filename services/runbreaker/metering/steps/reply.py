@@ -9,12 +9,15 @@ from msgspec import Raw, Struct
 
 from runbreaker.metering.steps.conversation import Message, ToolCall, text_of
 from runbreaker.metering.steps.last_step import MOST_MESSAGES
+from runbreaker.metering.steps.made import CONTAINER_MARKS, ITEM_MARKS, made_in
 from runbreaker.metering.steps.parts import read_part
 from runbreaker.metering.wire.body import UNREADABLE
 from runbreaker.metering.wire.framing import data_of, marked
 from runbreaker.metering.wire.parts import Part
 
 _MOST_BYTES: Final = 64 * 1024 * 1024
+_MOST_MADE: Final = 1000
+_ALL_MARKS: Final = CONTAINER_MARKS + ITEM_MARKS
 
 
 class _Reply(Struct, gc=False):
@@ -47,25 +50,31 @@ class KeptReply:
     """The reply's meter shows it the reply. No bytes make it raise. `on_id` is told a stream's id as it comes.
 
     A stream of OpenAI's ends with the whole response. One of Anthropic's must be put together from its `deltas`.
+    `made` has the ids of what else it left at the provider. Without `kept`, the reply is read only for those.
     """
 
-    __slots__ = ("_blocks", "_on_id", "_reply", "_size", "needs_deltas")
+    __slots__ = ("_blocks", "_on_id", "_reply", "_size", "made", "needs_deltas")
 
-    def __init__(self, on_id: Callable[[str], None], *, deltas: bool) -> None:
+    def __init__(self, on_id: Callable[[str], None], *, deltas: bool, kept: bool = True) -> None:
         self._on_id = on_id
         self.needs_deltas = deltas
-        self._reply = _Reply()
+        self.made: dict[str, None] = {}
+        self._reply = _Reply(store=None if kept else False)
         self._blocks: list[tuple[Part, bytearray]] = []
         self._size = 0
 
     def whole(self, body: bytes) -> None:
-        with suppress(*UNREADABLE):
-            self._reply = _decode_reply(body)
+        self._note(body)
+        if self._reply.store is not False:
+            with suppress(*UNREADABLE):
+                self._reply = _decode_reply(body)
 
     def events(self, events: bytes) -> None:
         if self._reply.store is not False and self._size <= _MOST_BYTES:
             for begin, end in marked(events, (b"data:" if self.needs_deltas else b'"response":',)):
                 self._take(data_of(events[begin:end]))
+        for begin, end in marked(events, CONTAINER_MARKS if self._reply.store is False else _ALL_MARKS):
+            self._note(data_of(events[begin:end]))
 
     def end(self) -> tuple[str, Message]:
         """The id, empty if nothing is kept, and what the agent did."""
@@ -85,6 +94,10 @@ class KeptReply:
             elif block.type == "text":
                 said.text.append(text_of(block.text) + pieces)
         return reply.id, said
+
+    def _note(self, data: bytes) -> None:
+        if len(self.made) < _MOST_MADE:
+            self.made.update(dict.fromkeys(made_in(data)))
 
     def _take(self, data: bytes) -> None:
         try:

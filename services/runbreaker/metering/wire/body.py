@@ -55,6 +55,11 @@ class BodyDecoder(Generic[Head]):
             raise invalid(body, error) from None
 
 
+def without_surrogates(text: bytes) -> bytes:
+    """For JSON whose text is not needed. msgspec refuses half a surrogate pair, which a cut reply may end in."""
+    return text.replace(b"\\ud", b"\\ue").replace(b"\\uD", b"\\uE")
+
+
 def _is_crowded(body: bytes) -> bool:
     return len(body) > 3 * MOST_OBJECTS and (body.count(b"{") > MOST_OBJECTS or body.count(b":") > MOST_FIELDS)
 

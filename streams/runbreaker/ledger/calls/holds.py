@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import json
 
-from runbreaker.ledger.calls import cuts, learning
+from runbreaker.ledger.calls import cuts, learning, polling
 from runbreaker.ledger.calls.limits import headroom
 from runbreaker.ledger.caps import accounts
 from runbreaker.ledger.runs import lifecycle, loops, refusals
@@ -65,6 +65,7 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
     cost = min(bill.cost, headroom(path) + call.hold)
     call.admitted_at = call.admitted_at or state.head.now
     state.calls.end(call)
+    polling.unlist_unidentified(state, call)
     _post(state, path, call, cost, -call.hold, cost if doubtful else 0)
     kind: CallKind = "served" if call.kind == "call" else "charged"
     detail = _charged(path, call) if rules.receipts_tell_more else None
@@ -89,6 +90,8 @@ def lapse(state: State, call: Call) -> int | None:
     """Nobody will settle this call. If it may have gone ahead, it is charged an estimate, which is returned."""
     if not call.may_have_gone:
         withdraw(state, call, "edge_lost")
+        return None
+    if polling.outlives_edge(state, call):
         return None
     if call.batch_id:
         state.drop_batch(call.org_id, call.batch_id)

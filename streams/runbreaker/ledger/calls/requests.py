@@ -81,6 +81,8 @@ def _call_of(state: State, command: Request) -> Call:
             call.stream, call.second_try = command.stream or bool(call.quote.opening), command.repeat
         else:  # its row could not keep these
             call.quote = replace(call.quote, worst=0, opening=0, limited=0)
+        if call.rules.calls_are_polled:
+            call.poll = command.poll
     elif isinstance(command, Hold | Charge):
         call.kind, call.ttl = ("hold", command.ttl) if isinstance(command, Hold) else ("charge", 0)
         call.quote, call.label = Quote(command.amount, command.amount), command.label

@@ -1,27 +1,22 @@
 """The commands that end a call. Each may come twice, after the call has lapsed, or before the call itself."""
 
-from typing import Final
-
-from runbreaker.ledger.calls import holds, leases
+from runbreaker.ledger.calls import holds, leases, polling
 from runbreaker.ledger.config import objects
 from runbreaker.ledger.runs import tokens
-from runbreaker.ledger.state.expiring import DAY
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import Path, State
-from runbreaker.ledger.state.rows import Booking, Call, Org, Reference, in_order
+from runbreaker.ledger.state.rows import Booking, Call, Maker, Org, Reference, in_order
 from runbreaker.schemas.answers import Done
 from runbreaker.schemas.commands import Bill, Cancel, Defer, Quote, Settle, SettleHold
-from runbreaker.schemas.directory import BatchEntry
 from runbreaker.schemas.fields import call_id_of
 from runbreaker.schemas.money import format_usd
 
-BATCH_LASTS: Final = 30 * DAY
-
 
 def settle(state: State, command: Settle) -> None:
-    if command.owns:
-        objects.own_for_a_time(state, command.org_id, command.owns)
     call_id = call_id_of(state.sender, command.counter)
+    if command.owns:
+        call = _open_or_booked(state, command.org_id, call_id)
+        objects.record(state, Maker(command.org_id, command.key_id, call.run_id if call else ""), command.owns)
     if state.calls.find(command.org_id, call_id) or not leases.claim(state, command.counter):
         _settle_call(state, command.org_id, call_id, command.bill)
     elif key := state.keys.get(named(command.org_id, command.key_id)):
@@ -45,18 +40,27 @@ def cancel(state: State, command: Cancel) -> None:
 
 
 def defer(state: State, command: Defer) -> None:
-    call_id, name = call_id_of(state.sender, command.counter), named(command.org_id, command.response_id)
-    call = state.calls.find(command.org_id, call_id)
-    objects.own_for_a_time(state, command.org_id, command.owns)
-    if state.responses.get(name) is None:
+    """A call that has lapsed is listed too, so that what the provider says corrects the estimate."""
+    org_id, name = command.org_id, named(command.org_id, command.response_id)
+    call_id = call_id_of(state.sender, command.counter)
+    call = _open_or_booked(state, org_id, call_id)
+    objects.record(state, Maker(org_id, call.key_id, call.run_id) if call else Maker(org_id), command.owns)
+    note = call.poll if call and call.poll and command.batch is None else command.batch
+    is_new = state.responses.get(name) is None
+    if is_new:
         asked = (command.model, command.tier) if state.rules.objects_have_owners else ("", "")
         state.responses.put(name, Reference(0, call_id, "", 0, *asked))
-        if command.batch is not None:
-            _list_batch(state, command, call_id, command.batch)
-    if call and call.phase == "admitted":
-        if command.batch is not None:
+        if call and note is not None:
+            polling.list_call(state, call, command.response_id, note)
+    if call is None or call_id not in state.calls.rows:
+        return
+    if call.phase == "admitted":
+        if note is not None:
             call.batch_id = command.response_id
-        state.calls.detach(call, state.head.aged + (command.ttl * 1000 if command.batch is None else BATCH_LASTS))
+        state.calls.detach(call, state.head.aged + (command.ttl * 1000 if note is None else polling.LISTED_LASTS))
+    elif is_new and call.batch_id == call_id:  # its edge was taken for dead
+        call.batch_id = command.response_id
+        state.calls.changed(call)
 
 
 def settle_hold(state: State, org: Org, command: SettleHold) -> Done:
@@ -68,13 +72,9 @@ def booked(state: State, org_id: str, call_id: str) -> Booking | None:
     return booking if booking and booking.call.org_id == org_id else None
 
 
-def _list_batch(state: State, command: Defer, call_id: str, note: str) -> None:
-    """A batch whose call has lapsed is listed too, so that its results correct the estimate."""
-    booking = booked(state, command.org_id, call_id)
-    if call := state.calls.find(command.org_id, call_id) or (booking and booking.call):
-        entry = BatchEntry(command.org_id, command.response_id, call.key_id, call_id, state.head.now, note)
-        state.batches.put(named(entry.org_id, entry.id), entry)
-        state.publish(entry.org_id, "batch", entry.id, entry)
+def _open_or_booked(state: State, org_id: str, call_id: str) -> Call | None:
+    booking = state.bookings.peek(call_id)
+    return state.calls.find(org_id, call_id) or (booking.call if booking and booking.call.org_id == org_id else None)
 
 
 def _take_back(state: State, call: Call) -> bool:

@@ -2,13 +2,14 @@
 
 from typing import Final
 
-from runbreaker.ledger.runs import approvals, budgets, lifecycle, tokens
+from runbreaker.ledger.runs import approvals, budgets, lifecycle
 from runbreaker.ledger.runs.refusals import Refuse
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Key, Org, Run, in_order
 from runbreaker.schemas.commands import OpenRun, Request, RunTerms
 from runbreaker.schemas.loop_rule import STRICTNESS
+from runbreaker.schemas.reach import obstacle
 from runbreaker.schemas.receipts import Opened, Tightened
 
 MAX_DEPTH: Final = 8
@@ -36,16 +37,13 @@ def out_of_reach(state: State, key: Key, request: Request, target: Target) -> Re
     run = target.nearest
     if run is None:
         return None
-    if not tokens.reaches(request.token, run):
-        return Refuse("forbidden", "outside_token")
-    if run.key_id == request.key_id:
-        return None
-    if isinstance(request, OpenRun) and target.run:
-        return Refuse("forbidden", "other_key")
     member_id = key.entry.member_id
-    if member_id and state.keys[named(run.org_id, run.key_id)].entry.member_id != member_id:
-        return Refuse("forbidden", "other_member")
-    return None
+    owner_id = member_id if run.key_id == request.key_id else state.keys[named(run.org_id, run.key_id)].entry.member_id
+    joining = state.rules.developers_runs_are_their_own
+    reason = obstacle(member_id, request.token, owner_id, (run.id, *run.ancestors), joining=joining)
+    if reason != "outside_token" and run.key_id != request.key_id and isinstance(request, OpenRun) and target.run:
+        return Refuse("forbidden", "other_key")
+    return Refuse("forbidden", reason) if reason else None
 
 
 def bad_parent(target: Target) -> Refuse | None:

@@ -6,6 +6,7 @@ from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Run
 from runbreaker.schemas.commands import RunToken
+from runbreaker.schemas.reach import within
 
 MAX_RUN_TOKENS: Final = 256  # for one run; a further one ends the oldest
 
@@ -23,4 +24,4 @@ def run_of(state: State, org_id: str, token: RunToken, key_id: str | None = None
 
 def reaches(token: RunToken | None, run: Run | None) -> bool:
     """Whether a command made with this token, or with none, may touch the run."""
-    return token is None or (run is not None and (run.id == token.run_id or token.run_id in run.ancestors))
+    return within(token, (run.id, *run.ancestors) if run else ())

@@ -17,7 +17,9 @@ from runbreaker.ledger.state.rows import (
     Holder,
     Key,
     Lease,
+    Makers,
     Org,
+    Poller,
     Reference,
     Run,
     TagAccount,
@@ -99,6 +101,8 @@ class State:
         # `accounts` is read whole for the directory, so rows that grow with traffic are kept out of it.
         self.tag_accounts = Table(store, "memos", "", TagAccount)
         self.owned = Table(store, "memos", "owned/", bool)
+        self.earlier_orgs = Table(store, "memos", "earlier", list[str])  # those that may have rows in `owned`
+        self.pollers = Table(store, "memos", "poller/", Poller)
 
         self.bookings = ExpiringTable(store, head, "booking", Booking, BOOKING_LASTS, lasting=self._outlasts)
         self.responses = ExpiringTable(store, head, "response", Reference, 31 * DAY)
@@ -106,6 +110,7 @@ class State:
         self.old_leases = ExpiringTable(store, head, "lease", Lease, 30 * DAY)
         self.unpriced = ExpiringTable(store, head, "unpriced", ExpiringRow, DAY, since=2)
         self.owned_for_a_time = ExpiringTable(store, head, "stored", ExpiringRow, 31 * DAY, since=2)
+        self.makers = ExpiringTable(store, head, "made", Makers, 31 * DAY, since=3, lasting=lambda row: row.lasting)
         self.approvals_ending = ExpiringTable(
             store, head, "approval", ExpiringRow, APPROVAL_LASTS, since=2, on_forgotten=self.drop_approval
         )

@@ -303,6 +303,7 @@ class Call(Row):
     pools: list[str] = []
     spared_at: list[str] = []
     cut: Cut | None = None
+    poll: str = ""
 
     @property
     def exposure(self) -> int:
@@ -359,3 +360,23 @@ class Reference(ExpiringRow):
     hold: int = 0
     model: str = ""
     tier: str = ""
+
+
+class Maker(Row):
+    """Who made an object at a provider. The key is empty if it is not known."""
+
+    org_id: str
+    key_id: str = ""
+    run_id: str = ""
+
+
+class Makers(ExpiringRow):
+    makers: list[Maker] = []
+    lasting: bool = False
+
+
+class Poller(Row):
+    """The edge that polls an organization's listed calls."""
+
+    sender: str
+    until: int

@@ -28,6 +28,9 @@ class Rules:
         self.calls_have_ceilings = level >= 3  # so streams are watched and cut, and plain calls limited
         self.tool_holds_must_fit = level >= 3
         self.offers_outlast_max_calls = level >= 3
+        self.objects_have_makers = level >= 3  # a key and a run, and not only an organization
+        self.calls_are_polled = level >= 3  # background responses, and batches whose edge was lost
+        self.developers_runs_are_their_own = level >= 3  # no other key joins one
 
 
 RULES: Final = {level: Rules(level) for level in range(1, LEVEL + 1)}
