@@ -4,7 +4,7 @@ import pytest
 
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.directory import KeyEntry
-from tests.ledger.scripted import DAY, ORG, run, usd, why
+from tests.ledger.scripted import DAY, ORG, ScriptedLedger, run, usd, why
 
 
 def terms_of(verdict):
@@ -119,18 +119,31 @@ def test_a_refusal_counts_up_to_the_outermost_closed_run(newest):
     assert [newest.row(each).refusals for each in ("child", "r", "open")] == [1, 1, 0]
 
 
-def test_a_shrunk_run_is_small_and_stays_closed(newest):
-    newest.call(run(), 1, tags={"team": "x" * 200})
-    newest.call(run("open"))
-    newest.call(run("under_open", parent_id="open"))
-    newest.change(c.Stop, run_id="under_open")
-    newest.ask(c.Shrink, run_ids=["r", "open", "under_open", "unknown"])
-    assert [len(row) < 50 for row in newest.store.tables["runs"].values()] == [True, False, False]
-    newest.spend(c.Charge, 1)
-    assert {why(newest.call(terms)) for terms in (run(budget=20), run("new", parent_id="r"))} == {
+def test_a_late_charge_counts_on_a_shrunk_run_its_ancestors_and_its_tags(newest):
+    newest.call(run(), 0.25, tags={"team": "ads"})
+    newest.call(run("child", parent_id="r"), 0.25)
+    for run_id in "child", "r":
+        newest.change(c.Stop, run_id=run_id)
+    newest.ask(c.Shrink, run_ids=["r", "child"])
+    newest.spend(c.Charge, 1, run("child"))
+    assert (newest.row().spent, newest.row("child").spent) == (usd(1.5), usd(1.25))
+    assert (newest.of_kind("charged")[0].tags, why(newest.call(run("child")))) == ({"team": "ads"}, "run_stopped")
+
+
+def test_a_run_that_level_2_shrank_is_small_and_stays_closed():
+    ledger = ScriptedLedger(level=2)
+    ledger.call(run(), 1, tags={"team": "x" * 200})
+    ledger.call(run("open"))
+    ledger.call(run("under_open", parent_id="open"))
+    ledger.change(c.Stop, run_id="under_open")
+    ledger.ask(c.Shrink, run_ids=["r", "open", "under_open", "unknown"])
+    assert [len(row) < 50 for row in ledger.store.tables["runs"].values()] == [True, False, False]
+    ledger.adopt()
+    ledger.spend(c.Charge, 1)
+    assert {why(ledger.call(terms)) for terms in (run(budget=20), run("new", parent_id="r"))} == {
         "budget_exceeded run run"
     }
-    assert (newest.row().state, newest.row().spent, why(newest.call(run("open")))) == ("tripped", usd(1), "admitted")
+    assert (ledger.row().state, ledger.row().spent, why(ledger.call(run("open")))) == ("tripped", usd(1), "admitted")
 
 
 def test_each_warning_comes_once(ledger):

@@ -118,12 +118,12 @@ def judge_admission(step, org, call, verdict):
 
 def _judge_size(step, org, call, verdict, over):
     opening, limited = choices_of(org, call)
-    company = [limit.meter for limit in over if limit.mode == "line" and limit.meter.calls_in_flight]
+    company = [limit for limit in over if limit.meter.calls_in_flight]
     step.seen[f"{verdict.held_as or 'whole'} call"] += 1
     step.seen["repeated call"] += call.is_repeat
     if opening:
         require((verdict.held_as, verdict.hold) == ("watched", opening), "wrong hold", call, verdict)
-        lone = not any(meter.streams for meter in company)
+        lone = not any(limit.meter.streams for limit in company if limit.mode == "line")
         require(verdict.alone or not lone, "a lone stream was cut for money", call, verdict)
         return
     require(verdict.held_as in ("", "limited" if limited and company else ""), "a call was changed needlessly", verdict)

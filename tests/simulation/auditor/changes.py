@@ -38,7 +38,7 @@ def follow(step, org, command, answer):
             org.rename_windows(step.now)
         case c.Shrink():
             for run in filter(None, map(org.runs.get, command.run_ids)):
-                runs.shrink(step, run)
+                runs.shrink(step, org, run)
         case c.Stop():
             streams.follow_stop(step, org, org.runs[command.run_id])
         case c.Own():

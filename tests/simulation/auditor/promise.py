@@ -8,6 +8,7 @@ twice its budget for a line, and a strict run has no allowance. No more is excus
 - A stream whose edge was out of touch for t > 1 s has 2t in place of 2 s: its report was late, and so was its cut.
 - Money that no admission could refuse: charges, corrections, a tool's excess over its hold, and calls that began
   before the limit did. It counts from the next admission on.
+- A cap that was changed is judged again from its next admission, and a window no longer once the next has ended too.
 """
 
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ class Promise:
                 meter.unbooked += call.unbooked
         for limit in call.governed_by:
             tally = limit.meter.tally
-            if tally and tally.version == org.version_of(limit) and not getattr(limit.meter, "blurred", False):
+            if tally and tally.version == org.version_of(limit) and not limit.meter.forgotten:
                 tally.billed += billed
                 if type(call.request) is Admit and limit.mode == "line" and not call.request.batch:
                     tally.largest = max(tally.largest, billed)

@@ -44,11 +44,11 @@ def _is_true(org, call, verdict, now):
             and not room.by_holds("strict" if whole and mode != "loose" else mode, meter.spent, 0, hold, line)
             for meter, mode, line, *_ in limits
         )
+    if code == "budget_busy" and call.state == "offered":  # it was cut while it was being told of its turn
+        return bool(call.cut) or (call.watched and not call.alone)
     call.hold = admission.hold_for(call)
     if code == "batch_too_large":
         return admission.is_batch(call) and not all(room.must_fit(org, call, each, call.hold) for each in limits)
-    if code == "budget_busy" and call.state == "offered":  # it was cut while it was being told of its turn
-        return bool(call.cut) or (call.watched and not call.alone)
     never_waits = call.state == "new" and (not org.policy.max_wait_seconds or admission.is_batch(call))
     waited = call.state != "new" and now >= call.deadline
     if admission.is_paused(call):

@@ -57,7 +57,7 @@ def judge_directory(step, org, rows, listed):
         is_listed = row_name(org.id, "batch", command.response_id) in listed
         if (call.request.batch or call.request.poll) and call.state == "timed" and type(command) is c.Defer:
             require(is_listed, "batch that nobody will poll", call)
-        elif type(command) is c.SettleHold:
+        elif type(command) is c.SettleHold and step.fresh:
             require(not is_listed, "batch polled for ever", call)
 
 

@@ -93,13 +93,16 @@ def tighten(org, call):
     run.max_calls = min(filter(None, (run.max_calls, terms.max_calls)), default=0)
 
 
-def shrink(step, run):
+def shrink(step, org, run):
     """Only once no money can move through it to an open run."""
     if run.shrunk or run.held or run.doubtful or any(each.state == "open" for each in run.chain):
         return
     step.seen["shrunk run"] += 1
+    if org.level > 2:
+        run.tokens = set()
+        return
     for each in run.chain:
-        each.blurred = True
+        each.blurred = each.forgotten = True
     run.shrunk, run.chain, run.tags, run.tokens, run.holds, run.at_line = True, [run], {}, set(), "limit", "trip"
     run.announced.add("run.refused")
 

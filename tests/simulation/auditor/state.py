@@ -46,6 +46,8 @@ class Meter:
     doubtful: int = 0
     unbooked: int = 0
     calls_in_flight: list = field(default_factory=list, repr=False)
+    previous: object = field(default=None, repr=False)
+    forgotten: bool = False  # the ledger has let its figures go: the run shrank, or the next window has ended too
     tally: object = field(default=None, repr=False)
 
     @property
@@ -256,7 +258,10 @@ class Org:
             if old != new:
                 self.changed = True
                 for account in (self.account, *self.keys.values(), *self.tag_accounts.values()):
-                    account.meters[window] = Meter()
+                    ended = account.meters[window]
+                    if ended.previous:
+                        ended.previous.forgotten, ended.previous = True, None
+                    account.meters[window] = Meter(previous=ended)
         self._windows = names
 
     def rename_windows(self, time):

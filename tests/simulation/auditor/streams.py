@@ -75,4 +75,4 @@ def _judge_cover(step, org, call, verdict):
     require(verdict.alone or not call.alone, "a lone stream was cut for money", call, verdict)
     note_standing(call, verdict)
     if not call.alone and len(call.limits) == 1 and (limit := call.limits[0].as_of_now(org)):
-        require(room.at_least(limit.meter) < limit.bound, "wrong cover", call, limit.meter)
+        require(limit.meter.forgotten or room.at_least(limit.meter) < limit.bound, "wrong cover", call, limit.meter)

@@ -6,6 +6,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from runbreaker.schemas import commands as c
+from runbreaker.schemas.directory import Cap, KeyEntry
 from runbreaker.schemas.fields import call_id_of
 from tests.simulation.model.calls import ModelCall, Shape
 from tests.simulation.model.conversations import Conversations
@@ -159,8 +160,8 @@ class Agents:
         """Three calls that cost little, and then many like them at once, which each cost their worst."""
         world = self._world
         shape = Shape(world, self._quote(free=False))
-        if world.chance(0.25):  # under caps alone
-            who = who | {"run": c.RunTerms(), "token": None}
+        if world.chance(0.3):
+            who = who | {"run": c.RunTerms(), "token": None} | self._cap_of_its_own(edge, tenant)
         elif world.chance(0.8):  # on a run of its own, or a sub-run of that, with the room for them to begin
             budget, holds = world.pick([25, 50, 100]) * CENT, world.pick(["watched", "watched", "learned", ""])
             who = who | {"run": c.RunTerms(f"fan/{next(self._names)}", budget, 60, "line", holds=holds), "token": None}
@@ -180,6 +181,20 @@ class Agents:
             world.after(200, call, 0.001)
         for _ in range(world.pick([3, 8, 16])):
             world.after(600 + world.below(100), call, 1)
+
+    def _cap_of_its_own(self, edge, tenant):
+        """For a while. Returns the key or the tags that it is on."""
+        world, name = self._world, f"fan{next(self._names)}"
+        change = {"org_id": tenant.id, "actor": "ada"}
+        cap = Cap(world.pick(["hour", "day", "total"]), world.pick([25, 50, 100]) * CENT)
+        if world.chance(0.5):
+            edge.ask(c.CreateKey(**change, key=KeyEntry(tenant.id, name, name, name)))
+            on, who = {"key_id": name}, {"key_id": name}
+        else:
+            on, who = {"tag": "job", "value": name}, {"tags": {"job": name}}
+        edge.ask(c.SetCap(**change, **on, window=cap.window, cap=cap))
+        world.after(30_000, self._ask, c.SetCap(**change, **on, window=cap.window))
+        return who
 
     def _burst(self, edge, tenant, who):
         """Of one caller, or on one key for many customers."""

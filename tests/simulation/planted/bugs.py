@@ -325,7 +325,9 @@ BUGS = {
     "a batch need not fit whole": Bug("admitted without room", says=admits(refused("batch_too_large"))),
     "a settled batch stays listed": Bug("batch polled for ever", says=unlists("batch", removals=True)),
     "a deleted file stays owned": Bug("wrong owner", misreads(c.Own, lambda command, _: command.forget, names=[])),
-    "a run shrinks under an open parent": Bug("receipts do not sum to the run", says=shrinks_under_an_open_parent),
+    "a run shrinks under an open parent": Bug(
+        "receipts do not sum to the run", says=shrinks_under_an_open_parent, level=2
+    ),
     "a new cap on a tag starts from nothing": Bug(
         "receipts do not sum to the cap",
         says=answers(Report, caps=lambda report, _: [replace(row, spent=0) if row.tag else row for row in report.caps]),

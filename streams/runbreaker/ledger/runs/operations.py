@@ -40,7 +40,11 @@ def shrink(state: State, org: Org, command: Shrink) -> Done:
         run = state.runs.peek(name)
         if run is None or run.shrunk or run.held or run.doubtful:
             continue
-        if all(each.state != "open" for each in state.lineage(run)):
+        if any(each.state == "open" for each in state.lineage(run)):
+            continue
+        if state.rules.shrunk_runs_count_late_charges:  # which need its tags and its ancestors
+            state.runs[name].tokens = []
+        else:
             state.runs.shrink(name, run)
     return Done(command.counter)
 

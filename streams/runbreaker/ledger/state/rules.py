@@ -24,6 +24,7 @@ class Rules:
         self.approvals_give_what_they_name = level >= 3  # and no more, whatever else has risen meanwhile
         self.sub_runs_end_with_their_parents = level >= 3
         self.runs_fall_idle = level >= 3
+        self.shrunk_runs_count_late_charges = level >= 3
         self.runs_count_setbacks = level >= 3  # refusals at caps and pauses, cuts, shortened replies, tripped sub-runs
         self.calls_have_ceilings = level >= 3  # so streams are watched and cut, and plain calls limited
         self.tool_holds_must_fit = level >= 3

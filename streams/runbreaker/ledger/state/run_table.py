@@ -1,4 +1,4 @@
-"""The runs. One that the history has let go of keeps only what is needed to refuse its calls and to say why."""
+"""The runs. One that level 2 shrank keeps only what is needed to refuse its calls and to say why."""
 
 from typing import Final
 
