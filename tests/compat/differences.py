@@ -22,6 +22,13 @@ def moved(released, present):
 CHANGED = [
     Edit("console/test_commands.py", '"holds": "learned"', '"holds": "watched"', "a key's default"),
     Edit("console/test_keys.py", '"session", "holds": "learned"', '"session", "holds": "watched"', "the same"),
+    Edit("e2e/test_batches.py", "its hold was charged", "its hold stays", "a batch whose id was lost is looked for"),
+    Edit(
+        "e2e/test_batches.py",
+        'agent.costs(count=2) == [0, Decimal(caught.value.response.headers["x-runbreaker-call-hold"])]',
+        "agent.costs(count=1)[0] == 0",
+        "so it is charged when it has ended",
+    ),
 ]
 
 # The released tests also use names that are no part of the product's interface.

@@ -104,7 +104,7 @@ def test_each_role_gets_only_its_own_secrets():
     kafka, clickhouse = {"kafka_ca", "kafka_password"}, {"clickhouse_ca", "clickhouse_password"}
     assert mounted == {
         "ledger": kafka,
-        "edge": kafka | {"openai_api_key"},
+        "edge": kafka | {"openai_api_key", "metrics_token"},
         "migrate": kafka | clickhouse,
         "console": kafka | clickhouse | {"owner_token", "webhook_key"},
     }

@@ -257,10 +257,11 @@ def test_what_cannot_be_priced_or_bounded_is_refused_with_its_cause(agent):
     assert not submitted(agent)
 
 
-def test_a_batch_that_was_not_taken_is_free_and_one_whose_id_was_lost_costs_its_hold(agent):
+def test_a_batch_that_was_not_taken_is_free_and_one_whose_id_was_lost_is_found(agent, batches):
     with pytest.raises(anthropic.BadRequestError):
         Anthropic(agent, status=400).submit(2)
-    with pytest.raises(anthropic.APIStatusError, match="its hold was charged") as caught:
+    with pytest.raises(anthropic.APIStatusError, match="its hold stays"):
         Anthropic(agent, break_after=0, retries=2).submit(2)
-    assert agent.costs(count=2) == [0, Decimal(caught.value.response.headers["x-runbreaker-call-hold"])]
+    batches.end(list(batches.things)[-1])
+    assert agent.costs(count=2) == [0, Decimal("0.0105")]
     assert len(submitted(agent)) == 2

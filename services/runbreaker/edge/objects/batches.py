@@ -34,7 +34,7 @@ from runbreaker.schemas.commands import Bill, Defer, Settle
 from runbreaker.schemas.money import format_usd
 
 _DAY_SECONDS: Final = 86_400
-_MAY_BE_TAKEN: Final = "It may have taken the batch. The edge will look for it, and charge what it costs."
+_MAY_BE_TAKEN: Final = "It may have taken the batch, so its hold stays until it is charged."
 _BODIES_IN_BULK: Final = 4  # which by default makes the 256 MB that Anthropic allows a batch
 
 

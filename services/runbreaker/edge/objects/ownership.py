@@ -95,7 +95,7 @@ class Ownership:
 
     async def require(self, caller: Caller, provider_id: str) -> None:
         if not await self.reachable(caller, [provider_id]):
-            raise _not_found(provider_id)
+            raise _not_found(caller, provider_id)
 
     async def refuse_others(self, caller: Caller, files: set[str], others: set[str]) -> None:
         """Passes what the caller may reach, or is nobody's."""
@@ -104,7 +104,7 @@ class Ownership:
         reached, unseen, asked = await self._sort(caller, files, others)
         barred = (files | others) - reached - unseen or unseen - await self._unowned(caller.key.org_id, unseen, asked)
         if barred:
-            raise _not_found(min(barred))
+            raise _not_found(caller, min(barred))
 
     async def check_body(self, caller: Caller, body: bytes) -> None:
         """A request can read a stored object by naming it as input."""
@@ -183,5 +183,8 @@ def _pages(names: Iterable[str]) -> list[list[str]]:
     return [listed[start : start + MAX_LISTED] for start in range(0, len(listed), MAX_LISTED)]
 
 
-def _not_found(provider_id: str) -> RefusedError:
-    return refusals.NOT_FOUND(problem=f"Nothing that this key or token may reach has the id {quoted(provider_id)}.")
+def _not_found(caller: Caller, provider_id: str) -> RefusedError:
+    who = (
+        "This token's run" if caller.token else "This key's developer" if caller.key.member_id else "This organization"
+    )
+    return refusals.NOT_FOUND(problem=f"{who} has nothing stored under the id {quoted(provider_id)}.")
