@@ -107,3 +107,19 @@ def test_commands_find_the_console_by_its_own_settings(embedded):
     assert "active" in run("keys", "list", variables=variables | {"RUNBREAKER_CONSOLE_PORT": port}).stdout
     both = {"RUNBREAKER_CONSOLE_PORT": free_port(), "RUNBREAKER_CONSOLE_URL": embedded.console}
     assert "active" in run("keys", "list", variables=variables | both).stdout
+
+
+@pytest.mark.slow
+def test_the_history_is_private_and_a_signal_to_the_whole_group_stops_the_console_last(tmp_path, provider):
+    (tmp_path / "data" / "history").mkdir(0o755, parents=True)
+    with Embedded(tmp_path, provider.environment()) as up:
+        org, history = up.new_org(), up.data / "history"
+        assert [path for path in (history, *history.glob("*.sock")) if path.stat().st_mode & 0o077] == []
+        (console,) = psutil.Process(up.process.pid).children()
+        console.terminate()
+        assert call(org, "r", "1") == 200
+        assert len(org.receipts("r", "served")) == 1  # the same console stores it, and answers
+        assert console.is_running()
+        console.terminate()
+        assert up.process.stop() == 0
+        assert (console.is_running(), "ERROR" in up.process.output) == (False, False)

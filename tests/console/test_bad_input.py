@@ -33,7 +33,7 @@ def acme(live):
         ("POST", "/keys", {"name": "a", "require_run": "yes"}, "invalid_value", "require_run"),
         ("POST", "/keys", {"name": "a", "tags": ["a"]}, "invalid_value", "tags"),
         ("POST", "/keys", {"name": "a", "tags": {"a": 1}}, "invalid_value", "tags.a"),
-        ("POST", "/keys", {"name": "a", "tags": dict.fromkeys("abcdefghijklmnopq", "")}, "invalid_value", "tags"),
+        ("POST", "/keys", {"name": "a", "tags": dict.fromkeys("abcdefghijklmnopq", "x")}, "invalid_value", "tags"),
         ("POST", "/keys", b'{"name": "a", "name": "b"}', "invalid_value", "name"),
         ("POST", "/keys", {"name": "a", "tags": {"": "x"}}, "invalid_value", "tags"),
         ("POST", "/members", {"name": "a", "role": "root"}, "invalid_value", "role"),

@@ -89,3 +89,15 @@ def test_a_role_changes_at_once_and_a_removed_developers_keys_end(acme):
     assert acme.request("PATCH", f"/members/{acme.get('/me')['id']}", {"role": "admin"}).status == 409
     [edit] = eventually(lambda: acme.rows("/audit?kind=member_edited"))
     assert (edit["was"]["role"], edit["detail"]["role"]) == ("viewer", "developer")
+
+
+def test_an_empty_tag_or_an_empty_list_of_models_is_refused(acme):
+    for body, param in (
+        ({"tags": {"customer": ""}}, "tags.customer"),
+        ({"tags": {"a": " "}}, "tags.a"),
+        ({"models": []}, "models"),
+    ):
+        assert acme.request("POST", "/keys", body | {"name": "k"}).refusal == (400, "invalid_value", param)
+        assert acme.request("PATCH", f"/keys/{acme.key_id}", body).refusal == (400, "invalid_value", param)
+    acme.do("PATCH", f"/keys/{acme.key_id}", {"models": ["m"]})
+    assert acme.do("PATCH", f"/keys/{acme.key_id}", {"models": None})["models"] == []

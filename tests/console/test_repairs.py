@@ -32,7 +32,7 @@ def test_a_receipt_names_its_provider_agent_trace_and_tools(acme, caller):
     caller.call("r", provider="openai", agent_id="a-1", trace_id="f" * 32, step=step(1, "Bash"), bill=bill)
     served = acme.wait_for("/runs/r/receipts", 2)[1]
     wanted = bill | {"provider": "openai", "agent_id": "a-1", "trace_id": "f" * 32, "tools": ["Bash"], "waited_ms": 0}
-    assert served.items() >= (wanted | {"spent_at": served["recorded_at"]}).items()
+    assert served.items() >= wanted.items() and served["spent_at"] <= served["recorded_at"]
 
 
 def test_a_run_with_no_time_limit_has_no_expiry(acme, caller):
@@ -71,8 +71,8 @@ def test_what_the_ledger_has_forgotten_is_corrected_from_the_history(live, acme,
     assert figures(acme, "r") == ("0.300000", "0.000000")
     _, served, *corrections = acme.wait_for("/runs/r/receipts", 4)
     assert [(each["cost_usd"], each["spent_at"]) for each in corrections] == [
-        ("-0.300000", served["recorded_at"]),
-        ("0.100000", served["recorded_at"]),
+        ("-0.300000", served["spent_at"]),
+        ("0.100000", served["spent_at"]),
     ]
     [row] = acme.rows("/spend?group_by=provider,tag:team")
     assert (row["group"], row["subgroup"], row["cost_usd"], row["calls"]) == ("openai", "a", "0.300000", 1)

@@ -118,14 +118,14 @@ def test_spend_is_grouped(spent):
 @pytest.mark.parametrize("timezone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
 def test_a_day_is_the_policys_and_is_included_but_a_time_is_not(spent, timezone):
     spent.do("PATCH", "/policy", {"timezone": timezone})
-    recorded_at = spent.rows("/runs/b/receipts")[-1]["recorded_at"]
-    day = datetime.fromisoformat(recorded_at).astimezone(zone(timezone)).date()
+    spent_at = spent.rows("/runs/b/receipts")[-1]["spent_at"]
+    day = datetime.fromisoformat(spent_at).astimezone(zone(timezone)).date()
     assert [row["group"] for row in spent.rows(f"/spend?from={day}&to={day}")] == [str(day)]
     assert spent.rows(f"/spend?from={day + timedelta(1)}") == []
-    assert "m" in [row["group"] for row in spent.rows(f"/spend?group_by=model&from={recorded_at}")]
-    assert "m" not in [row["group"] for row in spent.rows(f"/spend?group_by=model&to={recorded_at}")]
+    assert "m" in [row["group"] for row in spent.rows(f"/spend?group_by=model&from={spent_at}")]
+    assert "m" not in [row["group"] for row in spent.rows(f"/spend?group_by=model&to={spent_at}")]
     for offset, found in (("+01:00", True), ("%2B01:00", True), ("-01:00", False)):
-        assert bool(spent.rows(f"/spend?from={recorded_at.removesuffix('Z')}{offset}")) == found
+        assert bool(spent.rows(f"/spend?from={spent_at.removesuffix('Z')}{offset}")) == found
     assert spent.get("/spend?from=0001-01-01&to=9999-12-31")["total_usd"] == "0.750000"
 
 

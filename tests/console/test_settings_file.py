@@ -1,5 +1,6 @@
 """`runbreaker export` and `apply`. They run in this process, against a console that listens."""
 
+import io
 import json
 import re
 from pathlib import Path
@@ -8,6 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 from runbreaker.cli.remote import apply, export
+from runbreaker.cli.remote.configuration import source
 from tests.support.console import Tenant
 from tests.support.console_commands import run
 
@@ -74,7 +76,7 @@ def test_an_export_has_no_secret_and_makes_another_organization_the_same(live, a
     acme.do("POST", "/webhooks", {"url": receiver.url, "types": ["cap.reached"]})
     acme.member("developer").do("POST", "/keys", {"name": "laptop"})
     text, other = invoke(acme, export), Tenant(live)
-    assert re.findall(r"rb[kt]_|whsec_|laptop", text) == []
+    assert re.findall("rb[kt]_|whsec_|laptop|\u202e", text) == []
     assert applied(acme, text, "--prune") == "No changes.\n"
     applied(other, text)
     assert applied(other, text, "--prune") == "No changes.\n"
@@ -91,7 +93,11 @@ def test_a_url_that_may_be_a_credential_stays_out_of_the_file(live, acme, receiv
     edited = text.replace("types: []", "types: [run.paused]", 1)
     assert "s3cret" not in applied(acme, edited)
     assert applied(acme, edited, "--prune") == "No changes.\n"
-    assert [each["types"] for each in acme.rows("/webhooks") if each["url"] == urls[0]] == [["run.paused"]]
+    assert sorted((each["url"], each["types"]) for each in acme.rows("/webhooks")) == [
+        (urls[0], ["run.paused"]),
+        (urls[2], []),
+        (urls[1], []),
+    ]
     other = Tenant(live)
     assert "url_env" in applied(other, text, status=1)
     assert "s3cret" not in applied(other, "webhooks: [{url_env: HOOK}]", HOOK=urls[0])
@@ -122,6 +128,8 @@ def test_a_bad_file_changes_nothing_and_its_error_names_the_line(acme, restart, 
         ("models:", "modles:", 19, "not a known field"),
         ("name: Café", "name: Café\xa0bot", 17, "no-break space"),
         ("on_loop: off", "on_loop:\xa0off", 3, "no-break space"),
+        ("[gpt-5*]", "[]", 19, "at least one model"),
+        ("country: no", 'country: ""', 18, "must not be blank"),
         ("lab/m-1", "lab/*", 6, "not a pattern"),
         ("  on_loop", "\ton_loop", 3, "not YAML"),
         ("  on_loop", "  default_budget_usd", 3, "given twice"),
@@ -146,3 +154,39 @@ def test_the_documented_file_applies(acme, receiver):
     [text] = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/console.md").read_text(), re.S)
     applied(acme, text, SLACK_URL=receiver.url)
     assert applied(acme, text, SLACK_URL=receiver.url).startswith("No changes.")
+
+
+def test_a_key_is_made_with_its_caps_in_one_request(acme, monkeypatch):
+    take = apply._take
+
+    def take_then_lose_the_console(*arguments):
+        take(*arguments)
+        raise apply.ApiError("No answer from the console.")
+
+    monkeypatch.setattr(apply, "_take", take_then_lose_the_console)
+    applied(acme, "keys: [{name: bot, caps: {day: {limit_usd: 5}, hour: {limit_usd: 1}}}]", status=1)
+    assert [(cap["window"], cap["limit_usd"]) for cap in acme.rows("/caps")] == [
+        ("hour", "1.000000"),
+        ("day", "5.000000"),
+    ]
+    capped = {"name": "mine", "caps": {"day": {"limit_usd": "1"}}}
+    assert acme.member("developer").request("POST", "/keys", capped).status == 403
+
+
+def test_the_order_in_which_things_were_made_does_not_show_in_an_export(live, acme, receiver):
+    other = Tenant(live)
+    other.do("PATCH", "/policy", {"warn_at": []})
+    for client, names in (acme, "abc"), (other, "cba"):
+        for name in names:
+            client.do("POST", "/keys", {"name": name})
+            client.do("POST", "/webhooks", {"url": f"{receiver.url}/{name}"})
+    assert invoke(acme, export) == invoke(other, export)
+
+
+def test_a_file_with_too_many_values_is_refused_before_anything_is_built(acme, monkeypatch):
+    bomb = "- &a0 [x]\n" + "".join(f"- &a{n + 1} [{f'*a{n}, ' * 100}]\n" for n in range(5))
+    monkeypatch.setattr(source, "MAX_VALUES", 1000)
+    assert source.Source(io.BytesIO("".join(f"k{n}: v\n" for n in range(999)).encode())).data["k998"] == "v"
+    monkeypatch.delattr(yaml, "compose")
+    for text, line in ("- x\n" * 5000, 1000), (bomb, 3):
+        assert f"line {line}: The file may have" in applied(acme, text, status=1)

@@ -6,7 +6,7 @@ import pytest
 
 from runbreaker.history.queries import calls, deliveries, receipts, run_spend, runs, spend
 from runbreaker.history.queries.deliveries import Delivery
-from runbreaker.history.queries.paging import BadCursorError
+from runbreaker.history.queries.paging import BadCursorError, cursor_at
 from runbreaker.history.queries.runs import RunFilter
 from runbreaker.history.queries.scope import Scope
 from tests.history.story import AWKWARD, NOON, Story, get_run
@@ -228,7 +228,8 @@ async def test_a_tags_values_page_by_spend_through_a_tie(database, story):
     for value, cost in ("b", 5), ("a", 5), ("c", 5), ("d", 4), ("d", 4), ("", 99):
         story.add("served", cost=cost, tags={"customer": value} if value else {})
     await story.store(database)
-    values = await every_page(spend.tag_values, database, story.org_id, "customer")
+    values = await spend.tag_values(database, story.org_id, "customer", limit=2)
+    values += await spend.tag_values(database, story.org_id, "customer", cursor=cursor_at((5, "a")))
     assert [(each.value, each.cost, each.calls) for each in values] == [("d", 8, 2), *((it, 5, 1) for it in "abc")]
 
 

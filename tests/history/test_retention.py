@@ -22,7 +22,7 @@ from runbreaker.log.embedded.feed import EmbeddedFeed
 from runbreaker.log.embedded.file import FILE_NAME
 from runbreaker.log.embedded.host import Host
 from runbreaker.log.link import Link
-from runbreaker.schemas.commands import Check, Correct, Inspect, RunTerms
+from runbreaker.schemas.commands import Check, Correct, Inspect, RunTerms, Stop
 from tests.history.ledger import CALL, Books, ledger_with_history
 from tests.history.story import until
 
@@ -88,9 +88,9 @@ async def test_totals_stay_a_tripped_run_stays_tripped_and_verify_starts_at_the_
     await trim(books)
 
     assert await reports(books) == before
-    assert {run.id for run in (await list_runs(books.database, books.org_id)).data} == {"going", "late", "new"}
+    assert {run.id for run in (await list_runs(books.database, books.org_id)).data} == {"going", "early", "late", "new"}
     assert (await run_receipts(books.database, books.org_id, "old")).data == []
-    assert await counts(books) == [5, 3, 4, 1]
+    assert await counts(books) == [5, 4, 6, 1]
     assert await counts(other) == others
 
     [old] = (await books.link.ask(Inspect(org_id=books.org_id, run_ids=["old"]), 30)).runs
@@ -98,7 +98,19 @@ async def test_totals_stay_a_tripped_run_stays_tripped_and_verify_starts_at_the_
     refusal = await books.link.request(Check(org_id=books.org_id, key_id="key_1", run=RunTerms("old", 100 * CALL)))
     assert refusal.code == "budget_exceeded"
     outcome = await verified(books)
-    assert (outcome.fault, outcome.runs) == (None, 3) and 0 < outcome.sealed < outcome.receipts
+    assert (outcome.fault, outcome.runs) == (None, 4) and 0 < outcome.sealed < outcome.receipts
+
+
+async def test_an_open_run_stays_listed_until_it_or_one_above_it_has_closed(books):
+    async def listed():
+        await books.stored()
+        await trim(books, await moment())
+        assert (await verified(books)).fault is None
+        return {run.id: run.spent for run in (await list_runs(books.database, books.org_id)).data}
+
+    assert await listed() == {"going": 4 * CALL, "early": CALL, "late": CALL, "new": CALL}
+    await books.link.change(Stop(org_id=books.org_id, actor="mem_1", run_id="going"))
+    assert await listed() == {"new": CALL}
 
 
 async def test_tampering_is_still_found_after_the_seal(books):
@@ -127,7 +139,7 @@ async def test_being_cut_short_counts_nothing_twice(books, monkeypatch, failing)
     assert (await reports(books), (await verified(books)).fault) == (before, None)
     await trim(books, await moment())
     assert (await reports(books), (await verified(books)).fault) == (before, None)
-    assert await counts(books) == [0, 0, 0, 1]
+    assert await counts(books) == [0, 4, 6, 1]  # the open runs
 
 
 async def test_a_rebuild_and_a_late_correction_leave_the_totals_right(ledger, books):

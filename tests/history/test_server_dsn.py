@@ -15,6 +15,8 @@ from runbreaker.history.clickhouse.clients import connect
 from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError, QueryError
 from runbreaker.history.migrations import migrate
 from runbreaker.history.queries.receipts import events_after
+from runbreaker.history.queries.runs import RunFilter, list_runs
+from runbreaker.history.queries.scope import Scope
 from runbreaker.history.settings import HistorySettings
 from runbreaker.history.writing.sink import Sink
 from runbreaker.schemas.errors import SetupError
@@ -135,5 +137,20 @@ async def test_a_query_that_its_caller_leaves_is_killed_by_its_id(directory):
 
 async def test_migrate_names_the_least_version_of_clickhouse(database, monkeypatch):
     monkeypatch.setattr(database.engine, "read", AsyncMock(return_value=b'["23.12.6.19"]'))
-    with pytest.raises(SetupError, match=r"is version 23\.12\.6\.19, and runbreaker needs 24\.2 or later"):
+    with pytest.raises(SetupError, match=r"is version 23\.12\.6\.19, and runbreaker needs 25\.8 or later"):
         await migrate(database)
+
+
+async def test_no_parameter_passes_a_servers_limit_however_long_its_list(directory, story):
+    story.open("r", key_id="key_19999")
+    keys = {f"key_{number}": {"team": "it's é" * 2} for number in range(20_000)}
+    where, seen = RunFilter(search="it's", key_tags=keys, scope=Scope(key_ids=list(keys))), []
+    async with http_front(directory, ACCOUNT, seen=seen) as port:
+        database = Database(HistorySettings(clickhouse=f"http://console:p%40ss%3A%2Fword@127.0.0.1:{port}"))
+        try:
+            await story.store(database)
+            assert (await list_runs(database, story.org_id, where)).data == [story.runs["r"]]
+        finally:
+            await database.close()
+    sizes = [len(value.encode()) for _, options in seen for value in options.values()]
+    assert max(sizes) < 128 * 1024 < sum(sizes)

@@ -134,12 +134,12 @@ async def test_a_console_runs_only_so_many_at_once(database, shared, monkeypatch
 async def test_the_readers_socket_takes_nothing_but_checked_queries(database, shared):
     directory = database.directory
     assert stat.S_IMODE((directory / ENGINE_SOCKET).stat().st_mode) == 0o600
-    assert stat.S_IMODE((directory / SQL_SOCKET).stat().st_mode) == 0o600
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (directory / SQL_SOCKET, directory)] == [0o600, 0o700]
 
     (directory / ENGINE_SOCKET).unlink()
     (directory / ENGINE_SOCKET).symlink_to(SQL_SOCKET)
     with pytest.raises(SetupError, match="did not answer"):
-        await SharedEngine(directory).command("DROP TABLE runbreaker.receipt_log", {})
+        await SharedEngine(directory).command("DROP TABLE runbreaker.receipt_log", {}, {})
     assert await database.value(int, "EXISTS runbreaker.receipt_log") == 1
 
 

@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from runbreaker.schemas.commands import AdoptRules, Commands
+from runbreaker.schemas.commands import AdoptRules, Commands, CreateKey
+from runbreaker.schemas.directory import KeyEntry
 from runbreaker.schemas.levels import LEVEL
 from tests.pages.visitor import Visitor
 from tests.support.console import LiveConsole, eventually
@@ -24,6 +25,7 @@ def test_what_the_upgrade_adds_is_refused_and_announced_until_it_is_adopted(live
         ("PATCH", f"/keys/{acme.key_id}", {"name": "k"}),
         ("POST", f"/keys/{acme.key_id}/rotate", {}),
         ("PUT", "/tags/customer/caps/day", {"limit_usd": "1"}),
+        ("POST", "/keys", {"name": "k", "caps": {"day": {"limit_usd": "1"}}}),
         ("POST", "/members", {"name": "m", "role": "developer"}),
         ("POST", "/webhooks", {"url": receiver.url, "format": "slack"}),
         ("POST", "/webhooks", {"url": receiver.url, "types": ["run.paused"]}),
@@ -35,6 +37,10 @@ def test_what_the_upgrade_adds_is_refused_and_announced_until_it_is_adopted(live
     assert owner.open("/keys")(name="plain").status == 200
     assert (acme.get("/org")["adoption_due"], "adoption is due" in owner.words("/runs")) == (True, True)
 
+    stored = KeyEntry(acme.org_id, "key_old", "old", "0" * 64, tags={"customer": "", "team": "a"})
+    live.run(live.link.change(CreateKey(org_id=acme.org_id, actor="mem_1", key=stored)))
+    assert acme.get("/keys/key_old")["tags"] == {"team": "a"}
+
     async def adopt():
         live.host.append(Commands("test", 0, [AdoptRules(LEVEL)]))
 
@@ -43,3 +49,6 @@ def test_what_the_upgrade_adds_is_refused_and_announced_until_it_is_adopted(live
     assert "adoption is due" not in owner.words("/runs")
     for request in newer:
         acme.do(*request)
+    acme.do("PUT", "/tags/customer/caps/day", {"limit_usd": "0"})
+    acme.key_id = "key_old"
+    assert acme.call("r", tags={"customer": "acme"}).scope == "tag"  # the stored empty tag hides nothing

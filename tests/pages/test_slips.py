@@ -187,7 +187,7 @@ def test_changes_say_from_and_to_and_can_be_filtered(acme, owner):
         "Changed the price of m Input from $1.00 to $3.00 Cache read was $0.10",
         "Fallback price from none to (input $1.00, output $2.00) Warn at from none to 50%",
         "When a run loops from “Tell subscribers” to “Stop the run”",
-        "Tags from none to a=b Runs from none to (made from trace, budget $2.00, holds limit, at line trip)",
+        "Tags from none to a=b Runs from none to (made from trace, budget $2.00, holds watched, at line trip)",
         "Models from all to m*",
         "Removed the week cap of customer=big Limit was $1.00",
     ]:

@@ -25,9 +25,10 @@ class Visitor:
 
     def open(self, path):
         """The form of a page, with what its hidden and text fields hold. Call it to send that with changes."""
-        inputs = re.findall(
-            r'<input type="(?:hidden|text)"[^>]*? name="([^"]*)"[^>]*? value="([^"]*)"', self.get(path).text
-        )
+        return self.form(path, self.get(path))
+
+    def form(self, path, page):
+        inputs = re.findall(r'<input type="(?:hidden|text)"[^>]*? name="([^"]*)"[^>]*? value="([^"]*)"', page.text)
         held = {name: html.unescape(value) for name, value in inputs}
         held = {name.removeprefix("was."): value for name, value in held.items() if name.startswith("was.")} | held
         return lambda **changes: self.post(path, held | changes)

@@ -347,9 +347,10 @@ class CreateOrg(Change, kw_only=True):
 
 
 class CreateKey(Change, kw_only=True):
-    """Make a key. The ledger sets its times and caps."""
+    """Make a key with these caps, in one step. The ledger sets the entry's times and caps."""
 
     key: KeyEntry
+    caps: Annotated[list[Cap], Meta(max_length=8)] = []
 
 
 class RevokeKey(Change, kw_only=True):
@@ -359,12 +360,16 @@ class RevokeKey(Change, kw_only=True):
 
 
 class RotateKey(Change, kw_only=True):
-    """Give a key a new secret. The present one works for grace more seconds, and any earlier one no longer."""
+    """Give a key a new secret. The present one works for grace more seconds, and any earlier one no longer.
+
+    With replaces, it is refused unless that is the hash of the present secret.
+    """
 
     key_id: Id
     secret_hash: Digest
     hint: Name
     grace: Annotated[int, Meta(ge=0, le=MAX_GRACE)]
+    replaces: Digest = ""
 
 
 class EditKey(Change, kw_only=True):
@@ -436,13 +441,19 @@ class RemoveMember(Change, kw_only=True):
 
 
 class AddWebhook(Change, kw_only=True):
-    """Add a webhook. The ledger sets created_at and after_seq."""
+    """Add a webhook. The ledger sets created_at, after_seq and added_by."""
 
     webhook: WebhookEntry
 
 
 class RemoveWebhook(Change, kw_only=True):
     """Remove a webhook."""
+
+    webhook_id: Id
+
+
+class ResumeWebhook(Change, kw_only=True):
+    """Make the actor the member who answers for a webhook."""
 
     webhook_id: Id
 
@@ -474,7 +485,10 @@ class Stop(Change, kw_only=True):
 
 
 class Original(Struct, frozen=True):
-    """A charge as the history has it: its first receipt's fields, and what it costs after any corrections."""
+    """A charge as the history has it: its first receipt's fields, and what it costs after any corrections.
+
+    recorded_at is the time at which its cost counts.
+    """
 
     key_id: Id
     run_id: RunId
@@ -573,6 +587,7 @@ Command = (
     | Shrink
     | Identify
     | Poll
+    | ResumeWebhook
 )
 
 

@@ -104,6 +104,7 @@ class KeyEntry(Struct):
     old_secret_hash: Digest = ""
     old_secret_until: int = 0
     member_id: Name = ""
+    rotated_at: int = 0
 
     def works_at(self, now: int) -> bool:
         return not self.revoked_at and not 0 < self.expires_at <= now
@@ -146,6 +147,7 @@ class WebhookEntry(Struct):
     created_at: int = 0
     after_seq: int = 0
     format: Literal["cloudevents", "slack"] = "cloudevents"
+    added_by: Name = ""  # the member who added it or last resumed it
 
 
 class TagCapEntry(Struct):

@@ -13,8 +13,8 @@ class Receipt(Struct, omit_defaults=True, gc=False):
     """One decision. seq has no gaps within an organization. Money is in nano-dollars and time in Unix milliseconds.
 
     The run's figures are as they stood just after. event is the type published for it on the trips topic, if any.
-    detail holds what only some kinds have, such as a cap's window or what a change set. spent_at is set on a
-    correction, to when the corrected call was charged. tools and step name the step that the call carried.
+    detail holds what only some kinds have, such as a cap's window or what a change set. spent_at is when the
+    cost counts, if that is not recorded_at. tools and step name the step that the call carried.
     """
 
     org_id: str

@@ -25,6 +25,7 @@ _ONLY_INFORMING: Final = {
     "Settle": {"owns"},
     "Defer": {"model", "tier", "owns"},
     "Own": {"key_id", "run_id", "like"},
+    "RotateKey": {"replaces"},
     "Heartbeat": {"progress"},
 }
 # Rows are stored as arrays, so their names may change. A released description keeps the former ones.

@@ -46,6 +46,7 @@ ChangeKind = Literal[
     "member_removed",
     "webhook_added",
     "webhook_removed",
+    "webhook_resumed",
 ]
 Kind = Literal[
     RunKind,

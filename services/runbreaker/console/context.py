@@ -7,24 +7,28 @@ from dataclasses import dataclass, field
 from typing import Final, TypeVar
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from runbreaker.console import metrics
 from runbreaker.console.auth.attempts import Attempts, client_address
 from runbreaker.console.errors import ConsoleError, ledger_away, not_found
 from runbreaker.console.settings import ConsoleSettings
 from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.queries.paging import ReadAhead
 from runbreaker.log.directory import Directory, Org
 from runbreaker.log.interface import Log, LogUnavailableError
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
 from runbreaker.schemas.answers import Done, Holds, Report, Stored
 from runbreaker.schemas.codec import MalformedError
-from runbreaker.schemas.commands import Change, Inspect, ListHolds, Tag
+from runbreaker.schemas.commands import Change, EditMember, Inspect, ListHolds, RevokeKey, Tag
 from runbreaker.schemas.directory import MemberEntry
 from runbreaker.schemas.errors import UpgradeNotAdoptedError
+from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
 
 R = TypeVar("R")
 
+MEMBER_TAG: Final = "member"  # on a Developer's keys, with their id
 REPEAT_SECONDS: Final = 60
 _ARRIVAL_SECONDS: Final = 10
 _RANKS: Final[dict[Role, int]] = {"developer": -1, "viewer": 0, "admin": 1, "owner": 2}
@@ -38,6 +42,7 @@ class Context:
     link: Link
     database: Database
     attempts: Attempts = field(default_factory=Attempts)
+    read_ahead: ReadAhead = field(default_factory=ReadAhead)
 
     @property
     def directory(self) -> Directory:
@@ -110,6 +115,16 @@ class Session:
         key = self.org.keys.get(key_id)
         return self.may("viewer") or (key is not None and key.member_id == self.member.id)
 
+    def visible(self, receipt: Receipt) -> Receipt:
+        """A Developer learns which cap refused a call, but not the figures of one that others spend under."""
+        detail = receipt.detail
+        own = (detail.get("tag"), detail.get("value")) == (MEMBER_TAG, self.member.id)
+        if self.may("viewer") or own or detail.get("scope") not in ("tag", "org"):
+            return receipt
+        return replace(
+            receipt, detail={name: detail[name] for name in detail if name not in ("spent_usd", "limit_usd")}
+        )
+
     def may(self, role: Role, developer: bool = False) -> bool:
         """A Developer ranks below a Viewer, and may do only what is opened to them by name."""
         return _RANKS[self.member.role] >= _RANKS[role] or (developer and self.member.role == "developer")
@@ -151,11 +166,24 @@ class Session:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(0.05)
-            if time.time() - created_at() / 1000 > REPEAT_SECONDS:
-                message = "This form was sent before, and what it made is there. Its secret is not shown again."
-                raise ConsoleError(409, "conflict", message) from None
+            refuse_late_repeat(created_at())
             return False
         return True
+
+    async def edit_member(self, member_id: str, name: str, role: Role) -> None:
+        """A Viewer may have no keys. They go first too, so that an outage leaves an edit that can be repeated."""
+        if role == "viewer" and self.org.members[member_id].role != "owner":  # the last Owner's edit is refused
+            await self.revoke_keys_of(member_id)
+        await self.change(
+            EditMember(org_id=self.org_id, actor=self.member.id, member_id=member_id, name=name, role=role)
+        )
+        if role == "viewer":
+            await self.revoke_keys_of(member_id)
+
+    async def revoke_keys_of(self, member_id: str) -> None:
+        """Revoke the keys that a member made as a Developer."""
+        for key in [key for key in self.org.keys.values() if key.member_id == member_id and not key.revoked_at]:
+            await self.change(RevokeKey(org_id=self.org_id, actor=self.member.id, key_id=key.id))
 
     async def inspect(
         self, *, run_ids: Sequence[str] = (), key_ids: Sequence[str] = (), tags: Sequence[Tag] = ()
@@ -175,6 +203,13 @@ class Session:
         if isinstance(answer, Done):
             _raise_refusal(answer)
         return answer
+
+
+def refuse_late_repeat(made_at: int) -> None:
+    """A form that is sent again shows its secret again only for as long as a double click or a retry may take."""
+    if time.time() - made_at / 1000 > REPEAT_SECONDS:
+        message = "This form was sent before, and what it made is there. Its secret is not shown again."
+        raise ConsoleError(409, "conflict", message)
 
 
 def _raise_refusal(done: Done) -> None:

@@ -1,10 +1,12 @@
 """Money, time and shares as people read them. The arithmetic is on integers, as everywhere else."""
 
+import re
 from datetime import datetime, tzinfo
 from typing import Final
 
 from runbreaker.schemas.money import DOLLAR, format_usd
 
+BIDI_CONTROL: Final = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _UNITS: Final = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _LEAST_SHOWN: Final = DOLLAR // 10_000
 
@@ -83,3 +85,8 @@ def local(milliseconds: int, zone: tzinfo) -> datetime:
 def count(number: int, noun: str) -> str:
     """`1 call`, `1,200 calls`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def escape_bidi(text: str) -> str:
+    """Spells out the characters that reverse the text after them, and so can make one name read as another."""
+    return BIDI_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

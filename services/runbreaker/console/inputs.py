@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Final, TypeVar
+from typing import Annotated, Any, Final, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError, WithJsonSchema
 from pydantic_core import ErrorDetails
 
 from runbreaker.console.errors import ConsoleError, invalid
-from runbreaker.schemas.fields import MAX_NAME, MAX_TAG_NAME, MAX_TAG_VALUE, MAX_TAGS, MAX_TIME
+from runbreaker.schemas.directory import Cap
+from runbreaker.schemas.fields import MAX_NAME, MAX_TAG_NAME, MAX_TAG_VALUE, MAX_TAGS, MAX_TIME, Window
 from runbreaker.schemas.money import MAX_AMOUNT, MAX_LIMIT, parse_usd
 
 Data = Mapping[str, Any]
@@ -134,4 +135,14 @@ CostUsd = Annotated[int, _dollars(9, MAX_AMOUNT), _decimal_schema(9)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME), AfterValidator(_not_blank)]
 RunId = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_visible_ascii)]
 TagName = Annotated[str, Field(min_length=1, max_length=MAX_TAG_NAME)]
-Tags = Annotated[dict[TagName, Annotated[str, Field(max_length=MAX_TAG_VALUE)]], Field(max_length=MAX_TAGS)]
+_TagValue = Annotated[str, Field(max_length=MAX_TAG_VALUE), AfterValidator(_not_blank)]
+Tags = Annotated[dict[TagName, _TagValue], Field(max_length=MAX_TAGS)]
+
+
+class NewCap(Input):
+    limit_usd: LimitUsd
+    armed: bool = Field(default=True, description="False makes a shadow, which records what it would have refused.")
+    mode: Literal["line", "loose"] = "line"
+
+    def for_ledger(self, window: Window) -> Cap:
+        return Cap(window, self.limit_usd, self.armed, self.mode)

@@ -1,10 +1,13 @@
 """Lists as the API pages them. A cursor is the last row's sort key, so rows that arrive meanwhile shift nothing."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+import heapq
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
+from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, Input, parse
 from runbreaker.history.queries import paging
 
@@ -26,10 +29,21 @@ def viewed(page: paging.Page[R], view: Callable[[R], V]) -> Page[V]:
     return Page(data=[view(row) for row in page.data], next_cursor=page.next_cursor)
 
 
-def page_in_memory(
-    rows: Iterable[R], query: Data, key: Callable[[R], tuple[int, str]], view: Callable[[R], V]
+async def page_in_memory(
+    session: Session,
+    name: Hashable,
+    rows: Iterable[R],
+    query: Data,
+    key: Callable[[R], tuple[int, str]],
+    view: Callable[[R], V],
 ) -> Page[V]:
+    """A page of the directory's rows. `name` tells this list from the member's others."""
     asked = parse(Paging, query)
     after = paging.position_of(asked.cursor, tuple[int, str]) if asked.cursor else None
-    rest = sorted((row for row in rows if after is None or key(row) > after), key=key)
-    return viewed(paging.page_of(rest, asked.limit, key), view)
+
+    async def read(most: int) -> list[R]:
+        rest = (row for row in list(rows) if after is None or key(row) > after)  # a copy, for the thread
+        return await asyncio.to_thread(heapq.nsmallest, most, rest, key)
+
+    version = name, session.org_id, session.member.id, session.org.entry.seq
+    return viewed(await session.context.read_ahead.page(version, asked.cursor, asked.limit, read, key), view)

@@ -16,6 +16,7 @@ from runbreaker.console.events import Events
 from runbreaker.console.listening import listening
 from runbreaker.console.pages import routes as pages
 from runbreaker.console.settings import ConsoleSettings
+from runbreaker.console.unpriced import UnpricedCharger
 from runbreaker.console.webhooks.sending import Dispatcher
 from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError
 from runbreaker.history.clickhouse.sharing import Sharing
@@ -27,6 +28,7 @@ from runbreaker.log.interface import EventFeed, Log
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
 from runbreaker.log.unclaimed import is_claimed
 from runbreaker.schemas.errors import SetupError
+from runbreaker.schemas.events import Receipt
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ class Console:
         self._registry = CollectorRegistry()
         self._events = Events(self.context.database, feed)
         self._streams = Streams(self._events, settings.max_subscribers)
-        self._sink = Sink(self.context.database, feed, on_stored=self._events.on_stored, registry=self._registry)
+        self._charger = UnpricedCharger(self.context, feed.owns)
+        self._sink = Sink(self.context.database, feed, on_stored=self._on_stored, registry=self._registry)
         self._started = AsyncExitStack()
 
     @property
@@ -62,6 +65,7 @@ class Console:
             await self._sink.start()
             stack.push_async_callback(self._sink.stop)
             stack.push_async_callback(Dispatcher(self.context, self._feed, self._events).stop)
+            stack.callback(asyncio.create_task(self._charger.run()).cancel)
             if retention := self.context.settings.retention_ms:
                 trimming = keep_trimmed(self.context.database, self.context.link, self._feed.owns, retention)
                 stack.callback(asyncio.create_task(trimming).cancel)
@@ -72,6 +76,10 @@ class Console:
         """End the event streams, let requests finish, store what is in hand, and disconnect."""
         self._streams.close()
         await self._started.aclose()
+
+    def _on_stored(self, receipts: list[Receipt]) -> None:
+        self._events.on_stored(receipts)
+        self._charger.on_stored(receipts)
 
     async def _prepare_history(self) -> None:
         database = self.context.database

@@ -7,7 +7,10 @@ import pickle
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Final
 
@@ -45,8 +48,11 @@ class ConsoleProcess:
 
     async def stop(self) -> None:
         self._watching.cancel()
-        if self._child.returncode is None:
-            self._child.terminate()
+        if not self._serving:  # it may not have read its settings yet
+            with suppress(ProcessLookupError):
+                self._child.kill()
+        elif self._child.stdin:
+            self._child.stdin.write(b"\n")
         await self._child.wait()
 
     async def _spawn(self) -> None:
@@ -60,11 +66,12 @@ class ConsoleProcess:
         if not reply.isdigit():
             await child.wait()
             raise SetupError(reply or "The console did not start. Its log is above.")
-        self.port = int(reply)
+        self.port, self._serving = int(reply), True
 
     async def _watch(self) -> None:
         while True:
             status = await self._child.wait()
+            self._serving = False
             await asyncio.sleep(_RESTART_SECONDS)
             logger.error("The console ended with status %d. Starting it again.", status)
             try:
@@ -74,9 +81,9 @@ class ConsoleProcess:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides the order of stopping
+    for number in signal.SIGINT, signal.SIGTERM:  # they may reach the whole process group, and the edge stops first
+        signal.signal(number, signal.SIG_IGN)
     config: ConsoleConfig = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     set_up_logging(config.logs)
     try:
         serve(lambda stopping: _serve(config, stopping))
@@ -85,13 +92,19 @@ def main() -> None:
         sys.exit(1)
 
 
-def _exit_with_parent() -> None:
-    """At once, since the next `up` needs the port and the history's directory. The log has all that is not stored."""
-    os.read(sys.stdin.fileno(), 1)
+def _obey_parent(stop: Callable[[], object]) -> None:
+    """A byte on standard input says to stop in order, and its end that the parent is gone.
+
+    Then the exit is immediate, since the next `up` needs the port and the directory. The log has what is not stored.
+    """
+    while os.read(sys.stdin.fileno(), 1):
+        stop()
     os._exit(1)
 
 
 async def _serve(config: ConsoleConfig, stopping: asyncio.Event) -> None:
+    stop = partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set)
+    threading.Thread(target=_obey_parent, args=[stop], daemon=True).start()
     from runbreaker.console.server import Console
     from runbreaker.history.settings import HistorySettings
     from runbreaker.log.embedded.feed import EmbeddedFeed

@@ -25,9 +25,9 @@ def serve(main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
             stopping.set()
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-        loop.add_signal_handler(signal.SIGTERM, stopping.set)
-        if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-            loop.add_signal_handler(signal.SIGINT, interrupt)
+        for number, handler in (signal.SIGTERM, stopping.set), (signal.SIGINT, interrupt):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                loop.add_signal_handler(number, handler)
         await main(stopping)
 
     create_files_privately()

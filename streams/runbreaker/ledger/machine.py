@@ -51,6 +51,7 @@ _ANSWERED: Final[dict[type, Callable[[State, Org, Any], Answer]]] = {
     commands.SetPolicy: settings.set_policy,
     commands.SetPrice: settings.set_price,
     commands.AddWebhook: settings.add_webhook,
+    commands.ResumeWebhook: settings.resume_webhook,
     commands.RemoveWebhook: settings.remove_webhook,
     commands.NoteOrg: members.note_org,
     commands.AddMember: members.add,
@@ -204,6 +205,7 @@ class Ledger:
             approvals.date_all(self._state)
             if head.rules.calls_have_ceilings and not before.calls_have_ceilings:
                 adoption.move_to_watched(self._state)
+                adoption.drop_empty_tags(self._state)
             if head.rules.objects_have_makers:
                 objects.note_earlier_orgs(self._state)
 

@@ -39,6 +39,11 @@ class Org:
     approvals: dict[str, ApprovalEntry] = field(default_factory=dict)
     batches: dict[str, BatchEntry] = field(default_factory=dict)
 
+    def is_paused(self, webhook: WebhookEntry) -> bool:
+        """A webhook gets events only while the member who added it could still add one."""
+        member = self.members.get(webhook.added_by)
+        return member is not None and (bool(member.removed_at) or member.role not in ("admin", "owner"))
+
     def caps_on(self, name: str, value: str) -> list[Cap]:
         """The caps that bind one value of a tag."""
         by_value = self.tag_caps.get(name)

@@ -168,6 +168,7 @@ class Auditor:
         if type(request) is c.Admit and request.started:
             if call.key:
                 org.place(call, request.quote.estimate, "held")
+                call.placed_at = step.now
             return
         require(call.id in step.to_answer, "no answer", call)
         step.asking, call.barred_as = call, access.refusal(org, call, step.now)

@@ -151,7 +151,8 @@ def _book(step, org, call, receipt, doubtful):
     run_id = call.chain[0].id if call.chain else ""
     require((receipt.run_id, receipt.key_id) == (run_id, request.key_id), "misattributed", call, receipt)
     require(receipt.tags == call.tags, "wrong tags", call.tags, receipt)
-    day = call.charged_at if correction and org.level > 1 else 0
+    admitted_earlier = call.placed_at if org.level > 2 and call.placed_at < step.now else 0
+    day = (call.charged_at if org.level > 1 else 0) if correction else admitted_earlier
     require(receipt.spent_at == day, "correction on the wrong day", call, receipt)
     covered = call.cost if correction else call.hold
     if correction:
@@ -160,7 +161,7 @@ def _book(step, org, call, receipt, doubtful):
         org.promise.judge_end(org, call, receipt.cost)
     org.release(call, went_ahead=True)
     org.spend(call, call.cost + receipt.cost, doubtful, covered)
-    call.state, call.estimate, call.charged_at = "booked", receipt.estimated, call.charged_at or step.now
+    call.state, call.estimate, call.charged_at = "booked", receipt.estimated, call.charged_at or day or step.now
     if org.level > 1:
         kept = call.estimate or correction or receipt.actor or isinstance(request, c.Spend)
     else:

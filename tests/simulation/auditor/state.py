@@ -157,6 +157,7 @@ class Call:
     shared: bool = False  # a repeat under its idempotency key was told of it
     queue: tuple = field(default=(), repr=False)
     deadline: int = 0
+    placed_at: int = 0
     charged_at: int = 0
     remembered_until: int = 0
     ceiling: int = 0

@@ -85,6 +85,7 @@ def _grant(step, org, call, verdict):
     announcements.judge_shadows(step, org, call)
     org.waiters.pop(call.id, None)
     org.place(call, verdict.hold, "offered")
+    call.placed_at = step.now
     if org.level > 2 and type(call.request) is not Check:
         _count_at(org, limits, call, verdict)
     step.touched += call.chain

@@ -21,7 +21,7 @@ class History:
         for each in output.receipts:
             if each.kind in ("served", "charged"):
                 counts = Charged.of(each)
-                first = each.key_id, each.run_id, each.tags, each.cost, each.recorded_at
+                first = each.key_id, each.run_id, each.tags, each.cost, each.spent_at or each.recorded_at
                 self.charges[each.call_id] = Original(
                     *first,
                     estimated=each.estimated,

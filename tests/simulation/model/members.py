@@ -176,4 +176,6 @@ class Members:
                 (c.CreateOrg, {"name": "again", "owner": self._member(tenant, "owner")}),
             ]
         )
+        if kind is c.RemoveWebhook and self._console.level > 2:
+            self._ask(tenant, c.ResumeWebhook, **fields)
         self._ask(tenant, kind, **fields)

@@ -15,7 +15,7 @@ from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.log.link import Link
 from runbreaker.runtime.settings import with_settings
-from runbreaker.schemas.commands import AddMember, Change, RemoveMember
+from runbreaker.schemas.commands import AddMember, Change, RemoveMember, ResumeWebhook
 from runbreaker.schemas.directory import MemberEntry
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.fields import DEFAULT_ORG
@@ -47,6 +47,8 @@ async def _replace(data: Path, kafka: KafkaSettings, org_id: str, member_id: str
         else:
             click.echo(token)
         undone = f"The new token works, but the old one may too: remove the member {lost.id} in the console."
+        for webhook in [each for each in link.directory.orgs[org_id].webhooks.values() if each.added_by == lost.id]:
+            await _change(link, ResumeWebhook(org_id=org_id, actor=member.id, webhook_id=webhook.id), undone)
         await _change(link, RemoveMember(org_id=org_id, actor=OPERATOR, member_id=lost.id), undone)
         note(f"That is the new token of {lost.name}, Owner of {org_id}. The old one no longer works.")
 

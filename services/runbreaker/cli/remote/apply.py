@@ -85,13 +85,8 @@ def _prepare(api: Api, source: Source) -> list[Step]:
 
 def _take(api: Api, step: Step) -> dict[str, str]:
     """Returns the id and the secret of what it made, if anything."""
-    query = step.query | ({"key_id": step.key.id} if step.key and step.key.id else {})
-    answer = api.call(step.method, step.path, query, step.body)
-    if step.method != "POST":
-        return {}
-    if step.key:
-        step.key.id = answer["id"]
-    return {"id": answer["id"], "secret": answer["secret"]}
+    answer = api.call(step.method, step.path, step.query, step.body)
+    return {"id": answer["id"], "secret": answer["secret"]} if step.method == "POST" else {}
 
 
 def _show(step: Step, made: dict[str, str]) -> None:

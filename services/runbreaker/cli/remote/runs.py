@@ -1,6 +1,6 @@
 """`runbreaker runs`: list, show, raise and stop runs."""
 
-from typing import Any, get_args
+from typing import Any, Final, get_args
 
 import click
 
@@ -9,6 +9,12 @@ from runbreaker.cli.remote.api import Api
 from runbreaker.console.settings import ApiSettings
 from runbreaker.runtime.settings import with_settings
 from runbreaker.schemas.fields import RunState
+
+_ENDINGS: Final = {
+    "cut": "cut (the stream was ended early)",
+    "repeated": "repeated (a first try, which the caller never saw)",
+    "output_limited": "output_limited (the reply was cut short)",
+}
 
 
 @click.group("runs")
@@ -116,5 +122,5 @@ def _receipt_row(receipt: dict[str, Any]) -> list[object]:
         receipt["output_tokens"] or None,
         receipt["cost_usd"],
         receipt["run_spent_usd"],
-        " ".join(filter(None, [receipt["code"], receipt["estimated"] and "estimated"])),
+        " ".join(filter(None, [_ENDINGS.get(receipt["code"], receipt["code"]), receipt["estimated"] and "estimated"])),
     ]

@@ -5,6 +5,7 @@ from typing import Final
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.auth.bootstrap import OPERATOR
 from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.paging import Page, Paging, viewed
@@ -47,14 +48,16 @@ async def list_changes(session: Session, query: Data) -> Page[Change]:
 
     def view(receipt: Receipt) -> Change:
         member = session.org.members.get(receipt.actor)
-        detail = dict(receipt.detail)
+        # Earlier releases named the maker of an organization, who is a member of another, on its first two receipts.
+        actor, detail = OPERATOR if member is None and receipt.seq <= 2 else receipt.actor, dict(receipt.detail)
         if receipt.kind == "budget_changed":
             detail |= {"budget_usd": format_usd(receipt.run_budget), f"{WAS}budget_usd": detail["from_usd"]}
         elif receipt.kind == "org_made":  # every role reads this, and only Owners may know other organizations' ids
             detail["org_id"] = f"…{detail['org_id'][-6:]}"
         return Change.from_row(
             receipt,
-            actor_name=member.name if member else receipt.actor,
+            actor=actor,
+            actor_name=member.name if member else actor,
             detail={name: text for name, text in detail.items() if not name.startswith(WAS)},
             was={name.removeprefix(WAS): text for name, text in detail.items() if name.startswith(WAS)},
         )

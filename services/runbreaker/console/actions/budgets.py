@@ -92,7 +92,9 @@ async def list_approvals(session: Session, query: Data) -> Page[PendingApproval]
     """List the approvals whose runs have yet to open, newest first."""
     now = time.time() * 1000
     pending = (entry for entry in session.org.approvals.values() if entry.expires_at > now)
-    return page_in_memory(pending, query, lambda entry: (-entry.created_at, entry.run_id), PendingApproval.from_row)
+    return await page_in_memory(
+        session, "approvals", pending, query, lambda entry: (-entry.created_at, entry.run_id), PendingApproval.from_row
+    )
 
 
 @action("admin")

@@ -1,14 +1,13 @@
 """Caps on a key's or the organization's spend. An empty key id means the organization's."""
 
+from collections.abc import Iterable
 from typing import Final, Literal, get_args
-
-from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.actions.keys import get_key, unrevoked_key
 from runbreaker.console.context import Session
 from runbreaker.console.errors import invalid, not_found
-from runbreaker.console.inputs import Data, Input, LimitUsd, parse
+from runbreaker.console.inputs import Data, NewCap, parse
 from runbreaker.console.paging import Page
 from runbreaker.console.views import Removed, Time, Usd, View
 from runbreaker.schemas import directory
@@ -17,15 +16,6 @@ from runbreaker.schemas.commands import MAX_INSPECTED_RUNS, SetCap
 from runbreaker.schemas.fields import Window
 
 WINDOWS: Final[tuple[Window, ...]] = get_args(Window)
-
-
-class NewCap(Input):
-    limit_usd: LimitUsd
-    armed: bool = Field(default=True, description="False makes a shadow, which records what it would have refused.")
-    mode: Literal["line", "loose"] = "line"
-
-    def for_ledger(self, window: Window) -> directory.Cap:
-        return directory.Cap(window, self.limit_usd, self.armed, self.mode)
 
 
 class Cap(View):
@@ -59,9 +49,12 @@ async def list_caps(session: Session, key_id: str = "") -> Page[Cap]:
 @action("viewer", developer=True)
 async def all_caps(session: Session) -> Page[Cap]:
     """List the caps of the organization and of every working key. Caps on tags are under /tags."""
-    capped = [
-        key.id for key in session.org.keys.values() if key.caps and not key.revoked_at and session.sees_key(key.id)
-    ]
+    return await caps_of(session, session.org.keys.values())
+
+
+async def caps_of(session: Session, keys: Iterable[directory.KeyEntry]) -> Page[Cap]:
+    """The caps of the organization and of these keys, as far as the member may see them."""
+    capped = [key.id for key in keys if key.caps and not key.revoked_at and session.sees_key(key.id)]
     caps: dict[tuple[str, int], Cap] = {}
     for start in range(0, len(capped) or 1, MAX_INSPECTED_RUNS):
         report = await session.inspect(key_ids=capped[start : start + MAX_INSPECTED_RUNS])

@@ -21,7 +21,6 @@ from runbreaker.schemas.answers import HoldRow, Holds
 from runbreaker.schemas.commands import MAX_LISTED, Correct, ListHolds, Original
 from runbreaker.schemas.fields import MAX_NAME
 from runbreaker.schemas.fields import Counter as Ticket
-from runbreaker.schemas.receipts import Charged
 
 MAX_CORRECTIONS: Final = 1000
 
@@ -185,26 +184,8 @@ async def _correct(session: Session, costs: Mapping[str, int]) -> dict[str, Cons
         stored = await calls.charges(session.context.database, session.org_id, forgotten)
     except HistoryUnavailableError:
         return failures | dict.fromkeys(forgotten, history_away())
-    await asyncio.gather(*(send(call_id, _original(charge)) for call_id, charge in stored.items()))
+    await asyncio.gather(*(send(call_id, charge.original()) for call_id, charge in stored.items()))
     return failures
-
-
-def _original(charge: calls.Charge) -> Original:
-    first, counts = charge.first, Charged.of(charge.first)
-    return Original(
-        key_id=first.key_id,
-        run_id=first.run_id,
-        tags=first.tags,
-        cost=charge.cost,
-        recorded_at=first.recorded_at,
-        model=charge.latest.model,
-        label=first.label,
-        provider=first.provider,
-        estimated=charge.latest.estimated,
-        doubtful=first.code == "edge_lost" and not charge.corrected,
-        admitted_at=counts.admitted_at or 0,
-        capped=counts.capped_tags,
-    )
 
 
 async def _holds(session: Session, command: ListHolds) -> Holds:

@@ -7,17 +7,15 @@ from pydantic import AfterValidator, ConfigDict, Field
 
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.auth.credentials import new_id, new_key_secret
-from runbreaker.console.context import Session
+from runbreaker.console.context import MEMBER_TAG, Session, refuse_late_repeat
 from runbreaker.console.errors import ConsoleError, invalid, not_found
-from runbreaker.console.inputs import Data, Edit, Input, Instant, LimitUsd, Name, TagName, Tags, parse
+from runbreaker.console.inputs import Data, Edit, Input, Instant, LimitUsd, Name, NewCap, TagName, Tags, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Time, Usd, View
 from runbreaker.schemas import directory
 from runbreaker.schemas.commands import MAX_GRACE, CreateKey, EditKey, RevokeKey, RotateKey
 from runbreaker.schemas.directory import MAX_MODEL_PATTERNS, KeyEntry, hash_secret
-from runbreaker.schemas.fields import MAX_CALLS, MAX_TAGS, MAX_TTL, MIN_RUN_TTL, AtLine, HoldSize, Mode, OnLoop
-
-MEMBER_TAG: Final = "member"
+from runbreaker.schemas.fields import MAX_CALLS, MAX_TAGS, MAX_TTL, MIN_RUN_TTL, AtLine, HoldSize, Mode, OnLoop, Window
 
 _SOURCE: Final = re.compile(r"session|trace|header:[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}")
 _CREDENTIAL: Final = re.compile(r"header:(.*authorization|.*api[-_]?key|cookie)", re.IGNORECASE)
@@ -29,6 +27,12 @@ def _source(text: str) -> str:
     if _CREDENTIAL.fullmatch(text):
         raise ValueError("must not name a header that holds a secret, since its value becomes a run's id")
     return text
+
+
+def _some_models(patterns: list[str]) -> list[str]:
+    if not patterns:
+        raise ValueError("must name at least one model; null allows every model")
+    return patterns
 
 
 class NewKeyRuns(Input):
@@ -65,17 +69,17 @@ class _KeyFields(Input):
     require_tags: list[TagName] | None = Field(
         default=None, max_length=MAX_TAGS, description="Refuse calls that lack one of these tags."
     )
-    models: list[Name] | None = Field(
+    models: Annotated[list[Name], AfterValidator(_some_models)] | None = Field(
         default=None,
         max_length=MAX_MODEL_PATTERNS,
-        description="Patterns such as `gpt-5*`, outside which a call is refused. None means every model.",
+        description="Patterns such as `gpt-5*`, outside which a call is refused. Null means every model.",
     )
     expires_at: Instant | None = Field(default=None, description="A time, or a day for its start in UTC.")
     runs: NewKeyRuns | None = None
 
     def for_ledger(self) -> dict[str, Any]:
         """The fields as a key's entry holds them."""
-        return dict(self) | {
+        return {name: getattr(self, name) for name in _KeyFields.model_fields} | {
             "require_tags": list(dict.fromkeys(self.require_tags or ())),
             "models": list(dict.fromkeys(self.models or ())),
             "expires_at": self.expires_at or 0,
@@ -84,7 +88,7 @@ class _KeyFields(Input):
 
 
 class NewKey(_KeyFields):
-    pass
+    caps: dict[Window, NewCap] = Field(default={}, description="Its caps by window, made in the same step as the key.")
 
 
 class KeyChange(_KeyFields, Edit):
@@ -130,7 +134,8 @@ class Key(View):
     @classmethod
     def of(cls, key: KeyEntry) -> "Key":
         runs = key.runs and KeyRuns.from_row(key.runs, ttl_seconds=key.runs.ttl)
-        return cls.from_row(key, runs=runs, old_secret_expires_at=key.old_secret_until or None)
+        tags = {name: value for name, value in key.tags.items() if value}  # earlier releases stored empty ones
+        return cls.from_row(key, runs=runs, tags=tags, old_secret_expires_at=key.old_secret_until or None)
 
 
 class CreatedKey(Key):
@@ -141,7 +146,7 @@ class CreatedKey(Key):
 async def list_keys(session: Session, query: Data) -> Page[Key]:
     """List keys, oldest first, revoked ones too."""
     seen = (key for key in session.org.keys.values() if session.sees_key(key.id))
-    return page_in_memory(seen, query, lambda key: (key.created_at, key.id), Key.of)
+    return await page_in_memory(session, "keys", seen, query, lambda key: (key.created_at, key.id), Key.of)
 
 
 @action("viewer", developer=True)
@@ -156,14 +161,17 @@ async def get_key(session: Session, key_id: str) -> Key:
 @action("admin", developer=True)
 async def create_key(session: Session, body: Data) -> CreatedKey:
     """Make a key. Its secret is shown only in this answer."""
-    fields, secret = parse(NewKey, body).for_ledger(), new_key_secret(session.seed)
+    new, secret = parse(NewKey, body), new_key_secret(session.seed)
+    fields, caps = new.for_ledger(), [cap.for_ledger(window) for window, cap in new.caps.items()]
+    if caps:
+        session.require("admin")
     member_id = "" if session.may("admin") else session.member.id
     fields |= {"tags": _with_member(fields["tags"], member_id), "member_id": member_id}
     key = KeyEntry(
         session.org_id, new_id("key", session.seed), secret_hash=hash_secret(secret), hint=secret[-4:], **fields
     )
     await session.create(
-        CreateKey(org_id=session.org_id, actor=session.member.id, key=key),
+        CreateKey(org_id=session.org_id, actor=session.member.id, key=key, caps=caps),
         lambda: session.org.keys.get(key.id, key).created_at,
     )
     return CreatedKey(**dict(await get_key(session, key.id)), secret=secret)
@@ -183,20 +191,19 @@ async def change_key(session: Session, key_id: str, body: Data) -> Key:
 
 
 @action("admin", developer=True)
-async def rotate_key(session: Session, key_id: str, body: Data) -> CreatedKey:
+async def rotate_key(session: Session, key_id: str, body: Data, opened_on: str = "") -> CreatedKey:
     """Give a key a new secret, which is shown only in this answer. Its caps and spend stay."""
     grace, secret = parse(Rotation, body).grace_seconds, new_key_secret(session.seed)
     await unrevoked_key(session, key_id)
-    await session.change(
-        RotateKey(
-            org_id=session.org_id,
-            actor=session.member.id,
-            key_id=key_id,
-            secret_hash=hash_secret(secret),
-            hint=secret[-4:],
-            grace=grace,
-        )
-    )
+    key, digest = session.org.keys[key_id], hash_secret(secret)
+    if key.secret_hash == digest:
+        refuse_late_repeat(key.rotated_at)
+    elif opened_on not in ("", secret_version(session, key_id)):
+        raise ConsoleError(409, "conflict", "The key was rotated after this form was opened. Open it again.")
+    else:  # the ledger checks again, since this console's directory may be behind
+        fields: dict[str, Any] = {"secret_hash": digest, "hint": secret[-4:], "replaces": opened_on and key.secret_hash}
+        command = RotateKey(org_id=session.org_id, actor=session.member.id, key_id=key_id, grace=grace, **fields)
+        await session.change(command)
     return CreatedKey(**dict(await get_key(session, key_id)), secret=secret)
 
 
@@ -206,6 +213,11 @@ async def revoke_key(session: Session, key_id: str) -> Key:
     await get_key(session, key_id)
     await session.change(RevokeKey(org_id=session.org_id, actor=session.member.id, key_id=key_id))
     return await get_key(session, key_id)
+
+
+def secret_version(session: Session, key_id: str) -> str:
+    """Names a key's present secret, so that a form can say which one it was opened on."""
+    return hash_secret(session.org.keys[key_id].secret_hash)[:16]
 
 
 async def unrevoked_key(session: Session, key_id: str) -> Key:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Final
 
 from runbreaker.console.actions import Endpoint, action
+from runbreaker.console.auth.bootstrap import OPERATOR
 from runbreaker.console.auth.credentials import new_id, new_member, new_token
 from runbreaker.console.context import Session
 from runbreaker.console.errors import ConsoleError
@@ -11,7 +12,7 @@ from runbreaker.console.inputs import Data, Edit, Input, Name, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Time, View
 from runbreaker.schemas import directory
-from runbreaker.schemas.commands import AddMember, CreateOrg, EditMember, NoteOrg, RemoveMember, RevokeKey
+from runbreaker.schemas.commands import AddMember, CreateOrg, NoteOrg, RemoveMember
 from runbreaker.schemas.fields import DEFAULT_ORG, Role
 
 
@@ -84,7 +85,9 @@ async def list_orgs(session: Session, query: Data) -> Page[Org]:
     """List all organizations, oldest first, as an Owner of `default`."""
     _require_default(session)
     orgs = (org.entry for org in session.context.directory.orgs.values())
-    return page_in_memory(orgs, query, lambda org: (org.created_at, org.org_id), lambda org: _org(session, org.org_id))
+    return await page_in_memory(
+        session, "orgs", orgs, query, lambda org: (org.created_at, org.org_id), lambda org: _org(session, org.org_id)
+    )
 
 
 @action("owner")
@@ -94,7 +97,7 @@ async def create_org(session: Session, body: Data) -> CreatedOrg:
     new, org_id, token = parse(NewOrg, body), new_id("org", session.seed), new_token(session.seed)
     owner, orgs = new_member(org_id, "Owner", "owner", token, session.seed), session.context.directory.orgs
     made = await session.create(
-        CreateOrg(org_id=org_id, actor=session.member.id, name=new.name, owner=owner),
+        CreateOrg(org_id=org_id, actor=OPERATOR, name=new.name, owner=owner),
         lambda: orgs[org_id].entry.created_at if org_id in orgs else 0,
     )
     if made:
@@ -107,7 +110,9 @@ async def create_org(session: Session, body: Data) -> CreatedOrg:
 async def list_members(session: Session, query: Data) -> Page[Member]:
     """List the present members, oldest first."""
     present = (member for member in session.org.members.values() if not member.removed_at)
-    return page_in_memory(present, query, lambda member: (member.created_at, member.id), Member.of)
+    return await page_in_memory(
+        session, "members", present, query, lambda member: (member.created_at, member.id), Member.of
+    )
 
 
 @action("viewer")
@@ -130,16 +135,14 @@ async def add_member(session: Session, body: Data) -> CreatedMember:
 
 @action("owner")
 async def change_member(session: Session, member_id: str, body: Data) -> Member:
-    """Change a member's name or role, unless that leaves no Owner."""
+    """Change a member's name or role, unless that leaves no Owner. Making them a Viewer revokes their own keys."""
     given, member = parse(MemberChange, body).model_dump(exclude_unset=True), await get_member(session, member_id)
     if member.sso:
         message = "This member's name and role come from the identity provider at each sign-in. Change them there."
         raise ConsoleError(409, "conflict", message)
     if given:
         name, role = given.get("name", member.name), given.get("role", member.role)
-        await session.change(
-            EditMember(org_id=session.org_id, actor=session.member.id, member_id=member_id, name=name, role=role)
-        )
+        await session.edit_member(member_id, name, role)
     return await get_member(session, member_id)
 
 
@@ -147,15 +150,10 @@ async def change_member(session: Session, member_id: str, body: Data) -> Member:
 async def remove_member(session: Session, member_id: str) -> Member:
     """Remove a member, unless they are the last Owner. The keys that they made as a Developer are revoked."""
     if (await get_member(session, member_id)).role != "owner":
-        await _revoke_keys(session, member_id)  # first too, so that an outage leaves a removal that can be repeated
+        await session.revoke_keys_of(member_id)  # first too, so that an outage leaves a removal that can be repeated
     await session.change(RemoveMember(org_id=session.org_id, actor=session.member.id, member_id=member_id))
-    await _revoke_keys(session, member_id)
+    await session.revoke_keys_of(member_id)
     return await get_member(session, member_id)
-
-
-async def _revoke_keys(session: Session, member_id: str) -> None:
-    for key in [key for key in session.org.keys.values() if key.member_id == member_id and not key.revoked_at]:
-        await session.change(RevokeKey(org_id=session.org_id, actor=session.member.id, key_id=key.id))
 
 
 def _require_default(session: Session) -> None:

@@ -70,8 +70,13 @@ class Unpriced(View):
 @action("viewer")
 async def list_prices(session: Session, query: Data) -> Page[Price]:
     """List the organization's own prices, by model."""
-    return page_in_memory(
-        session.org.prices.items(), query, lambda row: (0, row[0]), lambda row: Price.from_row(row[1], model=row[0])
+    return await page_in_memory(
+        session,
+        "prices",
+        session.org.prices.items(),
+        query,
+        lambda row: (0, row[0]),
+        lambda row: Price.from_row(row[1], model=row[0]),
     )
 
 
@@ -94,7 +99,7 @@ async def list_unpriced(session: Session) -> Page[Unpriced]:
 
 @action("admin")
 async def set_price(session: Session, model: str, body: Data) -> Price:
-    """Set or replace the organization's own price for a model."""
+    """Set or replace the organization's own price for a model. Calls that were served without one are then charged."""
     parse(_Model, {"model": model})
     price = parse(NewRates, body).price()
     await session.change(SetPrice(org_id=session.org_id, actor=session.member.id, model=model, price=price))

@@ -17,7 +17,7 @@ from runbreaker.schemas import events
 class Receipt(View):
     """One decision of the ledger. The run's figures are as they stood just after it.
 
-    `spent_at` is when its cost counts, which for a correction is when its call was charged.
+    `spent_at` is when its cost counts, which is when its call was admitted.
     """
 
     seq: int
@@ -59,7 +59,7 @@ class Receipt(View):
 async def list_receipts(session: Session, run_id: str, query: Data) -> Page[Receipt]:
     """List a run's own receipts, oldest first."""
     asked, database = parse(Paging, query), session.context.database
-    page = await run_receipts(database, session.org_id, run_id, cursor=asked.cursor, limit=asked.limit)
+    page = await run_receipts(database, session.org_id, run_id, **dict(asked), key_ids=session.own_keys)
     if not page.data or session.own_keys is not None:
         await run_row(session, run_id)  # a run too new for the history is not an unknown one
     # A level 1 correction does not say when its call was charged.
@@ -68,8 +68,10 @@ async def list_receipts(session: Session, run_id: str, query: Data) -> Page[Rece
 
     def view(receipt: events.Receipt) -> Receipt:
         charge = found.get(receipt.call_id) if receipt.kind == "corrected" else None
-        spent_at = charge.first.recorded_at if charge else receipt.spent_at or receipt.recorded_at
-        return Receipt.from_row(receipt, spent_at=spent_at, pricing=json.loads(receipt.pricing or "null"))
+        spent_at = receipt.spent_at or (charge.first if charge else receipt).recorded_at
+        return Receipt.from_row(
+            session.visible(receipt), spent_at=spent_at, pricing=json.loads(receipt.pricing or "null")
+        )
 
     return viewed(page, view)
 

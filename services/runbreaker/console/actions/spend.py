@@ -1,5 +1,6 @@
 """Where the money went, as rows, as CSV or as FOCUS."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from typing import Final, Literal
@@ -49,7 +50,7 @@ class SpendRow(View):
     """`group` is a key's id, a model, a provider, a day or a tag's value; null for spend that has none.
 
     `name` is a key's. `subgroup` and `subgroup_name` are the same for a second grouping. `estimated_usd` is the part
-    of the cost that is still an estimate.
+    of the cost that is still an estimate. `unpriced_calls` counts the calls that add no cost, for want of a price.
     """
 
     group: str | None
@@ -63,6 +64,7 @@ class SpendRow(View):
     estimated_usd: Usd
     subgroup: str | None
     subgroup_name: str | None
+    unpriced_calls: int
 
 
 class Spend(View):
@@ -74,6 +76,7 @@ class Spend(View):
     timezone: str
     total_usd: Usd
     estimated_usd: Usd
+    unpriced_calls: int
 
 
 @action("viewer", developer=True)
@@ -94,12 +97,13 @@ async def get_spend(session: Session, query: Data) -> Spend:
         return SpendRow.from_row(row, group=first, name=name, subgroup=second, subgroup_name=second_name)
 
     return Spend(
-        data=[view(row) for row in rows],
+        data=await asyncio.to_thread(list, map(view, rows)),
         next_cursor=None,
         group_by=asked.group_by,
         timezone=asked.zone_name(session),
         total_usd=sum(row.cost for row in rows),
         estimated_usd=sum(row.estimated for row in rows),
+        unpriced_calls=sum(row.unpriced_calls for row in rows),
     )
 
 
@@ -111,7 +115,7 @@ async def spend_file(session: Session, query: Data) -> web.Response:
     if asked.format == "focus":
         rows = await _rows(session, asked, focus.GROUPINGS)
         cells = (focus.focus_row(session.org, row, zone(asked.zone_name(session))) for row in rows)
-        return csv_file(["focus", *period], focus.COLUMNS, cells)
+        return await csv_file(["focus", *period], focus.COLUMNS, cells)
 
     def cells_of(row: SpendRow) -> dict[str, object]:
         return row.model_dump() | {
@@ -122,7 +126,7 @@ async def spend_file(session: Session, query: Data) -> web.Response:
         }
 
     columns = [name for name in SpendRow.model_fields if len(groupings) > 1 or not name.startswith("subgroup")]
-    return csv_file(
+    return await csv_file(
         ["spend", *period, "by", *groupings], columns, map(cells_of, (await get_spend(session, query)).data)
     )
 

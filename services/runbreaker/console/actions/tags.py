@@ -6,11 +6,10 @@ from typing import Final, Literal
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.actions.caps import WINDOWS, Cap, NewCap, window_of
-from runbreaker.console.actions.keys import MEMBER_TAG
-from runbreaker.console.context import Session
+from runbreaker.console.actions.caps import WINDOWS, Cap, window_of
+from runbreaker.console.context import MEMBER_TAG, Session
 from runbreaker.console.errors import not_found
-from runbreaker.console.inputs import Data, Input, TagName, parse
+from runbreaker.console.inputs import Data, Input, NewCap, TagName, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Removed, Time, Usd, View
 from runbreaker.history.queries.spend import tag_values
@@ -66,10 +65,12 @@ async def all_tag_caps(session: Session, query: Data) -> Page[TagCap]:
         for value, caps in by_value.items()
         for cap in caps
     )
-    return page_in_memory(
+    return await page_in_memory(
+        session,
+        "tag caps",
         rows,
         query,
-        lambda row: (0, f"{directory.tag_row_id(row[0], row[1])} {WINDOWS.index(row[2].window)}"),
+        lambda row: (0, f"{row[0]}\0{row[1]}\0{WINDOWS.index(row[2].window)}"),
         lambda row: TagCap.of(*row, override=bool(row[1])),
     )
 
@@ -95,7 +96,13 @@ async def list_values(session: Session, name: str, query: Data) -> Page[TagValue
     """List a tag's values by what they have spent, the most first."""
     asked = parse(Paging, query)
     parse(_Place, {"name": name, "value": ""})
-    page = await tag_values(session.context.database, session.org_id, name, cursor=asked.cursor, limit=asked.limit)
+    page = await session.context.read_ahead.page(
+        ("values", session.org_id, name),
+        asked.cursor,
+        asked.limit,
+        lambda most: tag_values(session.context.database, session.org_id, name, cursor=asked.cursor, limit=most),
+        lambda row: (row.cost, row.value),
+    )
     caps = await _figures(session, name, [row.value for row in page.data])
     rows = [TagValue(value=row.value, spent_usd=row.cost, calls=row.calls, caps=caps[row.value]) for row in page.data]
     return Page(data=rows, next_cursor=page.next_cursor)

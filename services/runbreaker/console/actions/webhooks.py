@@ -21,7 +21,7 @@ from runbreaker.console.webhooks.posting import Poster
 from runbreaker.console.webhooks.sending import attempt_delivery
 from runbreaker.history.queries import deliveries
 from runbreaker.history.queries.receipts import events_at, events_beyond
-from runbreaker.schemas.commands import AddWebhook, RemoveWebhook
+from runbreaker.schemas.commands import AddWebhook, RemoveWebhook, ResumeWebhook
 from runbreaker.schemas.directory import WebhookEntry
 from runbreaker.schemas.fields import TripType
 
@@ -51,18 +51,23 @@ class NewWebhook(Input):
 
 
 class Webhook(View):
-    """No `types` means every type. A URL often holds a secret, so a Viewer sees only its host."""
+    """No `types` means every type. A URL often holds a secret, so a Viewer sees only its host.
+
+    `added_by` is a member's id. It is `paused` while that member is removed, or is no Admin or Owner.
+    """
 
     id: str
     url: str
     types: list[TripType]
     format: Format
     created_at: Time
+    added_by: str | None
+    paused: bool
 
     @classmethod
-    def of(cls, webhook: WebhookEntry, *, whole_url: bool) -> "Webhook":
-        url = webhook.url if whole_url else f"{URL(webhook.url).origin()}/…"
-        return cls.from_row(webhook, url=url)
+    def of(cls, session: Session, webhook: WebhookEntry) -> "Webhook":
+        url = webhook.url if session.may("admin") else f"{URL(webhook.url).origin()}/…"
+        return cls.from_row(webhook, url=url, paused=session.org.is_paused(webhook))
 
 
 class CreatedWebhook(Webhook):
@@ -108,15 +113,16 @@ class Checked(View):
 @action("viewer")
 async def list_webhooks(session: Session, query: Data) -> Page[Webhook]:
     """List webhooks, oldest first."""
-    view = partial(Webhook.of, whole_url=session.may("admin"))
-    return page_in_memory(session.org.webhooks.values(), query, lambda each: (each.created_at, each.id), view)
+    view = partial(Webhook.of, session)
+    return await page_in_memory(
+        session, "webhooks", session.org.webhooks.values(), query, lambda each: (each.created_at, each.id), view
+    )
 
 
 @action("viewer")
 async def get_webhook(session: Session, webhook_id: str) -> Webhook:
     """Read a webhook."""
-    webhook = await session.find("webhook", session.org.webhooks, webhook_id)
-    return Webhook.of(webhook, whole_url=session.may("admin"))
+    return Webhook.of(session, await session.find("webhook", session.org.webhooks, webhook_id))
 
 
 @action("admin")
@@ -158,6 +164,14 @@ async def remove_webhook(session: Session, webhook_id: str) -> Removed:
     return Removed(removed=True)
 
 
+@action("admin")
+async def resume_webhook(session: Session, webhook_id: str) -> Webhook:
+    """Take a webhook over as your own. If it was paused, it is sent the events that it missed."""
+    if (await get_webhook(session, webhook_id)).added_by != session.member.id:
+        await session.change(ResumeWebhook(org_id=session.org_id, actor=session.member.id, webhook_id=webhook_id))
+    return await get_webhook(session, webhook_id)
+
+
 @action("viewer")
 async def list_deliveries(session: Session, webhook_id: str, query: Data) -> Page[Delivery]:
     """List the attempts to reach a webhook, newest first."""
@@ -183,7 +197,7 @@ async def get_backlog(session: Session, webhook_id: str) -> Backlog:
 @action("admin")
 async def retry_webhook(session: Session, webhook_id: str) -> Delivery:
     """Try at once the event that waits for its next attempt. If it is delivered, the rest follow within seconds."""
-    webhook, database = await session.find("webhook", session.org.webhooks, webhook_id), session.context.database
+    webhook, database = await _active(session, webhook_id), session.context.database
     latest = await journal.latest_attempt(database, webhook)
     waiting = await events_at(database, session.org_id, [latest.seq]) if latest and latest.outcome == "retrying" else []
     if latest is None or not waiting:
@@ -197,10 +211,17 @@ async def retry_webhook(session: Session, webhook_id: str) -> Delivery:
 @action("admin")
 async def send_test(session: Session, webhook_id: str) -> Tested:
     """Send one `webhook.test` event now, and say what came of it. It is neither repeated nor recorded."""
-    webhook = await session.find("webhook", session.org.webhooks, webhook_id)
+    webhook = await _active(session, webhook_id)
     async with aclosing(Poster(session.context)) as poster:
         attempt = await poster.post(webhook, Event.test(session.org_id, int(time.time() * 1000)))
     return Tested.from_row(attempt, outcome="failed" if attempt.error else "delivered")
+
+
+async def _active(session: Session, webhook_id: str) -> WebhookEntry:
+    webhook = await session.find("webhook", session.org.webhooks, webhook_id)
+    if session.org.is_paused(webhook):
+        raise ConsoleError(409, "conflict", "That webhook is paused, so nothing was sent. Resume it first.")
+    return webhook
 
 
 def _view(delivery: deliveries.Delivery, run_id: str) -> Delivery:
@@ -215,6 +236,7 @@ ENDPOINTS: Final = (
     Endpoint("DELETE", "/webhooks/{webhook_id}", remove_webhook),
     Endpoint("GET", "/webhooks/{webhook_id}/deliveries", list_deliveries, query=Paging),
     Endpoint("GET", "/webhooks/{webhook_id}/backlog", get_backlog),
+    Endpoint("POST", "/webhooks/{webhook_id}/resume", resume_webhook),
     Endpoint("POST", "/webhooks/{webhook_id}/retry", retry_webhook),
     Endpoint("POST", "/webhooks/{webhook_id}/test", send_test),
 )

@@ -1,5 +1,6 @@
 """Serves the table of routes: token, role, input, action, and JSON out, errors included."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -58,7 +59,7 @@ async def _handle(context: Context, streams: Streams, route: Endpoint, request: 
         view = await route.action(session, **arguments)
     finally:
         metrics.REQUEST_SECONDS.observe(time.monotonic() - began)
-    return web.json_response(text=view.model_dump_json(), status=route.status)
+    return web.json_response(text=await asyncio.to_thread(view.model_dump_json), status=route.status)
 
 
 async def _openapi(request: web.Request) -> web.Response:

@@ -12,8 +12,7 @@ from pydantic import Field
 
 from runbreaker.console import metrics
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.actions.keys import MEMBER_TAG
-from runbreaker.console.context import Session
+from runbreaker.console.context import MEMBER_TAG, Session
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.events import Events, Reader
 from runbreaker.console.exports.cloudevents import Event, EventData, event_id

@@ -12,7 +12,7 @@ from runbreaker.console.auth.credentials import new_member, new_token
 from runbreaker.console.context import Context, Session
 from runbreaker.console.errors import ConsoleError
 from runbreaker.console.settings import DISCOVERY, ConsoleSettings
-from runbreaker.schemas.commands import AddMember, EditMember
+from runbreaker.schemas.commands import AddMember
 from runbreaker.schemas.directory import MemberEntry
 from runbreaker.schemas.fields import MAX_NAME, Role
 
@@ -72,8 +72,7 @@ async def member_for(context: Context, claims: Mapping[str, Any]) -> MemberEntry
         command = AddMember(org_id=new.org_id, actor=new.id, member=new)
         await Session(context, new, seed).create(command, lambda: org.members.get(new.id, new).created_at)
     elif (member.name, member.role) != (name, role):
-        edit = EditMember(org_id=member.org_id, actor=member.id, member_id=member.id, name=name, role=role)
-        await Session(context, member).change(edit)
+        await Session(context, member).edit_member(member.id, name, role)
     return org.members[member.id]
 
 

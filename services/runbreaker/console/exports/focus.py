@@ -20,6 +20,7 @@ COLUMNS: Final = (
     *("ServiceCategory", "ServiceSubcategory", "ServiceName", "BillingCurrency", *_COSTS),
     *("ConsumedQuantity", "ConsumedUnit", "PricingQuantity", "PricingUnit", "Tags"),
     *("x_InputTokens", "x_OutputTokens", "x_CacheReadTokens", "x_CacheWriteTokens", "x_EstimatedCost"),
+    "x_UnpricedCalls",
 )
 
 
@@ -56,6 +57,7 @@ def focus_row(org: Org, row: SpendRow, timezone: tzinfo) -> dict[str, object]:
         "x_CacheReadTokens": row.cache_read_tokens,
         "x_CacheWriteTokens": row.cache_write_tokens,
         "x_EstimatedCost": format_usd(row.estimated),
+        "x_UnpricedCalls": row.unpriced_calls,
     }
 
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from runbreaker.console.actions import caps, keys, tags
 from runbreaker.console.display import exact, plain
 from runbreaker.console.errors import invalid
-from runbreaker.console.inputs import Data, parse
+from runbreaker.console.inputs import Data, NewCap, parse
 from runbreaker.console.links import url
 from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.directory import Cap
@@ -72,7 +72,7 @@ async def _save(visit: Visit, capped: Capped, edited: Cap | None) -> None:
     window, body = form["window"], form.given("limit_usd", "armed", "mode")
     if "was.limit_usd" in form.values:
         form.warn_once("removed", "Someone removed this cap meanwhile. Save again to set it anew.")
-    elif (present := capped.cap(visit, window)) and present != parse(caps.NewCap, body).for_ledger(present.window):
+    elif (present := capped.cap(visit, window)) and present != parse(NewCap, body).for_ledger(present.window):
         message = (
             f"There is a {window} cap of {exact(present.limit)} on {capped.words(visit)}. Save again to replace it."
         )

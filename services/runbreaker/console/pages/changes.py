@@ -9,7 +9,7 @@ from runbreaker.console.actions import audit
 from runbreaker.console.actions.budgets import SHORTFALLS
 from runbreaker.console.auth.bootstrap import OPERATOR
 from runbreaker.console.display import exact
-from runbreaker.console.pages.base.visit import PageRoute, Visit
+from runbreaker.console.pages.base.visit import MAX_OPTIONS, PageRoute, Visit
 from runbreaker.console.pages.caps import Capped
 from runbreaker.console.pages.policy import FIELDS
 from runbreaker.schemas.money import parse_usd
@@ -64,14 +64,15 @@ async def changes_page(visit: Visit) -> web.Response:
     filters, page = visit.form.given("actor", "key_id", "kind"), None
     with visit.form:
         page = await audit.list_changes(visit.session, {**filters, "cursor": visit.query("cursor"), "limit": PAGE_SIZE})
+    members = sorted(visit.org.members, key=lambda each: each != visit.form["actor"])
     return visit.render(
         "changes.html",
         rows=[(change, _sentence(visit, change), _values(change)) for change in (page.data if page else ())],
         next_cursor=page and page.next_cursor,
         filtered=bool(filters),
         kinds=list(_KINDS.items()),
-        actors=[(actor, visit.actor_name(actor)) for actor in (*visit.org.members, OPERATOR)],
-        keys=[(key_id, visit.key_name(key_id)) for key_id in visit.org.keys],
+        actors=[(actor, visit.actor_name(actor)) for actor in (*members[:MAX_OPTIONS], OPERATOR)],
+        keys=visit.key_options(),
     )
 
 
@@ -98,6 +99,7 @@ def _sentence(visit: Visit, change: audit.Change) -> str:
         "member_edited": f"Changed the member {member}",
         "member_removed": f"Removed the {role} {member}",
         "webhook_added": f"Added the webhook {detail.get('webhook_id')}",
+        "webhook_resumed": f"Took over the webhook {detail.get('webhook_id')}",
         "webhook_removed": f"Removed the webhook {detail.get('webhook_id')}",
         "approved": "Approved a budget for the run",
         "approval_withdrawn": "Withdrew the approval of the run",

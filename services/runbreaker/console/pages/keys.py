@@ -5,11 +5,13 @@ from typing import Any, Final
 from aiohttp import web
 
 from runbreaker.console.actions import caps, keys, tags
+from runbreaker.console.context import MEMBER_TAG
 from runbreaker.console.display import plain
 from runbreaker.console.errors import ConsoleError, invalid
 from runbreaker.console.inputs import Form, tag_pairs
 from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.visit import PageRoute, Visit
+from runbreaker.schemas.fields import MAX_TIME
 from runbreaker.schemas.trips import format_time
 
 _RUN_TERMS: Final = ("budget_usd", "ttl_seconds", "mode", "holds", "on_loop", "max_calls", "at_line")
@@ -24,20 +26,27 @@ async def keys_page(visit: Visit) -> web.Response:
     if visit.posted:
         with visit.form:
             created = await keys.create_key(visit.session, _body(visit.form, _BLANK))
+    search = visit.query("search").strip().casefold()
+    found = (
+        key
+        for key in visit.org.keys.values()
+        if visit.session.sees_key(key.id) and search in f"{key.name} {key.id} {key.hint}".casefold()
+    )
+    page = await visit.page(found, lambda key: (bool(key.revoked_at) * MAX_TIME + key.created_at, key.id))
     # A new secret must be shown even if the ledger goes away now, so the caps' figures are optional.
     by_key: dict[str, list[caps.Cap]] = {}
     own_caps, away = [], False
     try:
-        for cap in (await caps.all_caps(visit.session)).data:
+        for cap in (await caps.caps_of(visit.session, page.data)).data:
             by_key.setdefault(cap.key_id or "", []).append(cap)
         if visit.member.role == "developer":
-            own_caps = (await tags.list_value_caps(visit.session, keys.MEMBER_TAG, visit.member.id)).data
+            own_caps = (await tags.list_value_caps(visit.session, MEMBER_TAG, visit.member.id)).data
     except ConsoleError:
         away = True
-    listed = [key for key in visit.org.keys.values() if visit.session.sees_key(key.id)]
     return visit.render(
         "keys.html",
-        keys=sorted(listed, key=lambda key: (bool(key.revoked_at), key.created_at)),
+        keys=page.data,
+        next_cursor=page.next_cursor,
         caps=by_key,
         own_caps=own_caps,
         away=away,
@@ -63,8 +72,11 @@ async def rotate_page(visit: Visit) -> web.Response:
     key, rotated = await keys.unrevoked_key(visit.session, visit.query("id")), None
     if visit.posted:
         with visit.form:
-            rotated = await keys.rotate_key(visit.session, key.id, visit.form.given("grace_seconds"))
-    return visit.render("rotate.html", key=key, rotated=rotated)
+            rotated = await keys.rotate_key(
+                visit.session, key.id, visit.form.given("grace_seconds"), visit.form["was.secret"]
+            )
+    values = {"secret": keys.secret_version(visit.session, key.id)}
+    return visit.render("rotate.html", key=key, rotated=rotated, values=values)
 
 
 async def revoke_page(visit: Visit) -> web.Response:
@@ -105,7 +117,7 @@ def _body(form: Submission, present: dict[str, str]) -> Form:
         "tags": lambda: tag_pairs(form["tags"], "tags"),
         "require_run": lambda: form["require_run"] or False,
         "require_tags": lambda: form.items("require_tags"),
-        "models": lambda: form.items("models"),
+        "models": lambda: form.items("models") or None,
         "expires_at": lambda: form["expires_at"] or None,
     }
     body = Form({name: read() for name, read in readers.items() if form.edited(name)})

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from runbreaker.console.actions import members
-from runbreaker.console.actions.keys import MEMBER_TAG
+from runbreaker.console.context import MEMBER_TAG
 from runbreaker.console.display import count
 from runbreaker.console.inputs import Form
 from runbreaker.console.pages.base.visit import PageRoute, Visit
@@ -15,10 +15,11 @@ async def members_page(visit: Visit) -> web.Response:
     if visit.posted:
         with visit.form:
             created = await members.add_member(visit.session, visit.form.given("name", "role"))
-    present = sorted((each for each in visit.org.members.values() if not each.removed_at), key=lambda m: m.created_at)
+    present = [each for each in visit.org.members.values() if not each.removed_at]
     return visit.render(
         "members.html",
-        members=present,
+        page=await visit.page(present, lambda member: (member.created_at, member.id)),
+        owners=sum(each.role == "owner" for each in present),
         created=created,
         uncapped=any(
             each.role == "developer" and not any(cap.armed for cap in visit.org.caps_on(MEMBER_TAG, each.id))
@@ -35,6 +36,7 @@ async def edit_page(visit: Visit) -> web.Response:
     if visit.posted:
         with visit.form:
             change = Form({name: visit.form[name] for name in values if visit.form.edited(name)})
+            _warn_of_losses(visit, member.id, change.get("role"))
             await members.change_member(visit.session, member.id, change)
             return visit.done("/members", "The member is saved." if change else "Nothing was changed.")
     return visit.render("member.html", member=member, values=values)
@@ -46,8 +48,10 @@ async def remove_page(visit: Visit) -> web.Response:
         return visit.done("/members", "The member is removed.")
     whose = "This is you: your" if member.id == visit.member.id else "Their"
     consequence = f"{whose} {'' if member.sso else 'token and '}sign-ins stop working at once."
-    if own := sum(key.member_id == member.id and not key.revoked_at for key in visit.org.keys.values()):
+    if own := _keys_of(visit, member.id):
         consequence += f" What they made as a Developer is revoked: {count(own, 'key')}."
+    if added := _webhooks_of(visit, member.id):
+        consequence += f" What they added is paused until an Admin resumes it: {count(added, 'webhook')}."
     if member.sso:
         consequence += " They can sign in again, as a new member, while the identity provider gives them a role."
     return await visit.confirm(
@@ -58,6 +62,24 @@ async def remove_page(visit: Visit) -> web.Response:
         back="/members",
         done="The member is removed.",
     )
+
+
+def _warn_of_losses(visit: Visit, member_id: str, role: str | None) -> None:
+    losses = []
+    if role == "viewer" and (own := _keys_of(visit, member_id)):
+        losses.append(f"revokes {count(own, 'key')} for good")
+    if role in ("viewer", "developer") and (added := _webhooks_of(visit, member_id)):
+        losses.append(f"pauses {count(added, 'webhook')}")
+    if role and losses:
+        visit.form.warn_once(role, f"Nothing is saved yet. That role {' and '.join(losses)}. Save again to go ahead.")
+
+
+def _keys_of(visit: Visit, member_id: str) -> int:
+    return sum(key.member_id == member_id and not key.revoked_at for key in visit.org.keys.values())
+
+
+def _webhooks_of(visit: Visit, member_id: str) -> int:
+    return sum(each.added_by == member_id and not visit.org.is_paused(each) for each in visit.org.webhooks.values())
 
 
 async def orgs_page(visit: Visit) -> web.Response:

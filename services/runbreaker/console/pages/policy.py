@@ -34,7 +34,7 @@ async def policy_page(visit: Visit) -> web.Response:
         fields=FIELDS,
         values=values,
         zones=sorted(zone_names()),
-        prices=sorted(visit.org.prices.items()),
+        prices=await visit.page(visit.org.prices.items(), lambda row: (0, row[0])),
         unpriced=unpriced,
         editor=visit.may(policy.change_policy),
     )

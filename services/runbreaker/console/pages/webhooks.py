@@ -63,6 +63,18 @@ async def _attempt(visit: Visit, webhook: webhooks.Webhook) -> web.Response:
     return visit.done(url("/webhook", id=webhook.id), f"{what} was delivered: the endpoint answered {made.status}.")
 
 
+async def resume_page(visit: Visit) -> web.Response:
+    webhook = await webhooks.get_webhook(visit.session, visit.query("id"))
+    return await visit.confirm(
+        lambda: webhooks.resume_webhook(visit.session, webhook.id),
+        question=f"Resume the webhook {webhook.id} as your own?",
+        consequence=f"Events go to {webhook.url}, those that it missed first. Check who can read them there.",
+        verb="Resume webhook",
+        back="/webhooks",
+        done="The webhook is resumed.",
+    )
+
+
 async def remove_page(visit: Visit) -> web.Response:
     webhook = await webhooks.get_webhook(visit.session, visit.query("id"))
     return await visit.confirm(
@@ -78,5 +90,6 @@ async def remove_page(visit: Visit) -> web.Response:
 ROUTES = [
     PageRoute("/webhooks", webhooks_page, webhooks.add_webhook, home="/webhooks"),
     PageRoute("/webhook", webhook_page, webhooks.send_test, home="/webhooks"),
+    PageRoute("/webhooks/resume", resume_page, webhooks.resume_webhook, form_only=True, home="/webhooks"),
     PageRoute("/webhooks/remove", remove_page, webhooks.remove_webhook, form_only=True, home="/webhooks"),
 ]

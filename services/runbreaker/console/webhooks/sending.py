@@ -94,7 +94,10 @@ class Dispatcher:
                         await self._deliver(webhook, receipt, made)
 
     async def _deliver(self, webhook: WebhookEntry, receipt: Receipt, made: int) -> None:
+        org = self._context.directory.orgs[webhook.org_id]
         while True:
+            while org.is_paused(org.webhooks.get(webhook.id, webhook)):
+                await asyncio.sleep(_SUPERVISE_SECONDS)
             attempt = asyncio.create_task(self._attempt(webhook, receipt, made + 1))
             self._attempts.add(attempt)
             attempt.add_done_callback(self._attempts.discard)

@@ -26,7 +26,8 @@ class Engine(Protocol):
     async def insert(self, table: str, lines: bytes) -> None:
         """Store JSON lines in one of the history's tables."""
 
-    async def command(self, sql: str, parameters: Mapping[str, Any]) -> None: ...
+    async def command(self, sql: str, parameters: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        """The settings say how a server's replicas are waited for."""
 
     async def close(self) -> None: ...
 
@@ -62,8 +63,8 @@ class LocalEngine:
             self._writer, lambda client: client.raw_insert(f"runbreaker.{table}", None, lines, how, "JSONEachRow")
         )
 
-    async def command(self, sql: str, parameters: Mapping[str, Any]) -> None:
-        await self._run(self._readers, lambda client: client.command(sql, dict(parameters)))
+    async def command(self, sql: str, parameters: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        await self._run(self._readers, lambda client: client.command(sql, dict(parameters), settings=dict(settings)))
 
     async def close(self) -> None:
         await asyncio.to_thread(self._close)

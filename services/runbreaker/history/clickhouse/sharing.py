@@ -89,7 +89,7 @@ class Sharing:
                 case _Insert():
                     await engine.insert(request.table, request.lines)
                 case _Command():
-                    await engine.command(request.sql, request.parameters)
+                    await engine.command(request.sql, request.parameters, {})
         except HistoryUnavailableError as error:
             raise rpc.CallError(str(error)) from None
 
@@ -127,7 +127,8 @@ class SharedEngine:
     async def insert(self, table: str, lines: bytes) -> None:
         await self._call(_Insert(table, lines))
 
-    async def command(self, sql: str, parameters: Mapping[str, Any]) -> None:
+    async def command(self, sql: str, parameters: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+        """chDB has no replicas, so the settings are left out."""
         await self._call(_Command(sql, dict(parameters)))
 
     async def close(self) -> None:

@@ -40,3 +40,32 @@ SELECT
     tripped_sub_runs,
     fromUnixTimestamp64Milli(nullIf(stored.idle_at, 0), 'UTC') AS idle_at
 FROM runbreaker.run_states AS stored FINAL;
+
+-- A receipt's cost counts when its call was admitted. Old parts gain this index in the background.
+ALTER TABLE runbreaker.receipt_log
+    ADD INDEX IF NOT EXISTS by_spend_time if(spent_at = 0, recorded_at, spent_at) TYPE minmax GRANULARITY 8;
+
+ALTER TABLE runbreaker.receipt_log MATERIALIZE INDEX by_spend_time;
+
+ALTER TABLE runbreaker.sealed_spend ADD COLUMN IF NOT EXISTS unpriced_calls Int64;
+
+CREATE OR REPLACE VIEW runbreaker.daily_totals SQL SECURITY INVOKER AS
+WITH toDecimal128('0.000000001', 9) AS nano
+SELECT
+    org_id,
+    fromUnixTimestamp64Milli(stored.day_start, 'UTC') AS day_start,
+    key_id,
+    provider,
+    model,
+    label,
+    tags,
+    cost * nano AS cost_usd,
+    estimated_cost * nano AS estimated_usd,
+    calls,
+    input_tokens,
+    output_tokens,
+    cache_read_tokens,
+    cache_write_tokens,
+    unpriced_calls
+FROM runbreaker.sealed_spend AS stored FINAL
+WHERE (org_id, after_seq, seq) IN (SELECT org_id, after_seq, seq FROM runbreaker.seals FINAL);

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.queries.paging import MAX_SEQ, Page, page_of, seq_of
-from runbreaker.history.queries.receipts import MONEY, RECORDED
+from runbreaker.history.queries.receipts import MONEY, RECORDED, SPENT_AT
 from runbreaker.history.queries.scope import EVERYTHING, OF_KEYS, Scope
-from runbreaker.history.queries.spend import STILL_ESTIMATED
+from runbreaker.history.queries.spend import STILL_ESTIMATED, STILL_UNPRICED
+from runbreaker.schemas.commands import Original
 from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.receipts import Charged
 
-_IDS_A_QUERY: Final = 250  # a server takes parameters in its URL
 _STORED: Final = "FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String}"
 
 
@@ -27,18 +28,36 @@ class Charge(Struct):
     def corrected(self) -> bool:
         return self.latest.kind == "corrected"
 
+    def original(self) -> Original:
+        """What the ledger needs to correct a call that it has forgotten."""
+        first, counts = self.first, Charged.of(self.first)
+        return Original(
+            key_id=first.key_id,
+            run_id=first.run_id,
+            tags=first.tags,
+            cost=self.cost,
+            recorded_at=first.spent_at or first.recorded_at,
+            model=self.latest.model,
+            label=first.label,
+            provider=first.provider,
+            estimated=self.latest.estimated,
+            doubtful=first.code == "edge_lost" and not self.corrected,
+            admitted_at=counts.admitted_at or 0,
+            capped=counts.capped_tags,
+        )
+
 
 async def charges(
     database: Database, org_id: str, call_ids: Sequence[str], run_id: str | None = None
 ) -> dict[str, Charge]:
     """Those of these calls that were charged. Naming their run makes the search shorter."""
     found: dict[str, Charge] = {}
-    for at in range(0, len(call_ids), _IDS_A_QUERY):
+    if call_ids:
         receipts = await database.rows(
             Receipt,
             f"SELECT * {_STORED} AND {MONEY} AND call_id IN {{call_ids:Array(String)}}"
             f"{'' if run_id is None else ' AND run_id = {run_id:String}'} ORDER BY seq",
-            {"org_id": org_id, "call_ids": list(call_ids[at : at + _IDS_A_QUERY]), "run_id": run_id or ""},
+            {"org_id": org_id, "call_ids": list(call_ids), "run_id": run_id or ""},
         )
         for receipt in receipts:
             # A correction whose call is no longer stored says only what it changed, so it starts no charge.
@@ -63,7 +82,7 @@ async def estimates(
         tuple[int, str],
         f"SELECT seq, call_id {_STORED} AND kind IN ('served', 'charged') AND {STILL_ESTIMATED} AND {OF_KEYS}"
         f" AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')"
-        f" AND {RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') AND seq < {{before:UInt64}}"
+        f" AND {SPENT_AT} >= {{start:Int64}} AND {SPENT_AT} < {{end:Int64}} AND seq < {{before:UInt64}}"
         f"{' AND run_id = {run_id:String}' if run_id else ''} ORDER BY seq DESC LIMIT {{limit:UInt32}}",
         scope.parameters()
         | {"org_id": org_id, "run_id": run_id, "before": seq_of(cursor, MAX_SEQ), "limit": limit + 1},
@@ -71,3 +90,12 @@ async def estimates(
     page = page_of(rows, limit, lambda row: row[:1])
     found = await charges(database, org_id, [call_id for _, call_id in page.data])
     return Page([found[call_id] for _, call_id in page.data if call_id in found], page.next_cursor)
+
+
+async def unpriced(database: Database, org_id: str, after: int, limit: int) -> list[Receipt]:
+    """The receipts after this seq whose calls were served with no price and are not corrected, oldest first."""
+    return await database.rows(
+        Receipt,
+        f"SELECT * {_STORED} AND {STILL_UNPRICED} AND seq > {{after:UInt64}} ORDER BY seq LIMIT {{limit:UInt32}}",
+        {"org_id": org_id, "after": after, "limit": limit},
+    )

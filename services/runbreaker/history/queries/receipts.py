@@ -1,19 +1,23 @@
 """Queries that return an organization's receipts: a run's, the public events, and who changed what."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 from msgspec import Struct
 
 from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.queries.paging import MAX_SEQ, Page, page_of, seq_of
+from runbreaker.history.queries.scope import OF_KEYS, Scope
 from runbreaker.schemas.events import Receipt, RunRow
 
 STRETCH: Final = 131_072  # receipt_log sorts each stretch of so many receipts by run
 MONEY: Final = "kind IN ('served', 'charged', 'corrected')"
 RECORDED: Final = "fromUnixTimestamp64Milli(recorded_at, 'UTC')"  # as in its partitions and its index
+SPENT_AT: Final = "if(spent_at = 0, recorded_at, spent_at)"  # as in the index by_spend_time
 
 _RECEIPTS: Final = "SELECT * FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String}"
+# A refusal names the run that its call asked for, which another member may open later.
+_OF_KEYS_OR_NONE: Final = f"(key_id = '' OR {OF_KEYS})"
 _MARKS: Final = "FROM runbreaker.receipt_marks WHERE org_id = {org_id:String}"
 
 
@@ -33,25 +37,30 @@ async def run_receipts(
     limit: int = 100,
     newest_first: bool = False,
     kinds: Sequence[str] = (),
+    key_ids: Collection[str] | None = None,
 ) -> Page[Receipt]:
-    """A run's own receipts, oldest first unless newest_first; only these kinds if any are given."""
+    """A run's own receipts, oldest first unless newest_first; only these kinds, and no other key's, if given."""
     beyond, order, start = ("<", "DESC", MAX_SEQ) if newest_first else (">", "ASC", 0)
     rows = await database.rows(
         Receipt,
-        f"{_RECEIPTS} AND run_id = {{run_id:String}} AND seq {beyond} {{seq:UInt64}}"
+        f"{_RECEIPTS} AND run_id = {{run_id:String}} AND seq {beyond} {{seq:UInt64}} AND {_OF_KEYS_OR_NONE}"
         f"{' AND kind IN {kinds:Array(String)}' if kinds else ''} ORDER BY seq {order} LIMIT {{limit:UInt32}}",
-        {"org_id": org_id, "run_id": run_id, "seq": seq_of(cursor, start), "kinds": list(kinds), "limit": limit + 1},
+        Scope(key_ids=key_ids).parameters()
+        | {"org_id": org_id, "run_id": run_id, "seq": seq_of(cursor, start), "kinds": list(kinds), "limit": limit + 1},
     )
     return page_of(rows, limit, lambda receipt: (receipt.seq,))
 
 
-async def latest_of_kinds(database: Database, run: RunRow, kinds: Sequence[str]) -> dict[str, Receipt]:
+async def latest_of_kinds(
+    database: Database, run: RunRow, kinds: Sequence[str], key_ids: Collection[str] | None = None
+) -> dict[str, Receipt]:
     """The run's latest receipt of each of these kinds that it has."""
     rows = await database.rows(
         Receipt,
         f"{_RECEIPTS} AND run_id = {{run_id:String}} AND seq IN (SELECT max(seq) FROM runbreaker.receipt_log"
-        " WHERE org_id = {org_id:String} AND run_id = {run_id:String} AND kind IN {kinds:Array(String)} GROUP BY kind)",
-        {"org_id": run.org_id, "run_id": run.id, "kinds": list(kinds)},
+        " WHERE org_id = {org_id:String} AND run_id = {run_id:String} AND kind IN {kinds:Array(String)}"
+        f" AND {_OF_KEYS_OR_NONE} GROUP BY kind)",
+        Scope(key_ids=key_ids).parameters() | {"org_id": run.org_id, "run_id": run.id, "kinds": list(kinds)},
     )
     return {receipt.kind: receipt for receipt in rows}
 

@@ -108,7 +108,7 @@ def conditions(where: RunFilter, after: str = "true") -> tuple[str, dict[str, An
 
 
 async def get_runs(database: Database, org_id: str, run_ids: list[str]) -> list[RunRow]:
-    """Those of these runs that exist, in no order. A server takes a few hundred ids at a time."""
+    """Those of these runs that exist, in no order."""
     return await database.rows(
         RunRow,
         f"{_RUNS} AND (newest_first, id) IN"

@@ -1,5 +1,6 @@
 """Where an organization's money went in a period. Money is in nano-dollars and time in Unix milliseconds."""
 
+import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from typing import Annotated, Any, Final
@@ -7,8 +8,8 @@ from typing import Annotated, Any, Final
 from msgspec import Meta, Struct
 
 from runbreaker.history.clickhouse.database import Database
-from runbreaker.history.queries.paging import Page, page_of, position_of
-from runbreaker.history.queries.receipts import MONEY, RECORDED, stored_through
+from runbreaker.history.queries.paging import position_of
+from runbreaker.history.queries.receipts import MONEY, RECORDED, SPENT_AT, stored_through
 from runbreaker.history.queries.scope import EVERYTHING, OF_KEYS, Scope
 from runbreaker.schemas.fields import Time
 from runbreaker.schemas.model_names import DATE_SUFFIX
@@ -31,22 +32,29 @@ STILL_ESTIMATED: Final = (
     "estimated AND call_id NOT IN (SELECT call_id FROM runbreaker.receipt_log"
     " WHERE org_id = {org_id:String} AND kind = 'corrected' AND NOT estimated)"
 )
+# The subquery reads the large `pricing` column only where an estimate has no cost.
+STILL_UNPRICED: Final = (
+    f"{STILL_ESTIMATED} AND seq IN (SELECT seq FROM runbreaker.receipt_log"
+    " PREWHERE org_id = {org_id:String} AND estimated AND cost = 0 WHERE position(pricing, 'model_not_priced') > 0)"
+)
 _DIMENSIONS: Final = "key_id, provider, model, label"
 _FIGURES: Final = (
     *("cost", "calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "estimated_cost"),
+    "unpriced_calls",
 )
 _SUMS: Final = ", ".join(f"sum({figure})" for figure in _FIGURES)
-# A correction is recorded after the time at which it counts. The terms on recorded_at let the indexes serve.
+# A cost is recorded at or after the time at which it counts. The last two terms let the indexes serve.
 _RECEIPTED: Final = f"""
 WITH (SELECT (groupArray(name), groupArray(first_at)) FROM runbreaker.undated_corrections) AS undated,
-    toInt64(kind != 'corrected') AS calls, if({STILL_ESTIMATED}, cost, 0) AS estimated_cost
+    toInt64(kind != 'corrected') AS calls, if({STILL_ESTIMATED}, cost, 0) AS estimated_cost,
+    toInt64({STILL_UNPRICED}) AS unpriced_calls
 SELECT multiIf(spent_at != 0, spent_at, kind != 'corrected', recorded_at,
         transform(concat(org_id, '/', call_id), undated.1, undated.2, recorded_at)) AS at,
     {_DIMENSIONS}, tags, {", ".join(_FIGURES)}
 FROM runbreaker.receipt_log FINAL
 WHERE org_id = {{org_id:String}} AND {MONEY} AND {OF_KEYS} AND at >= {{start:Int64}} AND at < {{end:Int64}}
     AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')
-    AND ({RECORDED} < fromUnixTimestamp64Milli({{end:Int64}}, 'UTC') OR kind = 'corrected')
+    AND ({SPENT_AT} < {{end:Int64}} OR kind = 'corrected')
 """
 # The daily totals up to the organization's seal, and the receipts after it.
 _SPENT: Final = f"""(
@@ -61,7 +69,7 @@ class TooManyGroupsError(ValueError):
     """There are more than MAX_GROUPS."""
 
 
-class SpendRow(Struct):
+class SpendRow(Struct, gc=False):
     """groups has a value for each grouping, empty for spend that has none. Calls include charges."""
 
     groups: tuple[str, ...]
@@ -72,9 +80,10 @@ class SpendRow(Struct):
     cache_read_tokens: int
     cache_write_tokens: int
     estimated: int
+    unpriced_calls: int = 0
 
 
-class TagSpend(Struct):
+class TagSpend(Struct, gc=False):
     value: str
     cost: int
     calls: int
@@ -106,11 +115,11 @@ async def spend(
     )
     if len(rows) > MAX_GROUPS:
         raise TooManyGroupsError
-    named = [
+    named = (
         SpendRow(tuple(days[int(it)] if by == "day" else it for by, it in zip(groupings, values, strict=True)), *totals)
         for values, totals in rows
-    ]
-    return _in_order(named, groupings)
+    )
+    return await asyncio.to_thread(lambda: _in_order(list(named), groupings))
 
 
 async def store_totals(database: Database, org_id: str, after: int, through: int, timezone: str) -> None:
@@ -151,8 +160,8 @@ def _in_order(rows: list[SpendRow], groupings: Sequence[str]) -> list[SpendRow]:
 
 async def tag_values(
     database: Database, org_id: str, name: str, *, cursor: str | None = None, limit: int = 100
-) -> Page[TagSpend]:
-    """A tag's values, dearest first. Raises BadCursorError."""
+) -> list[TagSpend]:
+    """A tag's values, dearest first, after a cursor made of a cost and a value. Raises BadCursorError."""
     cost, value = position_of(cursor, tuple[_Int64, str]) if cursor else (2**63 - 1, "")
     rows = await database.tuples(
         tuple[str, int, int],
@@ -160,9 +169,9 @@ async def tag_values(
         " WHERE value != '' GROUP BY value"
         " HAVING total < {cost:Int64} OR total = {cost:Int64} AND value > {after:String}"
         " ORDER BY total DESC, value LIMIT {limit:UInt32}",
-        EVERYTHING.parameters() | {"org_id": org_id, "name": name, "cost": cost, "after": value, "limit": limit + 1},
+        EVERYTHING.parameters() | {"org_id": org_id, "name": name, "cost": cost, "after": value, "limit": limit},
     )
-    return page_of([TagSpend(*row) for row in rows], limit, lambda row: (row.cost, row.value))
+    return [TagSpend(*row) for row in rows]
 
 
 async def tag_names(database: Database, org_id: str, scope: Scope = EVERYTHING, *, limit: int = 100) -> list[str]:

@@ -21,6 +21,7 @@ from runbreaker.schemas.errors import SetupError
 Progress = Callable[[int, int], None]
 """Hears how many of the log's records have been read, and how many there are."""
 
+_ORGS_A_COMMAND: Final = 200  # a command's parameters travel in its URL
 # `since` is the first seq from which the log is whole. An organization that is in neither list was never made.
 _STRAY: Final = (
     "stored_at < fromUnixTimestamp64Micro({started:Int64}) AND if(has({org_ids:Array(String)}, org_id),"
@@ -50,12 +51,15 @@ async def rebuild(
     if not spans:
         raise SetupError("The log holds no events, so the history was left as it is. Check that this is its log.")
     await _require_rewritten(database, spans, started)
-    stray: dict[str, Any] = {
-        "started": started,
-        "org_ids": list(spans),
-        "since": [0 if first == 1 else first for first, _ in spans.values()],
-        "known": list(known),
-    }
+    since = {org_id: 0 if first == 1 else first for org_id, (first, _) in spans.items()}
+    in_directory = set(known)
+
+    def stray(org_ids: Collection[str] | None) -> dict[str, Any]:
+        """The parameters of _STRAY for these organizations, or for all."""
+        logged = [each for each in org_ids or since if each in since]
+        listed = [each for each in org_ids or in_directory if each in in_directory]
+        return {"started": started, "org_ids": logged, "since": [since[each] for each in logged], "known": listed}
+
     set_aside = await _sweep(database, "receipt_log", stray)
     # A stray row with a higher seq hides the true one, and may have swallowed it in a merge. So write those again.
     if [table for table in ("run_states", "receipt_marks") if await _sweep(database, table, stray)]:
@@ -106,14 +110,20 @@ async def _require_rewritten(database: Database, spans: dict[str, tuple[int, int
             )
 
 
-async def _sweep(database: Database, table: str, stray: dict[str, Any]) -> dict[str, int]:
+async def _sweep(
+    database: Database, table: str, stray: Callable[[Collection[str] | None], dict[str, Any]]
+) -> dict[str, int]:
     """Removes the stray rows, and counts them by organization. Receipts are copied first, so that none is lost."""
     rows = f"FROM runbreaker.{table} FINAL WHERE {_STRAY}"
-    counts = await database.tuples(tuple[str, int], f"SELECT toValidUTF8(org_id), count() {rows} GROUP BY 1", stray)
-    if counts:
+    counts = await database.tuples(
+        tuple[str, int], f"SELECT toValidUTF8(org_id), count() {rows} GROUP BY 1", stray(None)
+    )
+    for at in range(0, len(counts), _ORGS_A_COMMAND):
+        some = [org_id for org_id, _ in counts[at : at + _ORGS_A_COMMAND]]
+        only, parameters = "AND toValidUTF8(org_id) IN {some:Array(String)}", stray(some) | {"some": some}
         if table == "receipt_log":
-            await database.command(f"INSERT INTO runbreaker.receipts_set_aside SELECT * {rows}", stray)
+            await database.command(f"INSERT INTO runbreaker.receipts_set_aside SELECT * {rows} {only}", parameters)
         await database.command(
-            f"ALTER TABLE runbreaker.{table} DELETE WHERE {_STRAY} SETTINGS mutations_sync = 2", stray
+            f"ALTER TABLE runbreaker.{table} DELETE WHERE {_STRAY} {only} SETTINGS mutations_sync = 2", parameters
         )
     return dict(counts)

@@ -22,19 +22,28 @@ from runbreaker.schemas.commands import MAX_INSPECTED_RUNS, Shrink
 logger = logging.getLogger(__name__)
 
 _DAY: Final = 86_400_000
-_ORGS_A_DELETION: Final = 200  # a server takes parameters in its URL
+_ORGS_A_DELETION: Final = 200  # a command's parameters travel in its URL
 _RUNS_A_QUERY: Final = 40 * MAX_INSPECTED_RUNS
 _SEALED: Final = "seq <= transform(org_id, {org_ids:Array(String)}, {seqs:Array(UInt64)}, toUInt64(0))"
 _OPENED_BEFORE: Final = "-newest_first <= transform(org_id, {org_ids:Array(String)}, {times:Array(Int64)}, toInt64(0))"
-# In this order: a run's place in the tree goes once its row has.
-_OLD_ROWS: Final = {
-    "receipt_marks": f"mark != 'head' AND {_SEALED}",
-    "receipt_log": _SEALED,
-    "webhook_deliveries": _SEALED,
-    "run_states": _SEALED,
-    "run_tree": f"{_OPENED_BEFORE} AND (org_id, id) NOT IN"
-    f" (SELECT org_id, id FROM runbreaker.run_states WHERE {_OPENED_BEFORE})",
-}
+_IN_CLOSED_TREE: Final = (
+    "(org_id, id) IN (SELECT org_id, id FROM runbreaker.run_tree WHERE (org_id, root_id) IN"
+    " (SELECT org_id, id FROM runbreaker.run_states WHERE closed_at != 0))"
+)
+# The order matters. A closed run's earlier rows go before its last, or one of them would show the run as open again.
+# A run's place in the tree goes once its rows have.
+_OLD_ROWS: Final = (
+    ("receipt_marks", f"mark != 'head' AND {_SEALED}"),
+    ("receipt_log", _SEALED),
+    ("webhook_deliveries", _SEALED),
+    ("run_states", f"{_SEALED} AND closed_at = 0 AND {_IN_CLOSED_TREE}"),
+    ("run_states", f"{_SEALED} AND closed_at != 0"),
+    (
+        "run_tree",
+        f"{_OPENED_BEFORE} AND (org_id, id) NOT IN"
+        f" (SELECT org_id, id FROM runbreaker.run_states WHERE {_OPENED_BEFORE})",
+    ),
+)
 
 
 async def keep_trimmed(database: Database, link: Link, owns: Callable[[str], bool], retention: int) -> None:
@@ -57,7 +66,7 @@ async def keep_trimmed(database: Database, link: Link, owns: Callable[[str], boo
 
 
 async def trim(database: Database, link: Link, org_ids: list[str], cutoff: int) -> None:
-    """Delete these organizations' receipts from before the cutoff, and of the runs that have no later one."""
+    """Delete these organizations' receipts from before the cutoff, and the closed runs that have no later one."""
     seals: dict[str, Seal] = {}
     for org_id in org_ids:
         if (seal := await _seal(database, org_id, link.directory.orgs[org_id].entry.policy.timezone, cutoff)).seq:
@@ -112,7 +121,7 @@ async def _delete(database: Database, seals: Mapping[str, Seal]) -> None:
         "seqs": [seal.seq for seal in seals.values()],
         "times": [seal.recorded_at for seal in seals.values()],
     }
-    for table, old in _OLD_ROWS.items():
+    for table, old in _OLD_ROWS:
         where = f"WHERE org_id IN {{org_ids:Array(String)}} AND {old}"
         if await database.tuples(tuple[int], f"SELECT 1 FROM runbreaker.{table} {where} LIMIT 1", parameters):
             settings = "SETTINGS mutations_sync = 1, allow_nondeterministic_mutations = 1"

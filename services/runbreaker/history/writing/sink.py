@@ -124,7 +124,9 @@ class Sink:
         fresh: list[Receipt] = []
         repeats: list[Receipt] = []
         differing: list[Receipt] = []
-        for receipt in batch.receipts:
+        for number, receipt in enumerate(batch.receipts, 1):
+            if number % 1000 == 0:
+                await asyncio.sleep(0)  # hashing a full batch would hold up the console's requests
             chain = chains[receipt.org_id]
             if receipt.seq != chain.seq + 1 and chain.has(receipt.seq):
                 repeats.append(receipt)

@@ -70,10 +70,12 @@ def settle(state: State, call: Call, bill: Bill, *, lapsed: bool = False, actor:
     kind: CallKind = "served" if call.kind == "call" else "charged"
     detail = _charged(path, call) if rules.receipts_tell_more else None
     billed = _billed_fields(state, call, bill)
+    if rules.spend_is_dated_by_admission and call.admitted_at < state.head.now:
+        billed["spent_at"] = call.admitted_at
     state.record_call(path, call, kind, cost=cost, hold=call.hold, actor=actor, detail=detail, **billed)
     if bill.estimated or actor or call.kind == "hold" or (call.kind == "charge" and rules.charges_are_correctable):
         booking = Booking(0, call, cost, bill.estimated, lapsed or (bool(actor) and call.kind == "call"), doubtful)
-        booking.recorded_at = state.head.now if rules.charges_are_correctable else 0
+        booking.recorded_at = billed.get("spent_at", state.head.now) if rules.charges_are_correctable else 0
         state.bookings.put(call.id, booking)
     if call.kind == "call" and rules.runs_take_options and not actor:
         learning.learn(path, call, bill)

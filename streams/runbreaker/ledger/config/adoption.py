@@ -24,3 +24,11 @@ def move_to_watched(state: State) -> None:
             keys.edit(
                 state, state.orgs[entry.org_id], EditKey(org_id=entry.org_id, actor=_ACTOR, key=moved, fields=["runs"])
             )
+
+
+def drop_empty_tags(state: State) -> None:
+    """A key's empty tag replaced the caller's value, and so took its calls out from under that tag's caps."""
+    for entry in [key.entry for _, key in state.keys.items() if "" in key.entry.tags.values()]:
+        edited = replace(entry, tags={name: value for name, value in entry.tags.items() if value})
+        change = EditKey(org_id=entry.org_id, actor=_ACTOR, key=edited, fields=["tags"])
+        keys.edit(state, state.orgs[entry.org_id], change)

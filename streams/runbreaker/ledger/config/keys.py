@@ -1,16 +1,17 @@
 """Making, editing, rotating and revoking keys."""
 
 from collections.abc import Iterable
-from typing import Final
+from typing import Any, Final
 
 from msgspec.structs import asdict, replace
 
+from runbreaker.ledger.config.caps import set_cap
 from runbreaker.ledger.config.recording import Settings, as_json, publish, record
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Key, Org, in_order
 from runbreaker.schemas.answers import Done
-from runbreaker.schemas.commands import Change, CreateKey, EditKey, RevokeKey, RotateKey
+from runbreaker.schemas.commands import Change, CreateKey, EditKey, RevokeKey, RotateKey, SetCap
 from runbreaker.schemas.directory import KeyEntry
 from runbreaker.schemas.money import format_usd
 from runbreaker.schemas.trips import format_time
@@ -29,7 +30,11 @@ def create(state: State, org: Org, command: CreateKey) -> Done:
     state.keys.put(name, Key(entry))
     made = _describe(entry, ["name", "require_run", *(field for field in _OPTIONAL if getattr(entry, field))])
     record(state, org, command, "key_created", made, key_id=entry.id, tags=entry.tags)
-    return publish(state, org, command, "key", entry.id, entry)
+    done = publish(state, org, command, "key", entry.id, entry)
+    for cap in command.caps:
+        fields: dict[str, Any] = {"counter": command.counter, "org_id": command.org_id, "actor": command.actor}
+        done = set_cap(state, org, SetCap(**fields, key_id=entry.id, window=cap.window, cap=cap))
+    return done
 
 
 def edit(state: State, org: Org, command: EditKey) -> Done:
@@ -57,8 +62,11 @@ def rotate(state: State, org: Org, command: RotateKey) -> Done:
         return key
     if command.secret_hash == key.entry.secret_hash:  # a repeat, which must not end the old secret's grace
         return Done(command.counter, directory_seq=org.entry.seq)
+    if command.replaces not in ("", key.entry.secret_hash):
+        return Done(command.counter, "conflict", "The key was rotated meanwhile, so this rotation was not made.")
     key.entry = replace(
         key.entry,
+        rotated_at=state.head.now if state.rules.changes_keep_their_origin else 0,
         secret_hash=command.secret_hash,
         hint=command.hint,
         old_secret_hash=key.entry.secret_hash if command.grace else "",

@@ -9,7 +9,7 @@ from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Org, ZoneChange
 from runbreaker.schemas.answers import Done
-from runbreaker.schemas.commands import AddWebhook, RemoveWebhook, SetPolicy, SetPrice
+from runbreaker.schemas.commands import AddWebhook, RemoveWebhook, ResumeWebhook, SetPolicy, SetPrice
 from runbreaker.schemas.directory import PriceEntry
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.levels import fields_at
@@ -51,6 +51,7 @@ def set_price(state: State, org: Org, command: SetPrice) -> Done:
 
 def add_webhook(state: State, org: Org, command: AddWebhook) -> Done:
     entry = replace(command.webhook, org_id=command.org_id, created_at=state.head.now, after_seq=org.chain.seq)
+    entry.added_by = command.actor if state.rules.changes_keep_their_origin else ""
     name = named(command.org_id, entry.id)
     if state.webhooks.peek(name):
         return Done(command.counter, "conflict", "A webhook with that id exists already.")
@@ -59,6 +60,17 @@ def add_webhook(state: State, org: Org, command: AddWebhook) -> Done:
     made = {"webhook_id": entry.id, "types": ",".join(entry.types)}
     made |= {"format": entry.format} if state.rules.receipts_tell_more else {}
     record(state, org, command, "webhook_added", made)
+    return publish(state, org, command, "webhook", entry.id, entry)
+
+
+def resume_webhook(state: State, org: Org, command: ResumeWebhook) -> Done:
+    name = named(command.org_id, command.webhook_id)
+    before = state.webhooks.peek(name)
+    if before is None:
+        return Done(command.counter, "not_found", "No webhook has that id.")
+    entry = replace(before, added_by=command.actor)
+    state.webhooks.put(name, entry)
+    record(state, org, command, "webhook_resumed", {"webhook_id": entry.id})
     return publish(state, org, command, "webhook", entry.id, entry)
 
 

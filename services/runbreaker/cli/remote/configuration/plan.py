@@ -12,7 +12,7 @@ from runbreaker.cli.remote.configuration.writing import brief, public_url
 
 @dataclass
 class Step:
-    """One request. `query` has the ids for the dashes in `path`. `key` may get its id from an earlier step."""
+    """One request. `query` has the ids for the dashes in `path`."""
 
     verb: Literal["add", "change", "remove"]
     what: str
@@ -21,7 +21,6 @@ class Step:
     query: dict[str, str] = field(default_factory=dict)
     body: Body | None = None
     changes: list[str] = field(default_factory=list)
-    key: Key | None = None
     place: Path = ()
 
 
@@ -64,15 +63,15 @@ def _caps(present: Caps, wanted: Caps, owner: str, path: str, query: dict[str, s
 def _keys(source: Source, present: list[Key], wanted: list[Key]) -> Iterator[Step]:
     matches = _match_keys(source, present, wanted)
     for key, had in zip(wanted, matches, strict=True):
-        what, key.id = f"the key {key.body['name']}", had.id if had else ""
+        what = f"the key {key.body['name']}"
         if had is None:
-            shown = {name: value for name, value in key.body.items() if name != "name"}
-            yield Step("add", what, "POST", "/keys", {}, key.body, _changes(None, shown), key)
-        elif edits := _edits(had.body, key.body):
+            body = key.body | {"caps": key.caps}
+            shown = {name: value for name, value in body.items() if name != "name"}
+            yield Step("add", what, "POST", "/keys", {}, body, _changes(None, shown))
+            continue
+        if edits := _edits(had.body, key.body):
             yield Step("change", what, "PATCH", "/keys/-", {"key_id": had.id}, edits, _changes(had.body, edits))
-        for step in _caps(had.caps if had else {}, key.caps, what, "/keys/-", {}):
-            step.key = key
-            yield step
+        yield from _caps(had.caps, key.caps, what, "/keys/-", {"key_id": had.id})
     kept = {had.id for had in matches if had}
     for had in present:
         if had.id not in kept:
@@ -80,7 +79,7 @@ def _keys(source: Source, present: list[Key], wanted: list[Key]) -> Iterator[Ste
 
 
 def _match_keys(source: Source, present: list[Key], wanted: list[Key]) -> list[Key | None]:
-    """By id where this organization has it, and otherwise by name, in order of age."""
+    """By id where this organization has it, and otherwise by name, in the order of an export."""
     seen = set()
     for index, key in enumerate(wanted):
         if (identity := key.id or (key.body["name"],)) in seen:

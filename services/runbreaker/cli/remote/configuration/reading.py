@@ -8,11 +8,10 @@ from pydantic import Field, ValidationError, model_validator
 from runbreaker.cli.remote.configuration import state
 from runbreaker.cli.remote.configuration.source import Source
 from runbreaker.console.actions import keys, policy, prices
-from runbreaker.console.actions.caps import NewCap
 from runbreaker.console.actions.policy import PolicyChange
 from runbreaker.console.actions.prices import ModelName, NewRates
 from runbreaker.console.actions.webhooks import NewWebhook
-from runbreaker.console.inputs import Input, TagName, first_fault, refusal
+from runbreaker.console.inputs import Input, NewCap, TagName, first_fault, refusal
 from runbreaker.schemas.directory import KeyEntry, Policy
 from runbreaker.schemas.fields import MAX_TAG_VALUE, Window
 from runbreaker.schemas.money import format_usd
@@ -39,7 +38,6 @@ class _Tag(_Section):
 
 class _Key(keys.NewKey, _Section):
     id: str = ""
-    caps: _Caps = Field(default={})
 
 
 class _Webhook(NewWebhook, _Section):
@@ -83,9 +81,8 @@ def read(source: Source) -> state.State:
     for name, tag in file.tags.items():
         wanted.tags |= {(name, value): _caps(caps) for value, caps in ({"": tag.caps} | tag.values).items()}
     for key in file.keys:
-        fields = {name: value for name, value in key.for_ledger().items() if name in state.KEY_FIELDS}
-        body = keys.Key.of(KeyEntry("", "", secret_hash="", **fields)).model_dump(include=set(state.KEY_FIELDS))
-        wanted.keys.append(state.Key(key.id, body, _caps(key.caps)))
+        body = keys.Key.of(KeyEntry("", "", secret_hash="", **key.for_ledger())).model_dump()
+        wanted.keys.append(state.Key(key.id, state.key_body(body), _caps(key.caps)))
     for webhook in file.webhooks:
         body = {"url": webhook.url, "types": sorted(set(webhook.types)), "format": webhook.format}
         wanted.webhooks.append(state.Webhook(webhook.id, body))

@@ -1,5 +1,6 @@
 """A configuration in the shapes of the API's bodies, so that the file's and the console's can be compared."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -49,10 +50,18 @@ def fetch(api: Api) -> State:
         state.tags.setdefault((cap["tag"], cap["value"] or ""), {})[cap["window"]] = _cap(cap)
     for key in api.rows("/keys"):
         if not key["revoked_at"] and not key["member_id"]:
-            state.keys.append(Key(key["id"], {name: key[name] for name in KEY_FIELDS}, caps.get(key["id"], {})))
+            state.keys.append(Key(key["id"], key_body(key), caps.get(key["id"], {})))
     for webhook in api.rows("/webhooks"):
         state.webhooks.append(Webhook(webhook["id"], {name: webhook[name] for name in ("url", "types", "format")}))
+    # By content, since ids and ages differ between two organizations that have the same settings.
+    state.keys.sort(key=lambda key: (key.body["name"], json.dumps([key.body, key.caps]), key.id))
+    state.webhooks.sort(key=lambda webhook: (json.dumps(webhook.body), webhook.id))
     return state
+
+
+def key_body(key: Body) -> Body:
+    """A key's settings as a request gives them. Its view shows no models for all, where a request has null."""
+    return {name: key[name] for name in KEY_FIELDS} | {"models": key["models"] or None}
 
 
 def concealed(url: str) -> str:

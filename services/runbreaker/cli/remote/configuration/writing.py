@@ -7,6 +7,7 @@ from typing import Any, Final
 import yaml
 from yarl import URL
 
+from runbreaker.cli.display import harmless
 from runbreaker.cli.remote.configuration.state import Body, State, Webhook, concealed
 
 _PLAIN_PATH: Final = re.compile(r"([/_-]([a-z]{0,16}|v[0-9]))*")
@@ -44,7 +45,9 @@ def write(state: State) -> bytes:
         "keys": keys,
         "webhooks": [_webhook(webhook) for webhook in state.webhooks],
     }
-    return yaml.dump(file, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=4096, encoding="utf-8")
+    text = yaml.dump(file, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=4096)
+    # PyYAML leaves invisible characters raw. They are all within double quotes, where YAML reads Python's escapes.
+    return "\n".join(map(harmless, text.split("\n"))).encode()
 
 
 def brief(name: str, value: Any) -> Any:

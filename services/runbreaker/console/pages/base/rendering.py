@@ -1,6 +1,7 @@
 """Templates and static files, and the headers that every page is sent with."""
 
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Final
@@ -34,6 +35,8 @@ ASSETS: Final = {"console.css": "text/css", "console.js": "text/javascript", "ic
 
 def render(template: str, status: int = 200, /, **values: object) -> web.Response:
     text = _environment().get_template(template).render(values)
+    if display.BIDI_CONTROL.search(text):  # not inside tags, since a form must send back the value that it was given
+        text = re.sub(r">[^<]+", lambda found: display.escape_bidi(found[0]), text)
     return web.Response(status=status, body=text.encode(errors="replace"), content_type="text/html", charset="utf-8")
 
 

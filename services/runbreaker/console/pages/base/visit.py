@@ -1,25 +1,30 @@
 """One signed-in request for a page, and what a page can answer with."""
 
+import heapq
 import secrets
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
 from runbreaker.console.actions import Action
-from runbreaker.console.actions.keys import MEMBER_TAG
 from runbreaker.console.auth.bootstrap import OPERATOR
-from runbreaker.console.context import Session
+from runbreaker.console.context import MEMBER_TAG, Session
 from runbreaker.console.links import url
 from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.rendering import redirect, render
+from runbreaker.console.paging import Page, page_in_memory
 from runbreaker.schemas.zones import zone
 
+R = TypeVar("R")
+
+PAGE_ROWS: Final = 100
+MAX_OPTIONS: Final = 300
 _NOTICE: Final = "runbreaker_notice"
 _OPERATOR: Final = "The operator"
 
@@ -50,6 +55,20 @@ class Visit:
 
     def may(self, action: Action[..., Any]) -> bool:
         return self.session.may(action.role, action.developer)
+
+    async def page(self, rows: Iterable[R], key: Callable[[R], tuple[int, str]]) -> Page[R]:
+        """The page of these rows of the directory that the address asks for."""
+        query = {"cursor": self.query("cursor"), "limit": PAGE_ROWS}
+        return await page_in_memory(
+            self.session, (self.request.path, self.query("search")), rows, query, key, lambda row: row
+        )
+
+    def key_options(self) -> list[tuple[str, str]]:
+        """The keys that a filter offers. Among very many, the Keys page finds one and links to it."""
+        keys = [key for key in self.org.keys.values() if self.session.sees_key(key.id)]
+        first = heapq.nsmallest(MAX_OPTIONS, keys, lambda key: (key.id != self.form["key_id"], bool(key.revoked_at)))
+        names = ((key.id, self.key_name(key.id) + " (revoked)" * bool(key.revoked_at)) for key in first)
+        return sorted(names, key=lambda option: option[1].casefold())
 
     def key_name(self, key_id: str) -> str:
         return self._key_names.get(key_id, key_id)

@@ -91,6 +91,8 @@ def _cure(wait: Waiting, every: list[Waiting], run: RunRow) -> str:
         return f"{oversized}Strict mode holds the most that a call could cost: lower max_tokens, or use line mode."
     if oversized and run.holds == "limit":
         return f"{oversized}Watched holds would cure it: send x-runbreaker-run-holds: watched, or lower max_tokens."
+    if oversized and run.holds == "watched":
+        return f"{oversized}A call that cannot be stopped holds the most that it could cost: lower max_tokens."
     if wait.limit in ("run", "parent"):
         return "A larger budget would cure it. So would loose mode, which lets parallel calls pass the line."
     return "A higher cap would cure it. So would making the cap loose, which lets parallel calls pass it."

@@ -59,7 +59,7 @@ async def _alarms(visit: Visit) -> list[Receipt]:
     for receipt in (*causes, *refusals):
         if visit.session.sees_key(receipt.key_id):
             cap = (receipt.key_id, *(receipt.detail.get(name) for name in ("window", "tag", "value")))
-            latest.setdefault(receipt.run_id or cap, receipt)
+            latest.setdefault(receipt.run_id or cap, visit.session.visible(receipt))
     rows = await get_runs(database, org_id, [each.run_id for each in latest.values() if each.run_id]) if latest else []
     closed = {run.id for run in rows if run.state != "open"}
     for run in rows:

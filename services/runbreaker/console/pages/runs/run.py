@@ -86,11 +86,11 @@ async def _outcome(visit: Visit, run: RunRow) -> dict[str, object]:
     [stands], seal, latest = await asyncio.gather(
         standings(visit, [run]),
         latest_seal(visit.database, run.org_id),
-        latest_of_kinds(visit.database, run, [*_REQUESTS, "looping", run.state]),
+        latest_of_kinds(visit.database, run, [*_REQUESTS, "looping", run.state], visit.session.own_keys),
     )
     closing, looping = latest.get(run.state), latest.get("looping")
     last = max((latest[kind] for kind in _REQUESTS if kind in latest), key=lambda each: each.seq, default=None)
-    refused = last if last and last.kind == "refused" else None
+    refused = visit.session.visible(last) if last and last.kind == "refused" else None
     return {
         "standing": stands,
         "verdict": stands.verdict(closing, visit.actor_name(closing.actor) if closing else "", refused),
@@ -135,8 +135,16 @@ async def _receipts(visit: Visit, run: RunRow) -> dict[str, object]:
     _, kinds = _SHOWN.get(visit.query("show"), _SHOWN[""])
     newest_first, cursor = visit.query("order") != "oldest", visit.query("cursor")
     page = await run_receipts(
-        visit.database, run.org_id, run.id, cursor=cursor, limit=PAGE_SIZE, newest_first=newest_first, kinds=kinds
+        visit.database,
+        run.org_id,
+        run.id,
+        cursor=cursor,
+        limit=PAGE_SIZE,
+        newest_first=newest_first,
+        kinds=kinds,
+        key_ids=visit.session.own_keys,
     )
+    page.data = [visit.session.visible(receipt) for receipt in page.data]
     return {
         "receipts": page,
         "charges": await _charges(visit, run, page.data),

@@ -68,6 +68,9 @@ _ENDINGS: Final = {
     "provider_refusal": ("Declined", "The provider declined to answer"),
     "provider_cancelled": ("Cancelled", "It was cancelled at the provider"),
     "usage_missing": ("", "The reply gave no usage"),
+    "cut": ("Cut", "The stream was ended early, by a limit, a stop or a silent ledger"),
+    "repeated": ("Repeated", "The reply reached a limit that runbreaker had added, so the call was to be sent again"),
+    "output_limited": ("Cut short", "The reply ended at the output limit that strict mode had lowered"),
 }
 _TONES: Final = {
     **dict.fromkeys(("tripped", "stopped", "refused"), "bad"),
@@ -86,9 +89,12 @@ def refusal(receipt: Receipt) -> str:
     """Completes "It was refused because"."""
     detail = receipts.Refused.of(receipt)
     reason = f" ({_REASONS.get(detail.reason, detail.reason).rstrip('.')})" if detail.reason else ""
-    if detail.scope in ("key", "tag", "org") and detail.spent_usd is not None and detail.limit_usd is not None:
+    if detail.scope in ("key", "tag", "org"):
         owner = {"key": "its key's", "tag": f"the tag {detail.tag}={detail.value}'s", "org": "the organization's"}
-        cap, figures = f"{owner[detail.scope]} {detail.window} cap", _of(detail.spent_usd, detail.limit_usd)
+        cap = f"{owner[detail.scope]} {detail.window} cap"
+        if detail.spent_usd is None or detail.limit_usd is None:
+            return f"{cap} had no room for it{reason}"
+        figures = _of(detail.spent_usd, detail.limit_usd)
         if detail.spent_usd < detail.limit_usd:
             return f"it did not fit {cap}, at {figures}{reason}"
         return f"{cap} was reached, at {figures}"
@@ -148,6 +154,8 @@ def _particulars(receipt: Receipt) -> str:
 
 def why_estimated(receipt: Receipt) -> str:
     pricing = json.loads(receipt.pricing or "{}")
+    if not receipt.cost and "model_not_priced" in pricing.get("estimated_because", ()):
+        return "The model had no price"
     if receipt.code:
         return _ending(receipt)[1]
     if pricing.get("no_rate"):
