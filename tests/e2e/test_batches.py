@@ -263,5 +263,5 @@ def test_a_batch_that_was_not_taken_is_free_and_one_whose_id_was_lost_is_found(a
     with pytest.raises(anthropic.APIStatusError, match="its hold stays"):
         Anthropic(agent, break_after=0, retries=2).submit(2)
     batches.end(list(batches.things)[-1])
-    assert agent.costs(count=2) == [0, Decimal("0.0105")]
+    assert agent.costs(count=2) == [0, 2 * Anthropic.each]
     assert len(submitted(agent)) == 2

@@ -243,3 +243,8 @@ async def test_an_unknown_id_takes_the_same_look_ups_however_many_organizations_
     monkeypatch.setattr(gateway.log, "append", counting, raising=False)
     assert await reaches(gateway, gateway.secret, ways("response", "resp_nothing")[0])
     assert len(asked) == 1
+
+
+async def test_a_body_for_a_provider_that_stores_nothing_is_not_searched(gateway):
+    await add_org(gateway, "rival")
+    assert await reaches(gateway, gateway.secret, ("/v1beta/models/m:countTokens", b"{'contents': []}"))

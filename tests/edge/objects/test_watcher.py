@@ -255,3 +255,17 @@ async def test_long_lines_of_results_count_against_memory_and_take_turns(gateway
     assert [(each.cost, each.estimated) for each in receipts] == [(2 * 5_250_000, False)] * 4
     assert traffic.buffered == 0
     assert edges < 32 * MIB  # of 64 MiB of results
+
+
+async def test_submissions_of_a_file_with_a_long_line_take_turns(gateway):
+    await gateway.start(max_buffered_mib=8)
+    form = as_(gateway.secret, **{"content-type": "multipart/form-data; boundary=x"})
+    file_id = (await gateway.call("/v1/files", FORM, **form)).json["id"]
+    gateway.provider.contents[file_id] += b" " * 3 * MIB
+    submission, traffic, most = {"input_file_id": file_id, "endpoint": PATHS["chat"]}, gateway.edge._traffic, 0
+    replies = asyncio.gather(*(gateway.call("/v1/batches", submission) for _ in range(3)))
+    while not replies.done():
+        most = max(most, traffic.buffered)
+        await asyncio.sleep(0)
+    assert [reply.status for reply in await replies] == [200] * 3
+    assert 4 * MIB < most < 11 * MIB  # one whole line, and the first MiB of the other two, each counted twice

@@ -1,6 +1,7 @@
 """What a known caller may reach: a run token must be real, and a request may name only what is the caller's to use."""
 
 from functools import partial
+from typing import Final
 
 from runbreaker.edge import refusals
 from runbreaker.edge.auth.caller import Caller
@@ -10,7 +11,11 @@ from runbreaker.edge.objects.ownership import Ownership, stored_in_path
 from runbreaker.log.link import Link
 from runbreaker.metering.apis.references import further_models
 from runbreaker.metering.providers.provider import Route
+from runbreaker.metering.providers.routes import KINDS
 from runbreaker.metering.wire.body import InvalidBodyError
+
+# The kinds of provider at which an object can be stored through the edge. Another's bodies need not even be JSON.
+_STORING: Final = frozenset(name for name, kind in KINDS.items() if any(each.role for each in kind.endpoints))
 
 
 class Access:
@@ -33,7 +38,7 @@ class Access:
         if caller.key.models and route.metered:
             for model in further_models(body):
                 caller.require_model(model)
-        if may_refer:
+        if may_refer and route.provider.name in _STORING:
             try:
                 await self._ownership.check_body(caller, body)
             except InvalidBodyError as error:
