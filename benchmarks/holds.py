@@ -1,18 +1,16 @@
 """How holds fit recorded agent runs, 8 at a time under one budget: python -m benchmarks.holds RECORDINGS
 
 RECORDINGS has a run on each line, as JSON with `steps`. Of a step, this reads item 4 (seconds since the run began), 5
-(bytes of the request's messages), 6 (prompt tokens), 7 (cached ones among them) and 8 (completion tokens). The ledger
-and the quotes are the real ones and time is simulated, so the figures are the same on any machine. Exits 1 if learned
-holds are over 5 times the cost, wait for over 20% of the working time, or overshoot by over 2%.
+(bytes of the request's messages), 6 (prompt tokens), 7 (cached ones among them) and 8 (completion tokens). The ledger,
+the quotes and the meters are the real ones and time is simulated, so the figures are the same on any machine. A reply
+is written at an even pace; with hidden reasoning, four fifths of it are never shown. Exits 1 if streams that show their
+input early wait for over 20% of the working time, or if any stream is cut while the provider's bill is below the line.
 """
 
-import heapq
 import json
 import statistics
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import count, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +21,7 @@ from runbreaker.cli.display import print_table
 from runbreaker.ledger.machine import Ledger
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
-from runbreaker.metering.request import PricedRequest
+from runbreaker.metering.request import Meter, PricedRequest
 from runbreaker.schemas import commands as c
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.directory import KeyEntry, MemberEntry, Policy, Price
@@ -32,111 +30,222 @@ from runbreaker.schemas.levels import LEVEL
 from runbreaker.schemas.money import DOLLAR, price_of
 from tests.support.memory_store import MemoryStore
 
-ORG, MODEL = "org", "recorded"
+ORG, KEY = "org", "key"
 PRICE = Price(2 * DOLLAR, 12 * DOLLAR, cache_read=DOLLAR // 5)  # what the recordings were billed at
+POLICY = Policy()
 AT_A_TIME = 8
-SHORTEST_CALL = 500  # milliseconds; the recordings give whole seconds
-TARGETS = 5, 0.2, 0.02
+BEAT = 500  # milliseconds; also the shortest call, since the recordings give whole seconds
+BYTES_A_TOKEN = 4
+MOST_WAITING = 0.2
 
 
-class Recorded(NamedTuple):
-    quote: c.Quote
-    bill: c.Bill
+class Case(NamedTuple):
+    name: str
+    model: str
+    stream: bool = True
+    hidden: float = 0
+    holds: HoldSize = "watched"
+
+    @property
+    def anthropic(self) -> bool:
+        return self.model.startswith("claude")
 
 
-Agent = Iterator[Recorded]
+CASES = [
+    Case("Anthropic streams", "claude-sonnet-4-5"),
+    Case("Anthropic streams, hidden reasoning", "claude-sonnet-4-5", hidden=0.8),
+    Case("OpenAI streams", "gpt-4.1"),
+    Case("OpenAI streams, hidden reasoning", "gpt-5", hidden=0.8),
+    Case("plain calls", "gpt-5", stream=False),
+    Case("plain calls, learned", "gpt-5", stream=False, holds="learned"),
+    Case("plain calls, limit", "gpt-5", stream=False, holds="limit"),
+]
+
+
+class Step(NamedTuple):
+    size: int
+    prompt: int
+    cached: int
+    completion: int
+    beats: int
+
+    def cost(self, written: int) -> int:
+        counts = (self.prompt - self.cached, PRICE.input), (self.cached, PRICE.cache_read or 0), (written, PRICE.output)
+        return sum(price_of(*each) for each in counts)
+
+
+def steps_of(recorded: list[list[int]]) -> list[Step]:
+    """A call lasts until the run's next one began."""
+    gaps = [(later[4] - step[4]) * 1000 for step, later in pairwise(recorded)]
+    gaps.append(int(statistics.median(gaps or [0])))
+    return [Step(*step[5:9], max(gap // BEAT, 1)) for step, gap in zip(recorded, gaps, strict=True)]
+
+
+@dataclass
+class Call:
+    """The next step of an agent, which has `steps` left, as the edge and the provider see it."""
+
+    steps: list[Step]
+    request: PricedRequest
+    asked_at: int
+    meter: Meter | None = None
+    limit: int = sys.maxsize
+    beats: int = 0
+    shown: int = 0
+    cut: bool = False
+
+    @property
+    def written(self) -> int:
+        step = self.steps[0]
+        return min(step.completion * self.beats // step.beats, self.limit)
+
+    @property
+    def cost(self) -> int:
+        return self.steps[0].cost(self.written)
 
 
 @dataclass
 class Figures:
-    hold_to_cost: list[float] = field(default_factory=list)
     overshoots: list[float] = field(default_factory=list)
-    waiting: int = 0
-    waiting_in_vain: int = 0  # for a refusal, which delays no work
+    waiting: int = 0  # of calls that were then served
     working: int = 0
-
-    def headline(self) -> tuple[float, float, float]:
-        return statistics.median(self.hold_to_cost), self.waiting / self.working, statistics.median(self.overshoots)
-
-
-@cache
-def _book() -> PriceBook:
-    return PriceBook()
+    calls: int = 0
+    cut: int = 0
+    cut_below: list[float] = field(default_factory=list)  # the share of the budget that was still unspent
+    repeated: int = 0
 
 
-def calls_of(steps: list[list[int]]) -> list[Recorded]:
-    """A call lasts until the run's next one began."""
-    route = find_route("POST", "/v1/chat/completions")
-    assert route is not None
-    gaps = [(later[4] - step[4]) * 1000 for step, later in pairwise(steps)]
-    calls = []
-    for step, gap in zip(steps, [*gaps, int(statistics.median(gaps or [0]))], strict=True):
-        size, prompt, cached, completion = step[5:9]
-        body = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": "x" * size}]}).encode()
-        counts = (prompt - cached, PRICE.input), (cached, PRICE.cache_read or 0), (completion, PRICE.output)
-        cost = sum(price_of(*each) for each in counts)
-        bill = c.Bill(cost, False, MODEL, prompt - cached, completion, cached, duration_ms=max(gap, SHORTEST_CALL))
-        calls.append(Recorded(PricedRequest(route, body, _book(), {MODEL: PRICE}, Policy()).quote, bill))
-    return calls
+def _event(**data: object) -> bytes:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
+
+
+def events_of(case: Case, call: Call) -> bytes:
+    """What the provider sends in the stream's latest beat."""
+    step, events = call.steps[0], b""
+    shown = max(0, call.written - int(step.completion * case.hidden))
+    text, begins = "x" * BYTES_A_TOKEN * (shown - call.shown), shown and not call.shown
+    call.shown, ends = shown, call.beats == step.beats
+    if not case.anthropic:
+        details = {"prompt_tokens_details": {"cached_tokens": step.cached}}
+        usage = {"prompt_tokens": step.prompt, "completion_tokens": step.completion, **details}
+        events += _event(choices=[{"index": 0, "delta": {"content": text}}]) if text else b""
+        return events + (_event(choices=[], usage=usage) + b"data: [DONE]\n\n" if ends else b"")
+    if call.beats == 1:
+        counts = {"input_tokens": step.prompt - step.cached, "cache_read_input_tokens": step.cached, "output_tokens": 1}
+        events += _event(type="message_start", message={"model": case.model, "usage": counts})
+        if case.hidden:
+            events += _event(type="content_block_start", index=0, content_block={"type": "thinking", "thinking": ""})
+    if begins:
+        events += _event(type="content_block_start", index=1, content_block={"type": "text", "text": ""})
+    if text:
+        events += _event(type="content_block_delta", index=1, delta={"type": "text_delta", "text": text})
+    if ends:
+        events += _event(type="message_delta", delta={}, usage={"output_tokens": step.completion})
+        events += _event(type="message_stop")
+    return events
 
 
 class Replay:
     """One ledger, and one edge that never fails."""
 
-    def __init__(self, budget: int, holds: HoldSize) -> None:
+    def __init__(self, case: Case, budget: int) -> None:
         self.figures = Figures()
-        self._budget, self._holds = budget, holds
+        self._case, self._budget = case, budget
         self._ledger = Ledger(MemoryStore())
         self._now = 1_800_000_000_000
+        self._book = PriceBook(clock=lambda: self._now / 1000)
         self._counters = count(1)
-        self._asking: dict[int, tuple[Agent, Recorded, int]] = {}
-        self._upstream: list[tuple[int, int, Agent, Recorded]] = []
+        self._asking: dict[int, Call] = {}
+        self._upstream: dict[int, Call] = {}
         self._send(c.AdoptRules(LEVEL))
         self._change(c.CreateOrg, name=ORG, owner=MemberEntry(ORG, "owner", "owner", "owner", "hash"))
+        self._change(c.CreateKey, key=KeyEntry(ORG, KEY, KEY, KEY))
 
-    def add_key(self, key_id: str) -> None:
-        self._key = key_id
-        self._change(c.CreateKey, key=KeyEntry(ORG, key_id, key_id, key_id))
-
-    def run(self, runs: list[list[Recorded]]) -> None:
+    def run(self, agents: list[list[Step]]) -> None:
         """The recorded runs are the parallel agents of one run, until they end or are refused."""
-        self._run = c.RunTerms(f"run{next(self._counters)}", self._budget, ageless=True, holds=self._holds)
-        spent = 0
-        for calls in runs:
-            self._ask(iter(calls))
+        self._run = c.RunTerms(f"run{next(self._counters)}", self._budget, ageless=True, holds=self._case.holds)
+        self._billed = 0
+        for steps in agents:
+            self._begin(steps)
         while self._upstream:
-            end, counter, agent, call = heapq.heappop(self._upstream)
-            while self._now + 1000 < end:  # a silent edge would lose its lease
-                self._now += 1000
-                self._send(c.Heartbeat(0, 0))
-            self._now, spent = end, spent + call.bill.cost
-            self._send(c.Settle(counter=counter, org_id=ORG, key_id=self._key, bill=call.bill))
-            self._ask(agent)
+            self._beat()
         assert not self._asking
-        if spent >= self._budget:
-            self.figures.overshoots.append(spent / self._budget - 1)
+        if self._billed >= self._budget:
+            self.figures.overshoots.append(self._billed / self._budget - 1)
 
-    def _ask(self, agent: Agent, since: int = 0) -> None:
-        if call := next(agent, None):
-            counter = next(self._counters)
-            self._asking[counter] = agent, call, since or self._now
-            who = {"counter": counter, "org_id": ORG, "key_id": self._key}
-            self._send(c.Admit(**who, run=self._run, model=MODEL, quote=call.quote))
+    def _beat(self) -> None:
+        self._now += BEAT
+        self.figures.working += BEAT * len(self._upstream)
+        for call in self._upstream.values():
+            call.beats += 1
+            if call.meter:
+                call.meter.feed(events_of(self._case, call))
+        for counter, call in list(self._upstream.items()):
+            if call.cut or call.beats == call.steps[0].beats or call.written == call.limit:
+                self._end(counter, call)
+        streams = ((counter, call.request) for counter, call in self._upstream.items() if call.meter)
+        progress = [c.Progress(counter, 0, hold=each.next_hold(), spent=each.so_far()) for counter, each in streams]
+        self._send(c.Heartbeat(self._now, 0, [*self._asking, *self._upstream], progress))
+
+    def _begin(self, steps: list[Step]) -> None:
+        case = self._case
+        route = find_route("POST", "/v1/messages" if case.anthropic else "/v1/chat/completions")
+        assert route is not None
+        body = {"model": case.model, "stream": case.stream} | ({"max_tokens": 64_000} if case.anthropic else {})
+        text = json.dumps(body | {"messages": [{"role": "user", "content": "x" * steps[0].size}]}).encode()
+        self._ask(Call(steps, PricedRequest(route, text, self._book, {case.model: PRICE}, POLICY), self._now))
+
+    def _ask(self, call: Call) -> None:
+        counter = next(self._counters)
+        self._asking[counter] = call
+        who = {"counter": counter, "org_id": ORG, "key_id": KEY}
+        self._send(c.Admit(**who, run=self._run, model=self._case.model, quote=call.request.quote))
+
+    def _end(self, counter: int, call: Call) -> None:
+        del self._upstream[counter]
+        self._billed += call.cost
+        whole = call.written == call.steps[0].completion
+        bill = c.Bill(call.cost, code="" if whole else "repeated")
+        if call.meter:
+            call.meter.end()
+            bill = call.meter.bill("" if whole else "cut")
+        self._send(c.Settle(counter=counter, org_id=ORG, key_id=KEY, bill=bill))
+        if whole and call.steps[1:]:
+            self._begin(call.steps[1:])
+        elif not whole and not call.cut:
+            self.figures.repeated += 1
+            self._ask(Call(call.steps, call.request.again(), self._now))
 
     def _hear(self, verdict: Verdict) -> None:
-        if verdict.outcome == "offered":
+        if verdict.cut:
+            self._cut(self._upstream.get(verdict.counter))
+        elif verdict.outcome == "offered":
             self._send(c.Confirm(counter=verdict.counter, org_id=ORG))
-        elif verdict.outcome != "queued":
-            agent, call, asked_at = self._asking.pop(verdict.counter)
+        elif verdict.outcome != "queued" and (call := self._asking.pop(verdict.counter, None)):
             if verdict.outcome == "admitted":
-                self.figures.waiting += self._now - asked_at
-                self.figures.working += call.bill.duration_ms
-                self.figures.hold_to_cost.append(verdict.hold / max(call.bill.cost, 1))
-                heapq.heappush(self._upstream, (self._now + call.bill.duration_ms, verdict.counter, agent, call))
+                self._go(verdict, call)
             elif verdict.code == "budget_busy":  # an SDK tries again
-                self._ask(iter([call, *agent]), asked_at)
-            else:
-                self.figures.waiting_in_vain += self._now - asked_at
+                self._ask(call)
+
+    def _go(self, verdict: Verdict, call: Call) -> None:
+        self.figures.calls += 1
+        self.figures.waiting += self._now - call.asked_at
+        self._upstream[verdict.counter] = call
+        call.request.upstream_body(verdict)
+        if verdict.held_as == "limited":
+            call.limit = POLICY.assumed_output_tokens
+        if self._case.stream:
+            call.meter = call.request.meter("text/event-stream")
+
+    def _cut(self, call: Call | None) -> None:
+        """The provider writes for one more beat."""
+        if call and not call.cut:
+            call.cut = True
+            self.figures.cut += 1
+            billed = self._billed + sum(each.cost for each in self._upstream.values())
+            if billed < self._budget:
+                self.figures.cut_below.append(1 - billed / self._budget)
 
     def _change(self, kind: type[c.Change], **fields: object) -> None:
         self._send(kind(counter=next(self._counters), org_id=ORG, actor="owner", **fields))
@@ -147,41 +256,29 @@ class Replay:
                 self._hear(answer)
 
 
-def measure(runs: list[list[Recorded]], budget: int, holds: HoldSize, one_key: bool) -> Figures:
-    replay = Replay(budget, holds)
+def measure(runs: list[list[Step]], case: Case, budget: int) -> Figures:
+    replay = Replay(case, budget)
     for start in range(0, len(runs) - AT_A_TIME + 1, AT_A_TIME):
-        if not (start and one_key):
-            replay.add_key(f"key{start}")
         replay.run(runs[start : start + AT_A_TIME])
     return replay.figures
 
 
 @click.command(help=__doc__)
 @click.argument("recordings", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def main(recordings: Path) -> None:
-    runs = [calls_of(json.loads(line)["steps"]) for line in recordings.read_bytes().splitlines()]
-    cases: list[tuple[str, HoldSize, bool]] = [
-        ("limit", "limit", True),
-        ("learned", "learned", True),
-        ("learned, on a new key each time", "learned", False),
-    ]
+@click.option("--only", default="", help="Run the cases whose names have this in them.")
+def main(recordings: Path, only: str) -> None:
+    runs = [steps_of(json.loads(line)["steps"]) for line in recordings.read_bytes().splitlines()]
     rows, missed = [], False
-    for dollars in 1, 2:
-        for name, holds, one_key in cases:
-            figures = measure(runs, dollars * DOLLAR, holds, one_key)
-            hold, waiting, overshoot = headline = figures.headline()
-            shares = waiting, figures.waiting_in_vain / figures.working, overshoot, max(figures.overshoots)
-            rows.append([f"${dollars}", name, f"{hold:.1f}", *(f"{share:.1%}" for share in shares)])
-            missed |= holds == "learned" and any(got > target for got, target in zip(headline, TARGETS, strict=True))
-    heads = [
-        "Budget",
-        "Holds",
-        "Median hold to cost",
-        "Waiting to working",
-        "For a refusal",
-        "Median overshoot",
-        "Most",
-    ]
+    for case in (case for case in CASES if only in case.name):
+        for dollars in 1, 2:
+            figures = measure(runs, case, dollars * DOLLAR)
+            waiting, overshoots = figures.waiting / figures.working, figures.overshoots or [0]
+            shares = waiting, statistics.median(overshoots), max(overshoots), max(figures.cut_below, default=0)
+            counts = figures.calls, figures.cut, len(figures.cut_below), figures.repeated
+            rows.append([case.name, f"${dollars}", *(f"{share:.1%}" for share in shares), *map(str, counts)])
+            missed |= bool(figures.cut_below) or (case.anthropic and waiting > MOST_WAITING)
+    heads = ["Calls as", "Budget", "Waiting", "Median overshoot", "Most", "Most unspent at a cut"]
+    heads += ["Calls", "Cut", "Below the line", "Repeated"]
     print_table(heads, rows, right=heads[2:])
     sys.exit(missed)
 
