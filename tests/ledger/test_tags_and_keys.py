@@ -138,3 +138,18 @@ def test_a_developers_key_reaches_only_that_developers_runs(newest):
         "forbidden",
     ]
     assert why(newest.call(run("child", parent_id="r"), key="theirs")) == "forbidden"
+
+
+@pytest.mark.parametrize("grace", [0, 60])
+def test_the_ledger_refuses_a_rotated_secret_that_an_edge_still_takes(newest, grace):
+    def answers(secret):
+        kinds = {c.Check: {}, c.Charge: {"amount": 1}, c.Hold: {"amount": 1}, c.OpenRun: {"token_hash": "t"}}
+        kinds[c.Admit] = {"quote": c.Quote(1)}
+        return {
+            why(newest.ask(kind, key_id="k", run=run(), secret_hash=secret, **more)) for kind, more in kinds.items()
+        }
+
+    newest.change(c.RotateKey, key_id="k", secret_hash="new", hint="", grace=grace)
+    assert answers("k") == {"admitted" if grace else "invalid_api_key"}
+    newest.jump(grace)
+    assert (answers("k"), answers("new")) == ({"invalid_api_key"}, {"admitted"})

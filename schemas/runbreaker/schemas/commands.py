@@ -152,6 +152,7 @@ class Request(Addressed, kw_only=True):
     run: RunTerms = RunTerms()
     tags: Tags = {}
     token: RunToken | None = None
+    secret_hash: Digest = ""
 
 
 class Admit(Request, kw_only=True):

@@ -106,6 +106,9 @@ class KeyEntry(Struct):
     member_id: Name = ""
     rotated_at: int = 0
 
+    def takes(self, secret_hash: str, now: int) -> bool:
+        return secret_hash == self.secret_hash or (secret_hash == self.old_secret_hash and now < self.old_secret_until)
+
     def works_at(self, now: int) -> bool:
         return not self.revoked_at and not 0 < self.expires_at <= now
 

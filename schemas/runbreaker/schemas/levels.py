@@ -20,6 +20,7 @@ LEVEL: Final = 3
 # These are left out at a level that lacks them. No caller asked for them, and that level's limits do not need them.
 _ONLY_INFORMING: Final = {
     "Admit": {"provider", "agent_id", "trace_id", "step", "stream", "repeat", "poll"},
+    "Request": {"secret_hash"},
     "Quote": {"worst", "opening", "limited"},
     "Bill": {"provider_request_id", "duration_ms", "reply", "request_size"},
     "Settle": {"owns"},
@@ -105,7 +106,8 @@ def _type_at(kind: type[Struct], level: int) -> type[Struct]:
 @cache
 def _added(kind: type[Struct], level: int) -> dict[str, Any]:
     """The fields that the level lacks and may not drop, with their defaults."""
-    known = {*fields_at(kind.__name__, level), *_ONLY_INFORMING.get(kind.__name__, ())}
+    informing = (name for base in kind.__mro__ for name in _ONLY_INFORMING.get(base.__name__, ()))
+    known = {*fields_at(kind.__name__, level), *informing}
     return {
         each.name: each.default_factory() if callable(each.default_factory) else each.default
         for each in fields(kind)

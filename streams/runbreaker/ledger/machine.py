@@ -5,7 +5,7 @@ from typing import Any, Final, NamedTuple
 
 from runbreaker.ledger.calls import admission, corrections, cuts, holds, leases, polling, requests, settlement, verdicts
 from runbreaker.ledger.config import adoption, caps, keys, members, objects, recording, settings
-from runbreaker.ledger.runs import approvals, lifecycle, operations, tokens
+from runbreaker.ledger.runs import approvals, budgets, lifecycle, operations, tokens
 from runbreaker.ledger.state import clock
 from runbreaker.ledger.state.names import named
 from runbreaker.ledger.state.partition import DirectoryChange, Output, State
@@ -90,7 +90,7 @@ class Ledger:
 
     def apply(self, record: Commands, time: int) -> Output:
         state = self._state
-        state.sender, state.output = record.sender, Output()
+        state.sender, state.output, state.risen = record.sender, Output(), 0
         if warning := clock.advance(state.head, time, record.clock):
             state.output.warnings.append(warning)
         if not _WITHOUT_LEASE.issuperset(map(type, record.commands)):
@@ -114,6 +114,8 @@ class Ledger:
         times = [first[0] for queue in (state.expiring, state.calls.waits_ending) if (first := queue.first())]
         if (due := state.active_runs.next_due()) is not None:
             times.append(due)
+        if state.rising.rows:
+            times.append(state.head.now)
         if state.calls.rows:
             times.append(state.head.now + TICK)
         return clock.in_log_time(state.head, min(times)) if times else None
@@ -151,6 +153,8 @@ class Ledger:
                 admission.wait_ended(state, state.calls.rows[name])
             else:
                 break
+        for name in sorted(state.rising.rows):
+            budgets.pass_on_raise(state, name)
         admission.serve_waiting(state)
         for expiring in state.expiring_tables:
             expiring.sweep()

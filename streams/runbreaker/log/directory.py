@@ -67,7 +67,7 @@ class Directory:
         """The key with this secret, even if revoked or expired. A rotated secret is unknown once its grace is over."""
         hashed = hash_secret(secret)
         key = self._keys.get(hashed)
-        return key if key is None or key.secret_hash == hashed or time.time() * 1000 < key.old_secret_until else None
+        return key if key and key.takes(hashed, int(time.time() * 1000)) else None
 
     def member(self, token: str) -> MemberEntry | None:
         """The member with this token, removed or not."""

@@ -30,10 +30,16 @@ def is_stranger(org, call):
     return call.key is None or (token is not None and not is_genuine(org, token, call.request.key_id))
 
 
+def has_old_secret(org, call, now):
+    entry = call.key.entry
+    valid = ["", entry.secret_hash, *([entry.old_secret_hash] if now < entry.old_secret_until else [])]
+    return org.level > 2 and call.request.secret_hash not in valid
+
+
 def refusal(org, call, now):
     """The code that a new request must be refused with, if any."""
     request, run_id = call.request, run_id_of(call.request)
-    if is_stranger(org, call) or not call.key.works_at(now):
+    if is_stranger(org, call) or not call.key.works_at(now) or has_old_secret(org, call, now):
         return "invalid_api_key"
     run = org.runs.get(run_id)
     parent_id = parent_id_of(request) if run_id and run is None else ""

@@ -48,6 +48,8 @@ class Agents:
         if tenant.keys and not edge.paused:
             key_id, run, token = self._choose_run(tenant, edge.level)
             who = {"org_id": tenant.id, "key_id": key_id, "run": run, "tags": world.pick(TAGS), "token": token}
+            if edge.level > 2 and not token and world.chance(0.03):  # one of those that rotations give
+                who["secret_hash"] = f"secret{world.below(3)}"
             world.pick(self._acts_at[edge.level])(edge, tenant, who)
 
     def _choose_run(self, tenant, level):

@@ -19,7 +19,7 @@ from runbreaker.log.interface import LogUnavailableError
 from runbreaker.log.link import Link
 from runbreaker.metering.providers.provider import Route
 from runbreaker.schemas.commands import Admit, Quote, Request, RunTerms, RunToken
-from runbreaker.schemas.directory import KeyEntry
+from runbreaker.schemas.directory import KeyEntry, hash_secret
 
 OWN_PREFIXES: Final = ("x-recovea-", "x-runbreaker-", "x_recovea_", "x_runbreaker_")
 HOP_HEADERS: Final = frozenset(
@@ -107,6 +107,7 @@ class Caller:
     def on_run(self, command: AnyRequest) -> AnyRequest:
         """The command, made on this caller's run and with its tags and token."""
         command.run, command.tags, command.token = self.run, self.tags, self.token
+        command.secret_hash = "" if self.token else hash_secret(self.secret)
         return command
 
     def admit(self, route: Route, model: str, quote: Quote) -> Admit:

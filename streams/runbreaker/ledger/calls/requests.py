@@ -5,7 +5,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from runbreaker.ledger.calls import admission, holds, idempotency, verdicts
-from runbreaker.ledger.runs import budgets, lifecycle, loops, opening, tokens
+from runbreaker.ledger.runs import budgets, followers, lifecycle, loops, opening, tokens
 from runbreaker.ledger.runs.opening import Target
 from runbreaker.ledger.runs.refusals import Refuse, barred, key_barred
 from runbreaker.ledger.state.names import named
@@ -33,7 +33,7 @@ def request(state: State, org: Org, key: Key, command: Request) -> None:
         state.answer(state.sender, Verdict(command.counter, "refused", code="invalid_api_key", detail="token_unknown"))
         return
     target = Target(state, command)
-    if refusal := key_barred(state, key) or opening.out_of_reach(state, key, command, target):
+    if refusal := key_barred(state, key, command.secret_hash) or opening.out_of_reach(state, key, command, target):
         verdicts.refuse(state, path, call, refusal)
         return
     if target.run:
@@ -49,6 +49,8 @@ def request(state: State, org: Org, key: Key, command: Request) -> None:
         run = opening.enter(state, org, key, command, target)
         path = path if target.run else Path(org, key, state.lineage(run), path.accounts)
         lifecycle.note_activity(state, path.runs)
+        for each in path.runs:
+            followers.link_listed(state, each)
         call.run_id, call.clamp_reason = run.id, budgets.clamp_reason(run, command.run.budget)
         call.tags = in_order(opening.tags_under(state, org, run, command.tags) | key.entry.tags)
     if isinstance(command, Charge):

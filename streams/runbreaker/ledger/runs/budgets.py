@@ -1,11 +1,15 @@
 """A run's budget: what clamps it, and its changes."""
 
-from runbreaker.ledger.runs import lifecycle
+from typing import Final
+
+from runbreaker.ledger.runs import followers, lifecycle
 from runbreaker.ledger.state.names import named, run_scope
 from runbreaker.ledger.state.partition import State
 from runbreaker.ledger.state.rows import Key, Org, Run
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.receipts import BudgetChanged
+
+MAX_RISEN: Final = 100  # followers for one record, so that a raise delays no call for long
 
 Bound = tuple[int, str]  # an amount, and the reason to give if it is the least
 
@@ -33,14 +37,14 @@ def reclamp(state: State, org: Org, run: Run, approved: int) -> None:
     budget, reason = clamp(org, key, parent, run.declared, approved, exactly=exactly)
     if budget > run.budget:
         set_budget(state, org, run, budget, reason)
-    follow(run, parent, reason)
+    follow(state, run, parent, reason)
 
 
-def follow(run: Run, parent: Run | None, reason: str) -> None:
+def follow(state: State, run: Run, parent: Run | None, reason: str) -> None:
     """A sub-run that its parent's budget clamped rises with that budget, if it was approved or pauses at its line."""
     wanted = reason == "parent_run" and (run.approved or run.at_line == "pause")
-    if wanted and parent is not None and parent.state == "open" and run.id not in parent.followers:
-        parent.followers.append(run.id)
+    if wanted and parent is not None and parent.state == "open":
+        followers.add(state, parent, run.id)
 
 
 def set_budget(state: State, org: Org, run: Run, budget: int, reason: str, actor: str = "") -> None:
@@ -54,11 +58,28 @@ def set_budget(state: State, org: Org, run: Run, budget: int, reason: str, actor
     state.waiting.wake_all(run_scope(run.org_id, run.id))
     lifecycle.review(state, org, run)
     if budget > before:
-        followers, run.followers = run.followers, []
-        for child in (state.runs[named(run.org_id, run_id)] for run_id in followers):
-            lifecycle.expire_if_due(state, org, child)
-            if child.state == "open":
-                reclamp(state, org, child, child.approved)
+        followers.link_listed(state, run)
+        listed, run.followers = run.followers, []
+        for run_id in listed:
+            _rise(state, org, state.runs[named(run.org_id, run_id)])
+        followers.rise_from(state, run, run.first_follower)
+        pass_on_raise(state, named(run.org_id, run.id))
+
+
+def pass_on_raise(state: State, name: str) -> None:
+    """Let the followers of the run with this name rise. Later records go on where this one stops."""
+    while state.risen < MAX_RISEN and (run_id := state.rising.rows.get(name)):
+        state.risen += 1
+        parent = state.runs[name]
+        run = state.runs[named(parent.org_id, run_id)]
+        followers.remove(state, parent, run)
+        _rise(state, state.orgs[run.org_id], run)
+
+
+def _rise(state: State, org: Org, run: Run) -> None:
+    lifecycle.expire_if_due(state, org, run)
+    if run.state == "open":
+        reclamp(state, org, run, run.approved)
 
 
 def _key_and_parent(state: State, run: Run) -> tuple[Key, Run | None]:

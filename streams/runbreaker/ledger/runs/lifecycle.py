@@ -13,6 +13,7 @@ until they would expire, pause or fall idle, and then take its state, with no ev
 from operator import attrgetter
 from typing import Any, Final, Literal
 
+from runbreaker.ledger.runs import followers
 from runbreaker.ledger.runs.refusals import PARENT_CLOSED
 from runbreaker.ledger.state.names import named, run_scope
 from runbreaker.ledger.state.partition import Path, State
@@ -129,8 +130,9 @@ def _end(state: State, run: Run, ending: RunState, code: str) -> None:
     if state.rules.runs_take_options:
         run.code, run.paused_at = code, 0
         run.costs, run.conversations, run.followers = [], [], []
-        if run.ancestors and run.id in (followers := state.lineage(run)[1].followers):
-            followers.remove(run.id)
+        followers.rise_from(state, run, "")
+        if run.ancestors:
+            followers.remove(state, state.lineage(run)[1], run)
     _unschedule(state, run)
     state.waiting.wake_all(run_scope(run.org_id, run.id))
 

@@ -96,8 +96,8 @@ def _open(state: State, org: Org, key: Key, request: Request, parent: Run | None
         run.holds = "limit" if request.token and inherited == "limit" else terms.holds or inherited
         run.at_line = terms.at_line or (parent.at_line if parent else "trip")
         run.on_loop, run.max_calls, run.approved = terms.on_loop, terms.max_calls, approved
-        budgets.follow(run, parent, reason)
     state.runs.put(named(run.org_id, run.id), run)
+    budgets.follow(state, run, parent, reason)
     lifecycle.schedule(state, run)
     detail = Opened(declared if reason else None, parent.id if parent else None)
     lifecycle.record(state, org, run, "opened", code=reason, detail=detail)

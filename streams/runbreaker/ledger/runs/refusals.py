@@ -27,7 +27,10 @@ class Refuse(NamedTuple):
     needed: int = 0
 
 
-def key_barred(state: State, key: Key) -> Refuse | None:
+def key_barred(state: State, key: Key, secret_hash: str = "") -> Refuse | None:
+    """An edge may hear of a rotation late, so the ledger checks which secret a request came with."""
+    if secret_hash and state.rules.secrets_are_checked and not key.entry.takes(secret_hash, state.head.now):
+        return Refuse("invalid_api_key")
     if key.entry.works_at(state.head.now):
         return None
     return Refuse("invalid_api_key", "" if key.entry.revoked_at else "key_expired")

@@ -84,7 +84,8 @@ class State:
         self.calls = Calls()
         self.leases = LiveTable("l", Lease)
         self.expiries = LiveTable("e", int)
-        self.live: tuple[LiveTable[Any], ...] = (self._heads, self.calls.table, self.leases, self.expiries)
+        self.rising = LiveTable("r", str)  # by each run that was raised, its next follower to rise
+        self.live: list[LiveTable[Any]] = [self._heads, self.calls.table, self.leases, self.expiries, self.rising]
         self.head = head = self._load(store)
         self.rules = head.rules
 
@@ -129,6 +130,7 @@ class State:
         self.calls.index_loaded(self._ancestors_of)
 
         self.sender = ""
+        self.risen = 0
         self.output = Output()
         self.changed_runs: dict[tuple[str, str], Run] = {}
 

@@ -86,7 +86,7 @@ class Conversation(Row):
 class Run(Row):
     """A run. spent, held and doubtful include sub-runs; doubtful is the part of spent estimated for dead edges.
 
-    needed is the hold for which strict had no room. followers are the sub-runs whose budgets rise with this one's.
+    needed is the hold for which it had no room. runs/followers.py explains the fields for followers.
     """
 
     org_id: str
@@ -129,6 +129,10 @@ class Run(Row):
     tripped_sub_runs: int = 0
     idle_at: int = 0
     active_at: int = 0
+    first_follower: str = ""
+    follows: bool = False
+    previous_follower: str = ""
+    next_follower: str = ""
 
 
 class ShrunkRun(Row):

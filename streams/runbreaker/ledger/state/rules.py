@@ -34,6 +34,8 @@ class Rules:
         self.developers_runs_are_their_own = level >= 3  # no other key joins one
         self.changes_keep_their_origin = level >= 3  # when a key was rotated, and who added a webhook
         self.spend_is_dated_by_admission = level >= 3  # on receipts, as caps have always counted it
+        self.followers_are_linked = level >= 3
+        self.secrets_are_checked = level >= 3
 
 
 RULES: Final = {level: Rules(level) for level in range(1, LEVEL + 1)}
