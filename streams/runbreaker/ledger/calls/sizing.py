@@ -30,4 +30,4 @@ def size(path: Path, call: Call, limits: Iterable[Limit]) -> Size:
 
 def _crowds(limit: Limit, ceiling: int) -> bool:
     """A call with no company is never changed."""
-    return bool(limit.pool.calls) and ceiling * _LARGE > limit.line - limit.exposed()
+    return limit.mode == "line" and limit.pool.calls > 0 and ceiling * _LARGE > limit.line - limit.exposed()
