@@ -71,17 +71,8 @@ async def admit(
     raise refused
 
 
-async def admit_call(
-    exchange: Exchange, link: Link, metrics: Metrics, command: Admit, *, limited: bool, unpriced: str
-) -> Verdict:
-    """For a call or a batch. `unpriced` is the refusal's sentence if a model has no price."""
-    if not limited:
-        command.started = True
-        try:
-            link.begin(command)
-        except LogUnavailableError as error:
-            raise refusals.unverifiable(error) from None
-        return Verdict(command.counter, "admitted", link.call_id(command.counter), command.quote.estimate)
+async def admit_call(exchange: Exchange, link: Link, metrics: Metrics, command: Admit, unpriced: str) -> Verdict:
+    """For a call or a batch. `unpriced` is the refusal's sentence, if an armed limit meets a model with no price."""
     if not unpriced:
         return await admit(exchange, link, metrics, command)
     # The ledger gives the refusal, so that it has a receipt and an event. Without a ledger it is given here.

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from time import monotonic
 from typing import Final, cast
 
@@ -19,7 +20,7 @@ from runbreaker.edge.settings import EdgeSettings
 from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.interface import Log
-from runbreaker.log.link import LEDGER_TIMEOUT, MAX_SILENCE, Link
+from runbreaker.log.link import LEDGER_TIMEOUT, Link
 from runbreaker.log.open_files import claim_open_files
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 class Edge:
     port: int
 
-    def __init__(self, settings: EdgeSettings, log: Log, *, max_silence: float = MAX_SILENCE) -> None:
+    def __init__(self, settings: EdgeSettings, log: Log, *, max_silence: float = inf) -> None:
         self._settings = settings
         self._link = link = Link(
             log, max_silence=max_silence, max_waiting=settings.max_waiting, ledger_wait=settings.ledger_wait_seconds

@@ -18,7 +18,6 @@ from runbreaker.schemas.answers import Answer, Done, Holds, Report, Stored, Verd
 from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import (
     Addressed,
-    Admit,
     Cancel,
     Change,
     Command,
@@ -44,7 +43,6 @@ from runbreaker.schemas.levels import LEVEL, require_level
 
 LEDGER_TIMEOUT: Final = 2.0  # seconds for a read of the directory, a last write or a stop
 CHANGE_TIMEOUT: Final = 10.0  # long enough to outlast a worker's failover
-MAX_SILENCE: Final = 300.0
 _EXPIRE_SECONDS: Final = 0.05
 
 logger = logging.getLogger(__name__)
@@ -166,13 +164,6 @@ class Link:
         except asyncio.CancelledError:
             self._sender.withdraw(pending)
             raise
-
-    def begin(self, command: Admit) -> None:
-        """Announce a `started` call without waiting; end it with `end`. Raises if it might never be receipted."""
-        if self._log.silent_for() > self._max_silence:
-            raise LogUnavailableError(f"the log has been out of reach for over {self._max_silence:g} seconds")
-        self._check(command)
-        self._sender.begin(command)
 
     def progress(self, org_id: str, progress: Progress, urgent: bool = False) -> None:
         """Tell the ledger, with the next heartbeat, what an open call has cost so far.

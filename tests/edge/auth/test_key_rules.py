@@ -82,7 +82,6 @@ async def test_a_cap_on_a_tag_binds_calls_that_name_no_run(gateway):
     assert refused[0].message.startswith("The month cap on this value of the tag 'customer' is reached.")
     own = {"authorization": f"Bearer {await gateway.new_key('acme', tags={'customer': 'acme'})}"}
     assert (await gateway.call(run=None, headers=own)).refusal == (402, "budget_exceeded")
-    gateway.log.cut = True
     assert (await gateway.call(run=None, headers={"x-runbreaker-tags": "team=a"})).status == 200
 
 

@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from runbreaker.log.link import MAX_SILENCE
 from tests.support.gateway import C, until
 from tests.support.standins.provider import PATHS, call_c
 
@@ -40,17 +39,17 @@ async def test_an_armed_cap_fails_closed_without_a_run(gateway):
     assert not gateway.seen
 
 
-async def test_a_call_under_no_armed_limit_goes_on_without_the_ledger_and_is_receipted_later(gateway):
+async def test_a_call_under_no_armed_limit_reaches_no_provider_until_the_log_has_it(gateway):
     await gateway.set_cap("day", "0", armed=False)
     gateway.log.cut = True
+    assert (await gateway.call(run=None)).refusal == (503, "budget_unverifiable")
+    assert not gateway.seen
+    assert (await gateway.call("/runbreaker/v1/check", run=None)).json == {"ok": True, "run": None}
+
+    gateway.log.cut = False
     reply = await gateway.call(run=None, headers={"x-runbreaker-tags": "a=1"})
     assert (reply.status, reply.headers["x-runbreaker-call-cost"]) == (200, "0.010500")
     assert "x-recovea-run-budget-effective" not in reply.headers
-    assert (await gateway.call("/runbreaker/v1/check", run=None)).json == {"ok": True, "run": None}
-
-    gateway.log.silence = MAX_SILENCE + 1
-    assert (await gateway.call(run=None)).refusal == (503, "budget_unverifiable")
-    gateway.log.cut = False
     receipt = await gateway.receipt()
     assert (receipt.call_id, receipt.cost, receipt.tags) == (reply.headers["x-runbreaker-call-id"], C, {"a": "1"})
 
@@ -98,21 +97,20 @@ async def test_waiting_too_long_or_among_too_many_is_busy_and_not_an_overspend(g
     assert (await first).status == 200
 
 
-async def test_the_reply_waits_for_the_log_only_where_the_hold_does_not_cover_the_gap(gateway):
+async def test_every_answer_waits_for_the_log_to_take_its_settlement(gateway):
     calls = {
-        "covered": gateway.call(run="covered", gate=gateway.tag),
-        "loose": gateway.call(run="loose", mode="loose", gate=gateway.tag),
-        "over": gateway.call(run="over", input_tokens=90_000, gate=gateway.tag),
-        "stream": gateway.call(PATHS["chat"], call_c(stream=True), run="stream", mode="loose", gate=gateway.tag),
+        "on a run": gateway.call(gate=gateway.tag),
+        "under no limit": gateway.call(run=None, gate=gateway.tag),
+        "an error": gateway.call(status=500, gate=gateway.tag),
+        "stream": gateway.call(PATHS["chat"], call_c(stream=True), gate=gateway.tag),
     }
     calls = {name: asyncio.ensure_future(call) for name, call in calls.items()}
     await until(lambda: len(gateway.seen) == 4)
     gateway.log.cut = True
     gateway.provider.release(gateway.tag)
-    done, _ = await asyncio.wait(calls.values(), return_when=asyncio.FIRST_COMPLETED)
-    assert done == {calls["covered"]}
+    assert not (await asyncio.wait(calls.values(), timeout=0.5))[0]
     # A reply that is paid for is still delivered when the log stays away.
-    assert [reply.status for reply in await asyncio.gather(*calls.values())] == [200] * 4
+    assert [reply.status for reply in await asyncio.gather(*calls.values())] == [200, 200, 500, 200]
     gateway.log.cut = False
     assert sum(receipt.cost for receipt in await gateway.receipts(count=4)) == gateway.provider.billed(gateway.tag)
 

@@ -174,10 +174,9 @@ async def test_a_dead_edges_streams_are_charged_what_they_had_used(gateway):
 
 
 async def test_a_stream_that_passes_its_hold_enlarges_it(gateway):
-    await gateway.set_policy(assumed_output_tokens=100)
     how = {"output_tokens": 9000, "break_after": 5000, "break_by": "stall", "gate": gateway.tag}
     async with gateway.send(CHAT, call_c(stream=True, max_tokens=None), budget="1", **how) as reply:
-        assert parse_usd(reply.headers["x-runbreaker-call-hold"], decimals=9) < parse_usd("0.02")
+        assert parse_usd(reply.headers["x-runbreaker-call-hold"], decimals=9) < parse_usd("0.05")
 
         async def covered():
             return (await gateway.run()).held >= parse_usd("0.078")

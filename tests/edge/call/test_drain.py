@@ -10,7 +10,14 @@ STREAM = PATHS["chat"], call_c(stream=True)
 
 async def test_calls_under_way_finish_and_are_settled(gateway):
     await gateway.start(drain_seconds=120)
-    stream = await gateway.send(*STREAM, budget="0.022", break_after=100, break_by="stall", gate=gateway.tag)
+    stream = await gateway.send(
+        *STREAM,
+        budget="0.04",
+        headers={"x-runbreaker-run-holds": "limit"},
+        break_after=100,
+        break_by="stall",
+        gate=gateway.tag,
+    )
     plain = asyncio.ensure_future(gateway.call(gate=gateway.tag))
     await until(lambda: len(gateway.seen) == 2)
     waiting = asyncio.ensure_future(gateway.call())

@@ -3,6 +3,7 @@
 import json
 import random
 from itertools import permutations, product
+from math import inf
 
 import pytest
 
@@ -43,6 +44,12 @@ DELTA = event(type="response.output_text.delta", delta="hi")
 COMPLETED = event(
     type="response.completed", response={"status": "completed", "usage": {"input_tokens": 1000, "output_tokens": 500}}
 )
+AT_LIMIT = json.dumps({"choices": [{"message": {}, "finish_reason": "length"}], "usage": USAGE}).encode()
+GEMINI, PART = "models/m:streamGenerateContent", {"content": {"parts": [{"text": "hello"}]}}
+GEMINI_END = {
+    "candidates": [PART | {"finishReason": "STOP"}],
+    "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 500},
+}
 QUEUED = b'{"id":"resp_1","object":"response","status":"queued"}'
 
 # The path, the request, and what the provider does: headers, then bytes, then an end that may name a fault.
@@ -54,6 +61,8 @@ SCRIPTS = {
     "plain for a stream": ("chat/completions", CHAT | {"stream": True}, [(200, JSON), PLAIN, ""]),
     "stored input": ("responses", STORED, [(200, SSE), DELTA, COMPLETED, ""]),
     "background": ("responses", {"model": "m", "input": "hi", "background": True}, [(200, JSON), QUEUED, ""]),
+    "runs on": (GEMINI, {"contents": []}, [(200, SSE), event(candidates=[PART]), event(**GEMINI_END), ""]),
+    "at our limit": ("chat/completions", CHAT | {"max_tokens": None}, [(200, JSON), AT_LIMIT, ""]),
     "error": ("chat/completions", CHAT | {"stream": True}, [(429, JSON), b"{}", ""]),
     "no reply": ("chat/completions", CHAT, ["dropped the connection"]),
     "broken plain": ("chat/completions", CHAT, [(200, JSON), PLAIN[:20], "dropped the connection"]),
@@ -65,17 +74,20 @@ WHOLE = ("plain", "stream", "unlabelled", "stream unasked", "plain for a stream"
 class World:
     """A driver that records the call's actions, and fails on one that a real driver could not carry out."""
 
-    def __init__(self, script, *, admits=True, loose=True):
+    def __init__(self, script, *, admits=True, held_as="", alone=False):
         path, body, replies = SCRIPTS[script]
         route = find_route("POST", f"/v1/{path}")
         request = PricedRequest(route, json.dumps(body).encode(), BOOK, PRICES, Policy())
         admit = Admit(org_id="org", key_id="key", model="m", quote=request.quote)
         steps = Steps(admit, request.take_conversation(), "secret", route.path, lambda _: None)
-        self.now, self.replies, self.admits, self.loose = 0.0, ["sent", *replies], admits, loose
+        self.now, self.heard_at, self.replies, self.admits = 0.0, inf, ["sent", *replies], admits
+        held_as = held_as if (held_as == "watched") == request.stream else ""
+        self.verdict = Verdict(1, "admitted", "edge-1", EXACT // 10, held_as=held_as, alone=alone)
         self.awaited = None  # the ledger, the provider or the log
-        self.was_admitted = self.was_sent = self.streaming = self.gone = self.unlogged = False
+        self.watching = self.was_admitted = self.was_sent = self.streaming = self.gone = self.unlogged = False
         self.settlements, self.written, self.last = [], b"", []
-        self.call = Call(request, admit, steps, "OpenAI", True, Setting(SETTINGS, AbandonedStreams(), lambda: self.now))
+        setting = Setting(SETTINGS, AbandonedStreams(), lambda: self.now, lambda _: self.now - self.heard_at)
+        self.call = Call(request, admit, steps, "OpenAI", setting)
         self.call.start(self)
 
     # Actions
@@ -83,7 +95,10 @@ class World:
     def ask(self, admit):
         self.awaited = "ledger"
 
-    def send(self, body):
+    def watch(self, counter):
+        self.watching = True
+
+    def send(self, body, kept):
         assert self.was_admitted
         self.awaited = "provider"
 
@@ -105,6 +120,14 @@ class World:
         assert self.streaming and data and not (self.gone or self.last)
         assert self.settlements or b"[DONE]" not in data, "the last event went out before the settlement"
         self.written += data
+
+    def dismiss(self, refused):
+        assert not (self.gone or self.last)
+        self.gone = True
+
+    def repeat(self):
+        assert self.settlements and not (self.streaming or self.gone)
+        self.last.append(("repeat", None))
 
     def respond(self, headers, body):
         assert self.settlements and not self.streaming
@@ -129,7 +152,7 @@ class World:
         elif self.awaited == "ledger":
             self.awaited, self.was_admitted = None, self.admits
             if self.admits:
-                call.admitted(Verdict(1, "admitted", "edge-1", 2 * EXACT, loose=self.loose))
+                call.admitted(self.verdict)
             else:
                 call.refused(refusals.BUDGET_EXCEEDED())
         elif self.awaited == "provider" and self.replies and (call.state is State.SENDING or call.wants_bytes):
@@ -159,6 +182,17 @@ class World:
         self.now += 4000
         self.call.tick()
 
+    def cut(self):
+        if self.watching:
+            self.call.reviewed(Verdict(1, "refused", code="budget_exceeded", scope="run", window="run", cut=True))
+
+    def cover(self):
+        if self.watching:
+            self.call.reviewed(Verdict(1, "admitted", hold=DOLLAR))
+
+    def silence(self):
+        self.heard_at = min(self.heard_at, self.now)
+
     def stall(self):
         if self.streaming:
             self.call.reader_stalled()
@@ -186,7 +220,7 @@ class World:
             elif bill.code != "provider_429":
                 assert bill.cost == EXACT or (bill.estimated and bill.cost > 0), events
             if self.last == [("end_stream", True)]:
-                assert not bill.estimated, events
+                assert (b"was cut short" in self.written) == bill.estimated, events
 
 
 def orders(steps, interruptions):
@@ -206,13 +240,22 @@ def test_a_call_is_settled_once_in_every_order_of_hang_up_stop_and_deadline(scri
         World(script).play(events).check(events)
 
 
+@pytest.mark.parametrize("script", ["stream", "unlabelled", "stored input", "runs on"])
+def test_a_stream_is_settled_once_in_every_order_of_cut_hang_up_and_stall(script):
+    for events in orders(len(SCRIPTS[script][2]) + 3, ["cut", "hang_up", "stall"]):
+        World(script, held_as="watched").play(events).check(events)
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_call_is_settled_once_whatever_else_happens(script):
     chance = random.Random(script)
     kinds = {"advance": 24, "hang_up": 2, "moment": 3, "stall": 3, "resume": 3, "stop": 1, "deadline": 1, "fault": 1}
+    kinds |= {"cut": 2, "cover": 1, "silence": 2}
     for _ in range(300):
         events = chance.choices(list(kinds), list(kinds.values()), k=chance.randrange(16))
-        World(script, admits=chance.random() < 0.9, loose=chance.random() < 0.5).play(events).check(events)
+        World(script, admits=chance.random() < 0.9, held_as=chance.choice(["", "watched", "limited"])).play(
+            events
+        ).check(events)
 
 
 @pytest.mark.parametrize(
@@ -232,6 +275,10 @@ def test_a_call_is_settled_once_whatever_else_happens(script):
         ("stream", ["advance"] * 4 + ["stall", "deadline"], Ending.HUNG_UP, "caller_hung_up", "estimate"),
         ("stream", ["advance"] * 5 + ["hang_up"], Ending.SERVED, "", EXACT),
         ("stored input", ["advance"] * 2 + ["hang_up"], Ending.SERVED, "", EXACT),
+        ("runs on", ["advance"] * 4 + ["hang_up"], Ending.SERVED, "", EXACT),
+        ("runs on", ["advance"] * 4 + ["cut"], Ending.SERVED, "", EXACT),
+        ("stream", ["advance", "cut"], Ending.CUT, "cut", 0),
+        ("stream", ["advance"] * 4 + ["cut"], Ending.CUT, "cut", "estimate"),
     ],
 )
 def test_what_each_ending_is_charged(script, events, ending, code, cost):
@@ -240,10 +287,39 @@ def test_what_each_ending_is_charged(script, events, ending, code, cost):
     assert (ended, bill.code, "estimate" if bill.estimated else bill.cost) == (ending, code, cost)
 
 
-def test_the_last_event_waits_for_the_log_but_not_for_ever():
+def test_the_last_event_waits_for_the_log():
     world = World("stream")
     while not world.settlements:
         world.advance()
     assert world.written == TEXT + ANSWERED
-    world.deadline()
+    world.advance()
     assert world.written.endswith(b"[DONE]\n\n")
+
+
+@pytest.mark.parametrize(
+    ("events", "alone", "ending"),
+    [
+        (["silence", "moment", "moment"], False, Ending.CUT),
+        (["silence", "moment"], False, Ending.SERVED),
+        (["silence", "moment", "moment"], True, Ending.SERVED),
+        (["moment", "moment"], False, Ending.SERVED),
+        (["cover", "silence", "moment", "moment"], False, Ending.SERVED),
+    ],
+)
+def test_a_silent_ledger_cuts_only_a_stream_that_is_past_its_hold_and_has_company(events, alone, ending):
+    world = World("stream", held_as="watched", alone=alone).play(["advance"] * 4 + events)
+    assert world.settlements[0][1] is ending
+
+
+@pytest.mark.parametrize(
+    ("held_as", "events", "ending", "last"),
+    [
+        ("limited", [], Ending.REPEATED, "repeat"),
+        ("limited", ["advance", "hang_up"], Ending.SERVED, "respond"),
+        ("", [], Ending.SERVED, "respond"),
+    ],
+)
+def test_a_reply_that_ends_at_our_limit_is_repeated_if_its_caller_still_waits(held_as, events, ending, last):
+    world = World("at our limit", held_as=held_as).play(events)
+    [(command, ended)] = world.settlements
+    assert (ended, command.bill.cost, world.last[0][0]) == (ending, EXACT, last)

@@ -92,4 +92,3 @@ async def test_anothers_file_is_no_input_in_any_api(gateway):
 async def test_without_the_ledger_nothing_that_may_be_anothers_is_reached(gateway):
     gateway.log.cut = True
     assert (await gateway.get("/v1/responses/resp_1")).refusal == (503, "budget_unverifiable")
-    assert (await gateway.call(run=None)).status == 200

@@ -4,6 +4,7 @@ Reading on pays for whatever more the model writes. So it is done only where no 
 unless much depends on the usage.
 """
 
+from math import inf
 from typing import Final, NamedTuple
 
 from runbreaker.metering.meters.meter import Meter
@@ -31,10 +32,12 @@ class AbandonedStreams:
 
     def patience(self, admit: Admit, request: PricedRequest, meter: Meter | None) -> Patience | None:
         """None if the stream should be cancelled now. There is no meter until the reply begins."""
+        if request.runs_on:  # the provider bills the whole reply even if the connection closes
+            return Patience(inf, LONG_SECONDS)
         if request.input_unknown and not (meter and meter.knows_input):
             # Once is a Ctrl-C. An agent that leaves every stream must not be charged guesses for ever.
-            seconds = LONG_SECONDS if caller_of(admit) in self._unmeasured else BRIEF_SECONDS
-            self._unmeasured[caller_of(admit)] = None
+            seconds = LONG_SECONDS if _caller_of(admit) in self._unmeasured else BRIEF_SECONDS
+            self._unmeasured[_caller_of(admit)] = None
             if len(self._unmeasured) > _MOST_UNMEASURED:
                 del self._unmeasured[next(iter(self._unmeasured))]
             return Patience(seconds, seconds)
@@ -47,8 +50,8 @@ class AbandonedStreams:
 
     def ended(self, admit: Admit, request: PricedRequest, meter: Meter | None) -> None:
         if request.input_unknown and meter and meter.knows_input:
-            self._unmeasured.pop(caller_of(admit), None)
+            self._unmeasured.pop(_caller_of(admit), None)
 
 
-def caller_of(admit: Admit) -> tuple[str, str]:
+def _caller_of(admit: Admit) -> tuple[str, str]:
     return admit.org_id, admit.run.id or admit.key_id

@@ -12,7 +12,7 @@ from aiohttp import web
 from runbreaker.edge.call.endings import Ending
 from runbreaker.edge.call.machine import Call
 from runbreaker.edge.http.aiohttp_internals import NotifyingProtocol, protocol_of, send_head, take_bytes
-from runbreaker.edge.http.connection import break_off
+from runbreaker.edge.http.connection import Connection, break_off
 from runbreaker.edge.http.traffic import Exchange, Interruption
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.telemetry.metrics import Metrics
@@ -22,6 +22,8 @@ from runbreaker.edge.upstream.upstreams import Upload
 from runbreaker.log.link import Link
 from runbreaker.schemas.answers import Verdict
 from runbreaker.schemas.commands import Admit, Defer, Progress, Settle
+
+_Answer = Callable[[], Awaitable[web.StreamResponse]]
 
 
 class HttpDriver:
@@ -40,7 +42,7 @@ class HttpDriver:
         self._call, self._exchange, self._link, self._metrics = call, exchange, link, metrics
         self._ask, self._send, self._content_type = ask, send, content_type
         self._loop = asyncio.get_running_loop()
-        self._answer: asyncio.Future[Callable[[], Awaitable[web.StreamResponse]]] = self._loop.create_future()
+        self._answer: asyncio.Future[_Answer | None] = self._loop.create_future()
         self._task: asyncio.Task[None] | None = None
         self._upload: Upload | None = None
         self._reply: Reply | None = None
@@ -48,7 +50,8 @@ class HttpDriver:
         self._stream: web.StreamResponse | None = None
         self._counted = 0
 
-    async def run(self) -> web.StreamResponse:
+    async def run(self) -> web.StreamResponse | None:
+        """The caller's answer, or None if the call is to be repeated."""
         self._exchange.listener = self
         try:
             self._call.start(self)
@@ -58,7 +61,7 @@ class HttpDriver:
             self._call.failed()  # it is over already, unless this task was cancelled
             self.cancel()
             del self._call, self._answer  # each leads back here, and would wait for the garbage collector
-        return await answer()
+        return await answer() if answer is not None else None
 
     # Events
 
@@ -79,6 +82,10 @@ class HttpDriver:
         if self._exchange.listener is self:
             self._tell(self._call.logged)
 
+    def _reviewed(self, verdict: Verdict) -> None:
+        if self._exchange.listener is self:
+            self._tell(self._call.reviewed, verdict)
+
     def _tell(self, event: Callable[..., None], *facts: object) -> None:
         try:
             event(*facts)
@@ -94,7 +101,8 @@ class HttpDriver:
                 if call.buffered and not exchange.has_room(call.buffered):
                     break  # until a later tick
                 try:
-                    replies.check_size(call.buffered)
+                    if self._stream is None:
+                        replies.check_size(call.buffered)
                     chunk = take_bytes(reply.content)
                 except Exception as error:
                     self._broke(error)
@@ -153,8 +161,12 @@ class HttpDriver:
         self._org_id = admit.org_id
         self._task = self._loop.create_task(self._asking(admit))
 
-    def send(self, body: bytes) -> None:
+    def watch(self, counter: int) -> None:
+        self._link.watch(self._org_id, counter, self._reviewed)
+
+    def send(self, body: bytes, kept: bool) -> None:
         self._upload = Upload(self._exchange, body, self._content_type, self._call.request_sent)
+        self._exchange.count(len(body) if kept else 0)
         self._task = self._loop.create_task(self._sending(self._upload))
 
     def cancel(self) -> None:
@@ -187,6 +199,18 @@ class HttpDriver:
         if not self._transport.is_closing():  # then the hang-up is the next event
             self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
 
+    def dismiss(self, refused: RefusedError) -> None:
+        connection = self._exchange.request.protocol
+        assert isinstance(connection, Connection)
+        if self._stream is None:
+            connection.refuse(refused)
+        else:
+            self.write(b"")  # the last chunk
+            connection.force_close()
+
+    def repeat(self) -> None:
+        self._finish(None)
+
     def respond(self, headers: dict[str, str], body: bytes) -> None:
         assert self._reply is not None
         self._finish(partial(replies.send_whole, self._exchange, self._reply, body, headers))
@@ -198,7 +222,7 @@ class HttpDriver:
         if not self._answer.done():
             self._answer.set_exception(refused or ConnectionResetError())
 
-    def _finish(self, answer: Callable[[], Awaitable[web.StreamResponse]]) -> None:
+    def _finish(self, answer: _Answer | None) -> None:
         if not self._answer.done():
             self._answer.set_result(answer)
 

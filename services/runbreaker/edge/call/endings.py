@@ -28,10 +28,12 @@ class Ending(Enum):
     """
 
     SERVED = "served", "", Charge.USED
-    PROVIDER_ERROR = "provider_error", "provider_{status}", Charge.NOTHING  # it answered 300 or above
+    PROVIDER_ERROR = "provider_error", "provider_{status}", Charge.NOTHING  # but Azure bills some errors
     UNREACHABLE = "unreachable", "upstream_unreachable", Charge.USED  # no reply began
     BROKEN = "broken", "reply_broken", Charge.USED  # the reply broke off or fell silent, or the edge stopped
     HUNG_UP = "hung_up", "caller_hung_up", Charge.USED  # the caller left a stream, or stopped reading it
+    CUT = "cut", "cut", Charge.USED  # a stream met its line, a member's stop, or a silent ledger
+    REPEATED = "repeated", "repeated", Charge.USED  # a plain reply met a limit that we added, so it is made again
     INVALID = "invalid", "invalid_body", Charge.NOTHING  # the body could not be given its output limit
     FAULT = "broken", "internal_error", Charge.HOLD  # a fault of ours must not make a call free
 
@@ -40,15 +42,17 @@ class Ending(Enum):
         self.code = code
         self.charge = charge
 
-    def bill(self, request: PricedRequest, hold: int, sent: bool, status: int, meter: Meter | None) -> Bill:
-        """`sent`, `status` and `meter` say how far the call got."""
+    def bill(self, request: PricedRequest, hold: int, sent: bool, status: int, reply: Meter | bytes) -> Bill:
+        """`sent` and `status` say how far the call got. `reply` is its meter, or else the body of an error."""
         if self.charge is Charge.HOLD:
             return Bill(hold, estimated=True, model=request.model, code=self.code)
-        if status >= 300:  # an error is free, even if its body then broke off
-            return request.unbilled(Ending.PROVIDER_ERROR.code.format(status=status))
-        if self.charge is Charge.NOTHING or not (sent or status):
-            return request.unbilled(self.code)
-        return meter.bill(self.code) if meter is not None else request.lost(self.code)
+        if isinstance(reply, Meter):
+            return reply.bill(self.code)
+        if status >= 300:  # whatever happened to the error's body
+            return request.failed(status, reply)
+        return (
+            request.lost(self.code) if self.charge is Charge.USED and (sent or status) else request.unbilled(self.code)
+        )
 
 
 def deferral(request: PricedRequest, org_id: str, counter: int, response_id: str) -> Defer:

@@ -19,11 +19,12 @@ from msgspec.structs import replace
 from runbreaker.edge import refusals
 from runbreaker.edge.call.abandoned import AbandonedStreams, Patience
 from runbreaker.edge.call.endings import Ending, deferral
+from runbreaker.edge.call.progress import Reports
 from runbreaker.edge.call.steps import Steps
 from runbreaker.edge.refusals import RefusedError
-from runbreaker.edge.refusals.verdicts import verdict_headers
+from runbreaker.edge.refusals.verdicts import refusal_of_cut, verdict_headers
 from runbreaker.edge.settings import EdgeSettings
-from runbreaker.metering.meters.meter import HEADROOM, Meter
+from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.request import InvalidBodyError, PricedRequest
 from runbreaker.schemas.answers import Verdict
@@ -31,10 +32,9 @@ from runbreaker.schemas.codec import check
 from runbreaker.schemas.commands import Admit, Defer, Progress, Settle
 from runbreaker.schemas.money import format_usd
 
-_LOG_SECONDS: Final = 2.0
 _TRAILING_SECONDS: Final = 5.0
-_FIRST_REPORT_SECONDS: Final = 0.05  # so that the quickest calls never pay for a forecast
-_LEAST_REPORT_SECONDS: Final = 1.0
+# With the time that a report takes to reach the ledger, a stream is never out of its sight for over 2 s.
+_SILENT_LEDGER_SECONDS: Final = 1.5
 _REQUEST_ID_HEADERS: Final = ("x-request-id", "request-id", "x-generation-id", "x-amzn-requestid", "apim-request-id")
 
 logger = logging.getLogger(__name__)
@@ -60,8 +60,11 @@ class Actions(Protocol):
     def ask(self, admit: Admit) -> None:
         """Leads to `admitted` or `refused`."""
 
-    def send(self, body: bytes) -> None:
-        """Leads to `request_sent`, `reply_began`, `reply_bytes` and `reply_ended`."""
+    def watch(self, counter: int) -> None:
+        """Leads to `reviewed`, whenever the ledger has more to say of this stream."""
+
+    def send(self, body: bytes, kept: bool) -> None:
+        """Leads to `request_sent`, `reply_began`, `reply_bytes` and `reply_ended`. A `kept` body stays in memory."""
 
     def cancel(self) -> None:
         """Withdraw the question to the ledger, or drop the connection to the provider."""
@@ -69,13 +72,19 @@ class Actions(Protocol):
     def report(self, progress: Progress, urgent: bool) -> None: ...
 
     def settle(self, command: Settle | Defer, ending: Ending, wait: bool) -> None:
-        """With `wait`, it leads to `logged`."""
+        """With `wait`, it leads to `logged`: when the log has the command, or else after the wait for the ledger."""
 
     def begin_stream(self, headers: dict[str, str]) -> None: ...
 
     def write(self, data: bytes) -> None: ...
 
-    # Each call's last action is one of these three.
+    def dismiss(self, refused: RefusedError) -> None:
+        """End the caller's stream, or refuse it if none has begun, and close its connection. The call goes on."""
+
+    # Each call's last action is one of these four.
+
+    def repeat(self) -> None:
+        """Make the same request again, as a new call. The caller has seen nothing of this one."""
 
     def respond(self, headers: dict[str, str], body: bytes) -> None: ...
 
@@ -91,29 +100,26 @@ class Setting(NamedTuple):
     limits: EdgeSettings
     abandoned: AbandonedStreams
     clock: Callable[[], float]
+    ledger_silence: Callable[[str], float]  # seconds since an organization's ledger last answered
 
 
 class Call:
-    """`upstream` is the provider's name in messages. With `limited`, an armed limit applies to the call."""
+    """`upstream` is the provider's name in messages."""
 
-    def __init__(
-        self, request: PricedRequest, admit: Admit, steps: Steps, upstream: str, limited: bool, setting: Setting
-    ) -> None:
+    def __init__(self, request: PricedRequest, admit: Admit, steps: Steps, upstream: str, setting: Setting) -> None:
         self.state = ASKING
         self.buffered = 0  # bytes of the reply that are in memory
-        self._request, self._admit, self._steps = request, admit, steps
-        self._upstream, self._limited = upstream, limited
-        self._limits, self._abandoned, self._clock = setting
+        self._request, self._admit, self._steps, self._upstream = request, admit, steps, upstream
+        self._limits, self._abandoned, self._clock, self._ledger_silence = setting
         self._silence = self._limits.provider_timeout
-        self._deadline = self._report_at = self._read_until = inf
-        self._sent = self._stalled = self._caller_left = self._has_reported = False
-        self._status = self._reported_hold = 0
-        self._request_id = ""
+        self._deadline = self._read_until = inf
+        self._sent = self._stalled = self._caller_left = False
+        self._status = 0
         self._unlabelled: Mapping[str, str] | None = None  # the headers of a reply whose first bytes must tell its kind
         self._meter: Meter | None = None
         self._pieces: list[bytes] = []
+        self._error_body = b""
         self._patience: Patience | None = None
-        self._cost: int | None = None
         self._once_logged: Callable[[], None] | None = None
 
     @property
@@ -121,11 +127,6 @@ class Call:
         """The driver gives the reply's bytes, and its orderly end, only while this holds."""
         state = self.state
         return (state is STREAMING or state is READING or state is TRAILING) and not self._stalled
-
-    @property
-    def reads_on(self) -> bool:
-        """Whether the caller has left a stream that is still being read for its usage."""
-        return self._patience is not None and self.state in _UNSETTLED
 
     # Events from the ledger
 
@@ -139,8 +140,8 @@ class Call:
 
     def admitted(self, verdict: Verdict) -> None:
         self.state, self._verdict, self._headers = SENDING, verdict, verdict_headers(verdict)
-        self._began = now = self._clock()
-        self._deadline, self._report_at = now + self._silence, now + _FIRST_REPORT_SECONDS
+        now = self._clock()
+        self._deadline, self._reports = now + self._silence, Reports(self._request, verdict, now, self._out.report)
         try:
             body = self._request.upstream_body(verdict)
         except InvalidBodyError as error:
@@ -148,7 +149,16 @@ class Call:
             return
         if self._request.limit_changed:
             self._headers["x-runbreaker-output-limit"] = str(verdict.output_limit)
-        self._out.send(body)
+        if self._request.stream:
+            self._out.watch(verdict.counter)
+        self._out.send(body, kept=verdict.held_as == "limited")
+
+    def reviewed(self, verdict: Verdict) -> None:
+        """The stream's larger hold fits, or else its line is reached or its run was stopped."""
+        if verdict.outcome == "admitted":
+            self._reports.covered = verdict
+        else:
+            self._cut(refusal_of_cut(verdict))
 
     def logged(self) -> None:
         if (then := self._once_logged) is not None and self.state is SETTLING:
@@ -165,7 +175,7 @@ class Call:
         self.state, self._status = READING, status
         for name in _REQUEST_ID_HEADERS:
             if name in headers:
-                self._request_id = printable(headers[name])
+                self._reports.request_id = printable(headers[name])
                 break
         if status < 300 and self._request.is_unlabelled(headers.get("content-type", "")):
             self._unlabelled = headers
@@ -181,7 +191,7 @@ class Call:
             self._pieces.append(chunk)
             self.buffered += len(chunk)
             return
-        data = meter.feed(chunk)
+        data, self.buffered = meter.feed(chunk), meter.buffered
         if state is STREAMING and meter.done:  # SDKs hang up at the last event, so it is settled first
             self._settle(Ending.SERVED, partial(self._trail, data), cancel=False)
             return
@@ -191,7 +201,7 @@ class Call:
         if self._patience is not None and self._patience.cost is not None and meter.spent() > self._patience.cost:
             self._give_up()
         elif meter.outgrown:
-            self._report_growth(meter)
+            self._reports.grown(meter)
 
     def reply_ended(self, fault: str = "") -> None:
         """`fault` says what the provider did, completing a sentence that names it. Without one, the reply is whole."""
@@ -210,12 +220,14 @@ class Call:
     def reader_stalled(self) -> None:
         if not self._caller_left:
             self._stalled, self._stall_ends = True, self._clock() + self._limits.reader_timeout
+            if self._meter is not None:
+                self._meter.pause()  # the model writes on, unseen
 
     def reader_resumed(self) -> None:
         if self._stalled:
-            self._stalled = False
-            if self.state is not SETTLING:
-                self._deadline = self._clock() + self._silence
+            self._stalled, self._deadline = False, self._clock() + self._silence
+            if self._meter is not None:
+                self._meter.resume()
 
     def hung_up(self) -> None:
         """A plain call is billed whether or not anyone waits for it, so it is read to its end."""
@@ -248,20 +260,17 @@ class Call:
     def tick(self) -> None:
         """Time has passed. Give this several times a second."""
         now, state = self._clock(), self.state
-        if state is SETTLING:
-            if now > self._deadline:  # the reply is paid for, and the edge keeps the settlement until the log is back
-                self.logged()
-        elif state is OVER:
+        if state not in _UNSETTLED and state is not TRAILING:
             return
-        elif now > (self._stall_ends if self._stalled else min(self._deadline, self._read_until)):
+        if now > (self._stall_ends if self._stalled else min(self._deadline, self._read_until)):
             if state is not TRAILING and (self._stalled or self._patience is not None):
                 self._give_up()
             else:
                 self.reply_ended(f"was silent for {self._limits.provider_timeout:g} seconds")
-        elif now > self._report_at and state is not TRAILING:
-            # A forecast has headroom in proportion to the call's age, so the reports come further and further apart.
-            self._report_at = now + max(_LEAST_REPORT_SECONDS, (now - self._began) * (HEADROOM - 1))
-            self._report(self._meter.forecast() if state is STREAMING and self._meter else self._request.forecast())
+        elif state is not TRAILING:
+            self._reports.tick(now)
+            if self._reports.needs_ledger and self._ledger_silence(self._admit.org_id) > _SILENT_LEDGER_SECONDS:
+                self._cut(refusals.unverifiable("the ledger fell silent, so this reply was cut short", "Try again."))
 
     # The reply
 
@@ -291,29 +300,40 @@ class Call:
         self._patience, self._silence, now = patience, patience.silence, self._clock()
         self._deadline, self._read_until = now + patience.silence, now + patience.seconds
 
-    def _report_growth(self, meter: Meter) -> None:
-        """The stream has shown more than the last report knew. Its first news is urgent, and so is a larger hold."""
-        cost, hold = meter.forecast(), self._verdict.hold
-        self._request_id = self._request_id or meter.reply_id
-        # Estimates err high, so only a cost that has been seen enlarges the hold.
-        passed = cost > max(self._reported_hold, hold) and meter.spent() > hold
-        if passed:
-            self._reported_hold = cost
-        self._report(cost, urgent=passed or not self._has_reported)
-        self._has_reported = True
-
-    def _report(self, cost: int, urgent: bool = False) -> None:
-        """The ledger charges the last cost that was reported, if this edge dies."""
-        self._out.report(Progress(self._verdict.counter, cost, self._request_id, self._reported_hold), urgent)
-
     # Endings
 
     def _end_plain(self) -> None:
         body, self._pieces = b"".join(self._pieces), []
-        if self._meter is not None:
-            self._meter.feed(body)
-            self._meter.end()
-        self._settle(Ending.PROVIDER_ERROR if self._meter is None else Ending.SERVED, partial(self._respond, body))
+        meter = self._meter
+        if meter is not None:
+            meter.feed(body)
+            meter.end()
+            met_our_limit = meter.ended_at_our_limit
+        else:
+            self._error_body, met_our_limit = body, self._request.refused_our_limit(self._status)
+        if met_our_limit and self._verdict.held_as == "limited" and not self._caller_left:
+            self._settle(Ending.REPEATED, self._repeat)
+        else:
+            self._settle(Ending.PROVIDER_ERROR if meter is None else Ending.SERVED, partial(self._respond, body))
+
+    def _cut(self, refused: RefusedError) -> None:
+        """The caller keeps the text so far, and gets the refusal as the stream's error."""
+        if self.state not in _UNSETTLED:
+            return
+        meter, kind = self._meter if self.state is STREAMING else None, refused.refusal
+        error = meter.error_frame(refused.sentence, kind.status, kind.type, kind.name) if meter else b""
+        if self._request.runs_on and self._sent:  # closing would save nothing, and would lose the usage
+            self._write(error)
+            if not self._caller_left:
+                self._out.dismiss(refused)
+            self.hung_up()
+        elif meter is None:
+            self._settle(Ending.CUT, partial(self._close, refused))
+        else:
+            meter.cut_off = True
+            last = meter.end()
+            ending, last = (Ending.SERVED, last) if meter.finished else (Ending.CUT, last + error)
+            self._settle(ending, partial(self._finish_stream, last, True))
 
     def _end_stream(self, fault: str) -> None:
         """A stream that is not whole never looks it: it gets an error event, and its connection is broken off."""
@@ -340,7 +360,7 @@ class Call:
             self._settle(Ending.HUNG_UP, self._close)
 
     def _settle(self, ending: Ending, then: Callable[[], None], *, cancel: bool = True) -> None:
-        """Tell the ledger. Where the hold does not cover the cost, the log has it before the caller can call again."""
+        """Tell the ledger. `then` gives the caller the rest, which waits until the log has the settlement."""
         if cancel:
             self._out.cancel()
         try:
@@ -348,13 +368,10 @@ class Call:
         except Exception:
             logger.exception("Call %s could not be priced and is charged its hold", self._verdict.call_id)
             command = self._settlement(Ending.FAULT)
-        if isinstance(command, Defer):
-            wait = True  # a background response may be fetched through another edge at once
-        else:
-            self._cost = command.bill.cost
-            wait = self._limited and (self._verdict.loose or self._cost > self._verdict.hold)
-        wait = wait and not self._caller_left
-        self.state, self._deadline, self._once_logged = SETTLING, self._clock() + _LOG_SECONDS, then
+        self._cost = command.bill.cost if isinstance(command, Settle) else None
+        # A repeat's request follows this settlement in the log, so it need not wait for it.
+        wait = not self._caller_left and ending is not Ending.REPEATED
+        self.state, self._once_logged = SETTLING, then
         self._out.settle(command, ending, wait)
         if not wait:
             self.logged()
@@ -366,9 +383,9 @@ class Call:
             command = deferral(self._request, admit.org_id, counter, meter.pending_id)
         else:
             bill = replace(
-                ending.bill(self._request, self._verdict.hold, self._sent, self._status, meter),
-                provider_request_id=self._request_id or (meter.reply_id if meter is not None else ""),
-                duration_ms=round((self._clock() - self._began) * 1000),
+                ending.bill(self._request, self._verdict.hold, self._sent, self._status, meter or self._error_body),
+                provider_request_id=self._reports.request_id or (meter.reply_id if meter is not None else ""),
+                duration_ms=round((self._clock() - self._reports.began) * 1000),
             )
             command = Settle(counter=counter, org_id=admit.org_id, key_id=admit.key_id, tags=admit.tags, bill=bill)
         if ending is not Ending.FAULT:
@@ -384,6 +401,10 @@ class Call:
         self.state, self._silence = TRAILING, _TRAILING_SECONDS
         self._deadline = self._clock() + _TRAILING_SECONDS
         self._write(last_event)
+
+    def _repeat(self) -> None:
+        self.state = OVER
+        self._out.repeat()
 
     def _respond(self, body: bytes) -> None:
         if self._cost is not None:

@@ -1,16 +1,15 @@
 """Reads and prices a model call's request, and starts its state machine."""
 
-import asyncio
-from collections import defaultdict
 from functools import partial
 from time import monotonic
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from runbreaker.edge import refusals
 from runbreaker.edge.admission import admit_call
 from runbreaker.edge.auth.caller import Caller
-from runbreaker.edge.call.abandoned import BRIEF_SECONDS, AbandonedStreams, caller_of
+from runbreaker.edge.call.abandoned import AbandonedStreams
 from runbreaker.edge.call.driver import HttpDriver
 from runbreaker.edge.call.machine import Call, Setting
 from runbreaker.edge.call.steps import Steps
@@ -25,7 +24,6 @@ from runbreaker.log.link import Link
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.request import InvalidBodyError, PricedRequest
-from runbreaker.schemas.commands import Admit
 
 
 class Calls:
@@ -36,8 +34,7 @@ class Calls:
         self._upstreams = upstreams
         self._book = book
         self._metrics = metrics
-        self._setting = Setting(settings, AbandonedStreams(), monotonic)
-        self._unbounded: defaultdict[tuple[str, str], dict[Call, asyncio.Future[None]]] = defaultdict(dict)
+        self._setting = Setting(settings, AbandonedStreams(), monotonic, link.silent_for)
 
     async def serve(self, route: Route, exchange: Exchange, caller: Caller) -> web.StreamResponse:
         caller.require_run()
@@ -45,19 +42,23 @@ class Calls:
         request = await self._price(route, exchange, caller)
         exchange.model = request.model
         caller.require_model(request.model)
-        admit, limited = caller.admit(route, request.model, request.quote), caller.limited
+        admit = caller.admit(route, request.model, request.quote)
+        admit.stream = request.stream
         if request.background:
             admit.poll = background_note(route, exchange.request.query.get("api-version", ""), request)
         on_id = partial(record_soon, self._link, admit)
         steps = Steps(admit, request.take_conversation(), caller.secret, route.path, on_id)
-        call = Call(request, admit, steps, upstream.title, limited, self._setting)
-        unpriced = "" if request.priced else request.unpriced_message()
-        ask = partial(admit_call, exchange, self._link, self._metrics, limited=limited, unpriced=unpriced)
+        unpriced = request.unpriced_message() if not request.priced and caller.limited else ""
+        ask = partial(admit_call, exchange, self._link, self._metrics, unpriced=unpriced)
         send = partial(self._upstreams.send, exchange, caller, upstream, route, stream=request.stream)
-        driver = HttpDriver(call, exchange, self._link, self._metrics, ask, send, request.content_type)
-        if self._unbounded:
-            await self._wait_for_abandoned(admit)
-        return await (self._run_unbounded(driver, call, admit) if request.quote.unbounded else driver.run())
+        while True:  # twice at most, since we add no limit to a repeat
+            call = Call(request, admit, steps, upstream.title, self._setting)
+            driver = HttpDriver(call, exchange, self._link, self._metrics, ask, send, request.content_type)
+            if (response := await driver.run()) is not None:
+                return response
+            request = request.again()
+            admit = replace(admit, quote=request.quote, step=None, repeat=True)
+            steps.again()
 
     async def _price(self, route: Route, exchange: Exchange, caller: Caller) -> PricedRequest:
         body = await read_body(exchange, exchange.traffic.settings.max_body_mib * MIB, checked=False)
@@ -71,19 +72,3 @@ class Calls:
             may_refer = bool(quote.unbounded) or quote.free or "/images/" in route.path
             await exchange.check_body(body, may_refer and not request.content_type.startswith("multipart/"))
         return request
-
-    async def _wait_for_abandoned(self, admit: Admit) -> None:
-        """A call with no ceiling may cost far more than it holds, so its caller's next call waits to learn that."""
-        calls = self._unbounded.get(caller_of(admit), {})
-        if endings := [ended for call, ended in calls.items() if call.reads_on]:
-            await asyncio.wait(endings, timeout=BRIEF_SECONDS)
-
-    async def _run_unbounded(self, driver: HttpDriver, call: Call, admit: Admit) -> web.StreamResponse:
-        calls = self._unbounded[caller_of(admit)]
-        calls[call] = asyncio.get_running_loop().create_future()
-        try:
-            return await driver.run()
-        finally:
-            calls.pop(call).set_result(None)
-            if not calls:
-                del self._unbounded[caller_of(admit)]

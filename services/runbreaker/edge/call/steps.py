@@ -1,6 +1,7 @@
 """Finds a call's step, from which the ledger detects loops, and the id under which the provider keeps its reply."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from runbreaker.schemas.commands import MAX_LISTED, Admit, Defer, Settle, Step
 class Steps:
     """Gives `admit` its step. If the provider will keep the reply, the call's meter must fill `reply`."""
 
-    __slots__ = ("_conversation_id", "_prints", "reply")
+    __slots__ = ("_conversation_id", "_new_reply", "_prints", "reply")
 
     def __init__(
         self, admit: Admit, conversation: Conversation | None, secret: str, path: str, on_id: Callable[[str], None]
@@ -24,7 +25,8 @@ class Steps:
         self._conversation_id = b""
         kept_by = conversation.kept_by if conversation else ""
         if kept_by or path.endswith("/responses"):
-            self.reply = KeptReply(on_id, deltas=kept_by == "thread")
+            self._new_reply = partial(KeptReply, on_id, deltas=kept_by == "thread")
+            self.reply = self._new_reply()
         if conversation and admit.run.id and (self.reply or len(conversation.messages) > 1):
             prints = Fingerprints(secret)
             admit.step = last_step(conversation, prints, admit.agent_id)
@@ -33,6 +35,10 @@ class Steps:
                 self._conversation_id = kept_name(conversation) if kept_by == "conversation" else b""
         if self.reply is None and admit.quote.unbounded and path.endswith("/messages"):  # a code tool may run
             self.reply = KeptReply(on_id, deltas=False, kept=False)
+
+    def again(self) -> None:
+        """The request is repeated, and has another reply."""
+        self.reply = self.reply and self._new_reply()
 
     def complete(self, ending: Settle | Defer) -> None:
         """Add the kept reply's id, and the half step that it begins, which no later request will show."""

@@ -63,13 +63,12 @@ class Batches:
         except InvalidBodyError as error:
             raise refusals.INVALID_BODY(problem=error) from None
         command = caller.admit(route, total.model, total.quote())
-        command.batch, unpriced = True, total.unpriced.unpriced_message() if total.unpriced else ""
+        command.batch = True
         record = note.record
         record.model, record.hold = total.model if len(total.models) == 1 else "", command.quote.estimate
         command.poll = note.encode()
-        verdict = await admit_call(
-            exchange, self._link, self._metrics, command, limited=caller.limited, unpriced=unpriced
-        )
+        unpriced = total.unpriced.unpriced_message() if total.unpriced and caller.limited else ""
+        verdict = await admit_call(exchange, self._link, self._metrics, command, unpriced)
         if verdict.output_limit is not None:  # strict charges its ceiling if the results are lost
             record.hold = verdict.hold
         return await self._send(route, exchange, caller, upstream, Upload(exchange, body), record, verdict)

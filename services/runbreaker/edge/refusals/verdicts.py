@@ -47,6 +47,17 @@ def refusal_of(verdict: Verdict) -> RefusedError:
     return refused
 
 
+def refusal_of_cut(verdict: Verdict) -> RefusedError:
+    """The error that ends a stream. Other calls under way may have taken the money, so its run need not be closed."""
+    refused = _with_scope(verdict)
+    why = refused.sentence
+    if verdict.code in ("budget_exceeded", "run_paused") and verdict.scope in ("", "run"):
+        why = "Run budget reached."
+    cut = RefusedError(refused.refusal, f"{why} This reply was cut short.")
+    cut.headers = refused.headers | verdict_headers(verdict)
+    return cut
+
+
 def _with_scope(verdict: Verdict) -> RefusedError:
     refused = _refusal_of(verdict)
     if verdict.scope:

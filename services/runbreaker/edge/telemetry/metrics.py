@@ -13,7 +13,7 @@ from runbreaker.edge.refusals import REFUSALS
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.money import DOLLAR
 
-Outcome = Literal["served", "provider_error", "broken", "hung_up", "unreachable", "invalid"]
+Outcome = Literal["served", "provider_error", "broken", "hung_up", "cut", "repeated", "unreachable", "invalid"]
 
 _PREFIX: Final = "runbreaker_edge_"
 _BOUNDS: Final = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 300.0)
