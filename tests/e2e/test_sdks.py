@@ -7,7 +7,7 @@ import openai
 import pytest
 from google.genai import errors as gemini_errors
 
-from tests.support.agents.agent import MESSAGES, C
+from tests.support.agents.agent import MESSAGES, Agent, C
 from tests.support.standins.provider import PROMPT
 
 
@@ -97,6 +97,15 @@ def test_a_background_response_is_charged_once_whichever_edge_is_asked(agent):
     assert statuses == ["in_progress", "completed", "completed", "completed"]
     run = agent.org.run("r")
     assert (Decimal(run["spent_usd"]), Decimal(run["held_usd"]), agent.costs()) == (C, 0, [C])
+
+
+def test_a_background_response_is_charged_unfetched_and_is_no_other_organizations(agent):
+    queued = agent.openai().responses.create(model="m", input=PROMPT, background=True)
+    for _ in range(6):  # on Kafka, most are in other partitions
+        rival = Agent(agent.org.deployment.new_org(), agent.provider)
+        with pytest.raises(openai.NotFoundError, match="has nothing stored"):
+            rival.openai(run=None).responses.retrieve(queued.id)
+    assert agent.costs() == [C]
 
 
 def test_free_routes_serve_each_sdk_and_cost_nothing(agent):

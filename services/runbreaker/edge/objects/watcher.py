@@ -125,8 +125,9 @@ class Watcher:
                 self._turns.add(org_id)
         except LogUnavailableError:
             return
+        now = monotonic()
         for entry in org.batches.values():
-            if entry.call_id not in self._watched or self._watched[entry.call_id].due <= monotonic():
+            if self._watched.setdefault(entry.call_id, _Watched(now, now + LEAST_SECONDS / 2)).due <= now:
                 self.look(entry)
 
     async def _look(self, entry: BatchEntry, watched: _Watched) -> bool:
