@@ -70,6 +70,8 @@ class Router:
                 response: web.StreamResponse = await self._probe(request)
             elif connection.transport is None:
                 return web.Response()  # the caller has already gone
+            elif connection.refused is not None:
+                raise connection.refused
             else:
                 handler, route = self._route(request)
                 connection.exchange = exchange = self._traffic.open(request)
@@ -94,7 +96,7 @@ class Router:
             # After the reply, which aiohttp writes before it next gives way.
             facts = (exchange.model, exchange.bill) if exchange else ("", None)
             asyncio.get_running_loop().call_soon(self.spans.record, request, route, began, response, caller, *facts)
-        if self._traffic.draining or not request.content.is_eof():
+        if self._traffic.draining or connection.refused or not request.content.is_eof():
             response.force_close()
         if request.content.exception() is not None:
             request.content.feed_eof()  # or aiohttp would try to read the rest, and log that it could not

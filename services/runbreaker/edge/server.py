@@ -7,13 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
 from time import monotonic
-from typing import Final, cast
+from typing import Final
 
-from aiohttp import web
-
-from runbreaker.edge import refusals
-from runbreaker.edge.http.aiohttp_internals import transports
-from runbreaker.edge.http.connection import Connection
+from runbreaker.edge.http.connections import Connections
 from runbreaker.edge.http.traffic import Interruption, Traffic
 from runbreaker.edge.router import Router
 from runbreaker.edge.settings import EdgeSettings
@@ -21,7 +17,6 @@ from runbreaker.edge.telemetry.metrics import Metrics
 from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.interface import Log
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
-from runbreaker.log.open_files import claim_open_files
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.schemas.errors import SetupError
 
@@ -70,7 +65,7 @@ class Edge:
         self._reuse_port = reuse_port
         await self._link.start()
         self._upstreams.start()
-        self._server = _Server(self._router, self._settings, self.metrics)
+        self._server = Connections(self._router.handle, self._settings, self.metrics)
         port = self._settings.edge_port
         try:
             self._listener = await asyncio.get_running_loop().create_server(
@@ -108,7 +103,7 @@ class Edge:
                     exchange.interrupt(Interruption.STOPPING)
             await asyncio.sleep(_POLL_SECONDS)
         self._listener.close()
-        await self._server.close_connections()
+        await self._server.close_all(_LAST_BYTES_SECONDS)
         for chore in self._chores:
             chore.cancel()
         await self._router.watcher.stop()
@@ -127,36 +122,3 @@ class Edge:
             now = monotonic()
             self._traffic.sweep(now)
             self._server.sweep(now)
-
-
-class _Server(web.Server):
-    def __init__(self, router: Router, settings: EdgeSettings, metrics: Metrics) -> None:
-        super().__init__(router.handle)
-        self._settings = settings
-        self._metrics = metrics
-        # With room for probes. Each call takes a second socket, to its provider.
-        self._max_connections = min(2 * settings.max_calls + 100, claim_open_files() // 2)
-
-    def __call__(self) -> Connection:
-        return Connection(self, self._settings, self._metrics)
-
-    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
-        super().connection_made(handler, transport)
-        if len(transports(self)) > self._max_connections:
-            refused = refusals.OVERLOADED(limit=f"{self._max_connections:,} connections")
-            asyncio.get_running_loop().call_soon(cast(Connection, handler).refuse, refused)
-
-    def sweep(self, now: float) -> None:
-        for connection, transport in list(cast(dict[Connection, asyncio.Transport], transports(self)).items()):
-            if now > connection.deadline:
-                connection.expire(transport)
-
-    async def close_connections(self) -> None:
-        """Closing sends what is still buffered first, which is given a moment."""
-        for connection in self.connections:
-            connection.force_close()
-        deadline = monotonic() + _LAST_BYTES_SECONDS
-        while transports(self) and monotonic() < deadline:
-            await asyncio.sleep(_POLL_SECONDS)
-        for transport in list(transports(self).values()):
-            transport.abort()

@@ -1,13 +1,17 @@
 """Each stated limit gives a quick, clear refusal, and memory does not grow with a stream."""
 
 import asyncio
+import gc
 import gzip
 import json
 import tracemalloc
 
 import pytest
 
+from runbreaker.edge.call.machine import Call
 from runbreaker.edge.settings import MIB
+from runbreaker.edge.upstream.posting import PostedReply
+from runbreaker.metering.meters.meter import Meter
 from tests.support.gateway import C, read_reply, read_request, read_until_broken, until
 from tests.support.standins.provider import PATHS, call_c
 
@@ -113,10 +117,25 @@ async def test_requests_and_connections_beyond_the_limit_are_refused_at_once(gat
     refused = await gateway.call()
     assert (refused.refusal, refused.headers["retry-after"]) == ((503, "overloaded"), "1")
     assert (await gateway.get("/readyz")).status == 200
-    idle = [await gateway.connect() for _ in range(105)]
-    assert "104 connections" in (await read_reply(idle[-1][0])).message
+    silent = [await gateway.connect() for _ in range(130)]
+    for path, status in (CHAT, 503), ("/healthz", 200):
+        reader, writer = await gateway.connect()
+        writer.write(f"GET {path} HTTP/1.1\r\nhost: edge\r\n\r\n".encode())
+        assert ((await read_reply(reader)).status, await reader.read()) == (status, b"")
+    assert "104 connections" in (await read_reply(silent[110][0])).message
     gateway.provider.release(gateway.tag)
     assert [reply.status for reply in await asyncio.gather(*under_way)] == [200, 200]
+
+
+async def test_idle_connections_give_way_to_new_ones(gateway):
+    await gateway.start(max_calls=1)
+    kept, body = [], json.dumps(call_c()).encode()
+    for number in range(120):
+        kept.append(await gateway.connect())
+        probe = b"GET /healthz HTTP/1.1\r\nhost: edge\r\n\r\n"
+        kept[-1][1].write(probe if number < 115 else gateway.head(len(body)) + body)
+        assert (await read_reply(kept[-1][0])).status == 200
+    assert [reader.at_eof() for reader, _ in kept[:10] + kept[-10:]] == [True] * 10 + [False] * 10
 
 
 async def test_bodies_share_a_limit_on_memory_and_give_it_back_once_sent(gateway):
@@ -185,6 +204,52 @@ async def test_a_caller_that_reads_nothing_holds_the_provider_back_and_is_then_c
         assert firehose.sent < 60 * MIB  # the sockets' own buffers
         await read_until_broken(reply)
     assert (await gateway.receipt()).code == "caller_hung_up"
+
+
+def calls_in_memory():
+    return sum(issubclass(type(each), Call | PostedReply | Meter) for each in gc.get_objects())
+
+
+async def test_a_stalled_readers_memory_is_freed_at_its_hang_up_without_the_collector(gateway, firehose):
+    await gateway.start(openai_base_url=firehose.url)
+    gc.collect()
+    before = calls_in_memory()
+    gc.disable()
+    try:
+        for number in range(10):
+            _, writer = await gateway.connect()
+            body = json.dumps(call_c(stream=True)).encode()
+            writer.write(gateway.head(len(body), run=f"r{number}") + body)
+        await until(lambda: gateway.metric("buffered_bytes"))
+        await asyncio.sleep(0.3)
+        for writer in gateway._writers:
+            writer.transport.abort()
+        await gateway.metric_reaches("requests_in_flight", 0)
+        assert calls_in_memory() <= before
+    finally:
+        gc.enable()
+
+
+async def test_large_events_that_are_unfinished_count_against_the_limit_on_memory(gateway, wire):
+    ending = asyncio.Event()
+
+    async def large_event(head, reader, writer):
+        await read_request(head, reader)
+        writer.write(b'HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\ndata: {"pad":"' + b"x" * 3 * MIB)
+        await ending.wait()
+        writer.write(b'","choices":[{"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n')
+
+    async def counted():
+        return await gateway.metric("buffered_bytes") > 6 * MIB
+
+    await gateway.start(openai_base_url=await wire(large_event), max_buffered_mib=8)
+    calls = asyncio.gather(*(gateway.call(CHAT, call_c(stream=True)) for _ in range(6)))
+    await until(counted)
+    await asyncio.sleep(0.3)
+    assert await gateway.metric("buffered_bytes") < 14 * MIB  # of the 18 that have been sent
+    ending.set()
+    assert {(len(reply.body) > 3 * MIB, reply.body[-8:]) for reply in await calls} == {(True, b"[DONE]\n\n")}
+    assert await gateway.metric("buffered_bytes") == 0
 
 
 async def test_memory_is_flat_however_long_the_stream(gateway, firehose):

@@ -33,7 +33,7 @@ class AbandonedStreams:
     def patience(self, admit: Admit, request: PricedRequest, meter: Meter | None) -> Patience | None:
         """None if the stream should be cancelled now. There is no meter until the reply begins."""
         if request.runs_on:  # the provider bills the whole reply even if the connection closes
-            return Patience(inf, LONG_SECONDS)
+            return Patience(inf, inf)
         if request.input_unknown and not (meter and meter.knows_input):
             # Once is a Ctrl-C. An agent that leaves every stream must not be charged guesses for ever.
             seconds = LONG_SECONDS if _caller_of(admit) in self._unmeasured else BRIEF_SECONDS

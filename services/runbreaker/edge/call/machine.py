@@ -283,7 +283,7 @@ class Call:
             if not self._caller_left:
                 self._out.begin_stream(self._headers)
             elif self._patience is None:  # a plain call's caller has left, and its reply is a stream after all
-                self._read_on(Patience(inf, self._silence))
+                self._read_on(Patience(inf, inf))
 
     def _write(self, data: bytes) -> None:
         if data and not self._caller_left:
@@ -297,8 +297,8 @@ class Call:
             self._read_on(patience)
 
     def _read_on(self, patience: Patience) -> None:
-        self._patience, self._silence, now = patience, patience.silence, self._clock()
-        self._deadline, self._read_until = now + patience.silence, now + patience.seconds
+        self._patience, self._silence, now = patience, min(patience.silence, self._silence), self._clock()
+        self._deadline, self._read_until = now + self._silence, now + patience.seconds
 
     # Endings
 

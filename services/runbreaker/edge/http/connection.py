@@ -27,9 +27,12 @@ logger = logging.getLogger(__name__)
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_head_bytes", "_metrics", "_settings", "deadline", "exchange")
+    __slots__ = ("_head_bytes", "_idle", "_metrics", "_settings", "deadline", "exchange", "refused")
 
-    def __init__(self, server: web.Server, settings: EdgeSettings, metrics: Metrics) -> None:
+    def __init__(
+        self, server: web.Server, settings: EdgeSettings, metrics: Metrics, idle: "dict[Connection, None]"
+    ) -> None:
+        """It is in `idle` between requests."""
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
@@ -43,7 +46,9 @@ class Connection(web.RequestHandler):
         )
         self._settings = settings
         self._metrics = metrics
+        self._idle = idle
         self._head_bytes = 0
+        self.refused: RefusedError | None = None  # what any request but a probe gets, past the limit on connections
         self.exchange: Exchange | None = None
         self.deadline = monotonic() + settings.sender_timeout
 
@@ -55,6 +60,7 @@ class Connection(web.RequestHandler):
         if not data or not awaits_headers(self):
             return
         if not self._head_bytes:
+            self._idle.pop(self, None)
             self.deadline = monotonic() + self._settings.sender_timeout
         self._head_bytes += len(data)
         if self._head_bytes > MAX_HEAD_BYTES:
@@ -71,11 +77,14 @@ class Connection(web.RequestHandler):
             self.exchange.listener.resumed()
 
     def request_began(self) -> None:
+        self._idle.pop(self, None)
         self._head_bytes = 0
         self.deadline = inf
 
     def request_ended(self) -> None:
         self.exchange = None
+        if self.transport is not None and self.refused is None:
+            self._idle[self] = None
         self.deadline = monotonic() + max(IDLE_SECONDS, self._settings.reader_timeout)
 
     def expire(self, transport: asyncio.Transport) -> None:
