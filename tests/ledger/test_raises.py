@@ -122,3 +122,21 @@ def test_an_approval_gives_no_more_than_it_names_though_other_limits_have_risen(
     newest.change(c.Approve, run_id="r", budget=usd(0.1))
     newest.change(c.Raise, run_id="parent", budget=usd(20))
     assert (newest.row().budget, newest.row().clamp_reason) == (usd(0.1), "policy_max")
+
+
+@pytest.mark.parametrize("mode", ["strict", "line"])
+@pytest.mark.parametrize("at_line", ["trip", "pause"])
+def test_a_tools_hold_pauses_only_a_run_that_lacks_the_room(newest, mode, at_line):
+    newest.call(run(mode=mode, at_line=at_line), 0.95)
+    child = run("child", parent_id="r", at_line="pause")
+    asked = newest.spend(c.Hold, 0.1, child)
+    assert [(row.state, bool(row.paused_at)) for row in (newest.row("child"), newest.row())] == [
+        ("open", False),
+        ("open", at_line == "pause"),
+    ]
+    assert (why(asked), raise_to(newest, 2)) == (
+        "queued" if at_line == "pause" else "budget_exceeded run run",
+        "raised",
+    )
+    again = newest.follow(c.Confirm, asked) if at_line == "pause" else newest.spend(c.Hold, 0.1, child)
+    assert why(again) == "admitted"

@@ -100,3 +100,24 @@ def test_a_sub_runs_own_line_holds_back_no_run_above_it(newest):
         newest.call(run("child", 0.01, parent_id="r"))
     rows = newest.row(), newest.row("child")
     assert [(row.refusals, row.blocked_by, row.tripped_sub_runs) for row in rows] == [(0, "", 1), (1, "run", 0)]
+
+
+@pytest.mark.parametrize(
+    ("limit", "code", "counted"),
+    [
+        ("child", "cut", [(0, ""), (1, "run")]),
+        ("parent", "cut", [(1, "run")] * 2),
+        ("cap", "cut", [(1, "key day")] * 2),
+        ("parent", "", [(0, "")] * 2),
+    ],
+    ids=["its own line", "its parent's", "a cap", "a cut that came too late"],
+)
+def test_a_cut_counts_as_a_refusal_on_the_runs_under_its_limit(newest, limit, code, counted):
+    newest.cap("day", 1 if limit == "cap" else 9)
+    newest.call(run(budget=1 if limit == "parent" else 9))
+    child = run("child", 1 if limit == "child" else 9, parent_id="r")
+    _, second = (newest.admit(child, quote=c.Quote(usd(2), worst=usd(2), opening=usd(0.02))) for _ in range(2))
+    newest.send(c.Heartbeat(1, 0, [second.counter], [c.Progress(second.counter, 0, spent=usd(1))]))
+    assert newest.now_of(second).cut
+    newest.settle(second, 0.5, code=code)
+    assert [(row.refusals, row.blocked_by) for row in (newest.row(), newest.row("child"))] == counted

@@ -242,3 +242,10 @@ def test_a_console_with_retention_lets_a_run_go_and_its_page_says_so(live, acme,
     caller.call("going")
     assert "are no longer kept. What follows is from the later ones." in read("/run?id=going")
     assert acme.get("/what-if?budget_usd=1")["runs"] == 0
+
+
+def test_a_run_says_that_strict_cut_its_answers_short(acme, caller, read):
+    for _ in range(2):
+        caller.call(terms("r", mode="strict"), bill={"code": "output_limited"})
+    assert "Strict mode cut 2 answers short" in read("/run?id=r")
+    assert acme.get("/runs/r")["output_limited"] == 2

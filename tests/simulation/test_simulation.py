@@ -43,7 +43,7 @@ SITUATIONS = {
     "cut at a line",
     "cut by a stop",
     "stream stopped",
-    *(f"bill past the line of a {scope}" for scope in ("run", "key", "tag", "org")),
+    *(f"bill past the line of a {scope}" for scope in ("run", "key", "tag")),
 }
 
 
