@@ -90,3 +90,11 @@ def test_a_key_that_was_idle_through_two_changes_of_zone_follows_both(ledger):
     ledger.at("2026-06-11T01:00Z")  # past midnight in UTC, which no longer counts
     ledger.policy(timezone="America/New_York")
     assert why(ledger.call()) == "budget_exceeded key day"
+
+
+def test_a_waiter_with_no_run_goes_ahead_once_the_policy_lets_it_hold_less(newest):
+    newest.policy(default_holds="limit")
+    newest.cap("day", 1)
+    _, waiter = (newest.admit(quote=c.Quote(usd(1), worst=usd(1), limited=usd(0.02))) for _ in range(2))
+    newest.policy(default_holds="watched")
+    assert (why(waiter), why(newest.now_of(waiter))) == ("queued", "offered")

@@ -114,7 +114,7 @@ def test_a_sub_runs_own_line_holds_back_no_run_above_it(newest):
 )
 def test_a_cut_counts_as_a_refusal_on_the_runs_under_its_limit(newest, limit, code, counted):
     newest.cap("day", 1 if limit == "cap" else 9)
-    newest.call(run(budget=1 if limit == "parent" else 9))
+    newest.call(run(budget=1.25 if limit == "parent" else 9), 0.25)
     child = run("child", 1 if limit == "child" else 9, parent_id="r")
     _, second = (newest.admit(child, quote=c.Quote(usd(2), worst=usd(2), opening=usd(0.02))) for _ in range(2))
     newest.send(c.Heartbeat(1, 0, [second.counter], [c.Progress(second.counter, 0, spent=usd(1))]))

@@ -73,7 +73,8 @@ def note_refusal(org, chain, code, scope, window, count=1):
     elif code == "budget_exceeded" and scope != "run" and chain and org.level > 2:
         top, blocked_by = chain[-1], f"{scope} {window}"
     elif (code, scope, window) in refusals.FOR_GOOD and org.level > 1:
-        top, blocked_by = next(run for run in reversed(chain) if run.state != "open"), "run"
+        top, blocked_by = next((run for run in reversed(chain) if run.state != "open"), None), "run"
+        require(top, "refused without cause", code, chain)
     else:
         return
     for run in chain[: chain.index(top) + 1]:

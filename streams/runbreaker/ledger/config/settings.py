@@ -32,6 +32,8 @@ def set_policy(state: State, org: Org, command: SetPolicy) -> Done:
         org.zone_seq = org.chain.seq + 1
         org.zones = [*org.zones, ZoneChange(org.zone_seq, state.head.now, policy.timezone)][-_ZONES_KEPT:]
         state.waiting.wake_all(org.scope)
+    if policy.default_holds != before.default_holds and state.rules.calls_have_ceilings:
+        state.waiting.wake_all(org.scope)  # a call with no run may now hold less
     org.entry = replace(org.entry, policy=policy)
     record(state, org, command, "policy_set", _describe(policy, command.fields), _describe(before, command.fields))
     return publish(state, org, command)
