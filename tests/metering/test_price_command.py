@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from runbreaker.cli.operator.price import command
@@ -65,3 +66,22 @@ def test_nearest_comes_before_the_fallback(embedded):
     near = report("claude-opus-5-6", **member)
     assert (near["price"][:23], near["estimated_because"]) == ("anthropic/claude-opus-5", "nearest_model")
     assert report("claude-opus-9", **member)["estimated_because"] == "fallback_price"
+
+
+@pytest.mark.parametrize(
+    ("field", "name", "problem"),
+    [
+        ("prices", "gpt-5*", "'gpt-5*' is a pattern"),
+        ("prices", "gpt-5.*", "'gpt-5.*' is a pattern"),
+        ("prices", "gpt-5 ", "'gpt-5 ' is empty, or has a space at one end"),
+        ("prices", "gpt\u200b-5", "a character that does not print"),
+        ("prices", "m", "gives 'm' twice"),
+        ("models", "prod-*", "'prod-*' is a pattern"),
+    ],
+)
+def test_a_name_that_no_call_can_have_or_a_repeated_one_is_refused(field, name, problem):
+    value = json.dumps(PRICE_OF_M if field == "prices" else "m")
+    table = f'{{"m": {value}, {json.dumps(name)}: {value}}}'
+    result = price("m", RUNBREAKER_UPSTREAMS=f'{{"u": {{"base_url": "http://127.0.0.1:1", "{field}": {table}}}}}')
+    assert result.exit_code == 2
+    assert problem in " ".join(result.output.split())

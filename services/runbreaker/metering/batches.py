@@ -1,19 +1,21 @@
 """Batches, OpenAI's and Anthropic's: one quote for all of a batch's requests, and one bill from all of its results."""
 
 from collections.abc import Mapping
-from typing import Final
+from functools import partial
+from typing import Annotated, Final
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
-from runbreaker.metering.apis.api import Ask
+from runbreaker.metering.apis.api import Api, Ask
+from runbreaker.metering.batch_models import AskedModels, ResultsByModel
 from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.pricing.billing import BillSum
 from runbreaker.metering.pricing.costing import Costing
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.tariff import BATCH
-from runbreaker.metering.providers.provider import ObjectId, Route
+from runbreaker.metering.providers.provider import ID, ObjectId, Route
 from runbreaker.metering.providers.routes import KINDS, find_route
 from runbreaker.metering.request import PricedRequest
 from runbreaker.metering.wire.body import UNREADABLE, BodyDecoder, InvalidBodyError
@@ -23,6 +25,8 @@ from runbreaker.schemas.money import MAX_AMOUNT, price_of
 
 MOST_REQUESTS: Final = 100_000
 _ENDED: Final = frozenset({"completed", "failed", "expired", "cancelled", "ended"})
+# Azure gives "" until there is a file.
+_FileId = Annotated[str, Meta(pattern=rf"(?a)\A(?:{ID})?\Z")]
 
 
 class _Inline(Struct, gc=False):
@@ -41,6 +45,7 @@ class Submission(Struct):
 class _FileRequest(Struct, gc=False):
     body: Raw
     url: str | None = None
+    custom_id: str = ""
 
 
 class Batch(Struct):
@@ -49,8 +54,8 @@ class Batch(Struct):
     id: ObjectId
     status: str = ""
     processing_status: str = ""
-    output_file_id: ObjectId | None = None
-    error_file_id: ObjectId | None = None
+    output_file_id: _FileId | None = None
+    error_file_id: _FileId | None = None
 
     @property
     def ended(self) -> bool:
@@ -61,7 +66,7 @@ class Batch(Struct):
         return [file for file in (self.output_file_id, self.error_file_id) if file]
 
 
-class BatchRecord(Struct):
+class BatchRecord(Struct, omit_defaults=True):
     """What any edge needs to settle a batch. path is where it was submitted, and model its only one, if it has one."""
 
     kind: str
@@ -71,6 +76,8 @@ class BatchRecord(Struct):
     endpoint: str
     model: str = ""
     hold: int = 0
+    models: dict[str, str] = {}  # if it has several: see batch_models.py
+    worst: int = 0
 
     @property
     def inline(self) -> bool:
@@ -108,6 +115,7 @@ class _Outcome(Struct, gc=False):
 
 
 class _Result(Struct, gc=False):
+    custom_id: str | None = None
     response: _Response | None = None
     result: _Outcome | None = None
 
@@ -128,26 +136,33 @@ def read_submission(route: Route, body: bytes, api_version: str) -> tuple[Submis
     return submission, record
 
 
-def body_of(line: bytes, endpoint: str) -> bytes:
-    """A service that went by each line's own URL would run a request that was priced as another kind."""
-    request = _decode_line(line)
-    if request.url is not None and request.url.removeprefix("/v1") != endpoint.removeprefix("/v1"):
-        raise InvalidBodyError(f"`url` is {request.url[:80]!r}, but the batch's `endpoint` is {endpoint!r}.")
-    return bytes(request.body)
-
-
 class BatchQuote:
     """The sum of the requests' quotes. Their output limits cannot be lowered, so each is part of the ceiling."""
 
     def __init__(self, record: BatchRecord, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
+        self._record = record
         self._route = record.to_model()
+        self._asked = AskedModels()
         self._prices = book, own, policy
-        self._estimate = self._ceiling = self._count = 0
+        self._estimate = self._ceiling = self._worst = self._count = 0
         self._unbounded = ""
         self.models: dict[str, int] = {}  # with the estimate for each
         self.unpriced: PricedRequest | None = None
 
-    def add(self, body: bytes) -> None:
+    def request_in(self, line: bytes) -> tuple[bytes, str]:
+        """The body and the id in a line of an input file."""
+        request, record = _decode_line(line), self._record
+        if request.url is not None and request.url.removeprefix("/v1") != record.endpoint.removeprefix("/v1"):
+            # Azure goes by the lines. A service that did so unforeseen would run what was priced as another kind.
+            if record.kind != "azure" or self._count:
+                raise InvalidBodyError(
+                    f"`url` is {request.url[:80]!r}, but the batch's `endpoint` is {record.endpoint!r}."
+                )
+            record.endpoint = request.url[:80]
+            self._route = record.to_model()
+        return bytes(request.body), request.custom_id
+
+    def add(self, body: bytes, custom_id: str) -> None:
         self._count += 1
         if self._count > MOST_REQUESTS:
             raise InvalidBodyError(f"A batch may have {MOST_REQUESTS:,} requests.")
@@ -158,7 +173,9 @@ class BatchQuote:
         self.models[request.model] = self.models.get(request.model, 0) + quote.estimate
         if not request.priced:
             self.unpriced = self.unpriced or request
+        self._asked.add(request.model, custom_id)
         self._estimate += quote.estimate
+        self._worst += quote.worst
         self._ceiling += quote.ceiling + price_of(quote.output_limit, quote.output_rate)
         self._unbounded = self._unbounded or quote.unbounded
 
@@ -167,9 +184,14 @@ class BatchQuote:
         """The one to name it by."""
         return self.unpriced.model if self.unpriced else max(self.models, key=self.models.__getitem__, default="")
 
+    def end(self) -> None:
+        """There are no more requests. Completes the record."""
+        self._record.models, self._record.worst = self._asked.packed(), self._worst
+
     def quote(self) -> Quote:
         estimate, ceiling = min(self._estimate, MAX_AMOUNT), min(self._ceiling, MAX_AMOUNT)
-        return Quote(estimate, ceiling, unbounded=self._unbounded, free=not estimate and not self._unbounded)
+        free = not estimate and not self._unbounded
+        return Quote(estimate, ceiling, unbounded=self._unbounded, free=free, worst=min(self._worst, MAX_AMOUNT))
 
 
 class BatchBill:
@@ -178,8 +200,13 @@ class BatchBill:
     def __init__(self, record: BatchRecord, book: PriceBook, own: Mapping[str, Price], policy: Policy) -> None:
         route = record.to_model()
         self._api = route.api
-        self._costing = Costing(Ask(record.model, 0, window=BATCH, trusts_zero=True), route, book, own, policy)
+        self._costings = {
+            model: Costing(Ask(model, 0, window=BATCH, trusts_zero=True), route, book, own, policy)
+            for model in record.models or [record.model]
+        }
         self._sum = BillSum(record.model)
+        self._most_guessed = record.worst if record.models else MAX_AMOUNT
+        self._by_model = ResultsByModel(record.models or {record.model: ""}, self._sum)
         self.unread = 0  # lines whose cost cannot be told
 
     def add(self, line: bytes) -> None:
@@ -193,10 +220,15 @@ class BatchBill:
         if result.response and result.response.status_code < 300:
             reply = result.response.body
         if reply and self._api is not None:
-            meter = Meter(self._api, self._costing)
-            meter.feed(bytes(reply))
-            meter.end()
-            self._sum.add(meter.bill())
+            self._by_model.add(result.custom_id or "", partial(self._bill_as, self._api, bytes(reply)))
+
+    def _bill_as(self, api: Api, reply: bytes, model: str) -> Bill:
+        meter = Meter(api, self._costings[model])
+        meter.feed(reply)
+        meter.end()
+        return meter.bill()
 
     def bill(self) -> Bill:
-        return self._sum.bill()
+        self._by_model.end()
+        bill = self._sum.bill()
+        return replace(bill, cost=min(bill.cost, self._most_guessed)) if bill.estimated else bill

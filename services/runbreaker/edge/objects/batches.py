@@ -25,7 +25,7 @@ from runbreaker.edge.upstream.replies import ProviderFaultError, fault_of, read_
 from runbreaker.edge.upstream.upstreams import Upload, Upstream, Upstreams
 from runbreaker.log.link import Link
 from runbreaker.metering.apis.references import further_models
-from runbreaker.metering.batches import BatchQuote, BatchRecord, body_of, decode_batch, read_submission
+from runbreaker.metering.batches import BatchQuote, BatchRecord, decode_batch, read_submission
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.wire.body import UNREADABLE, InvalidBodyError
@@ -87,10 +87,11 @@ class Batches:
             for index, request in enumerate(submission.requests or ()):
                 note.requests.add(request.custom_id)
                 try:
-                    await self._add(total, caller, bytes(request.params))
+                    await self._add(total, caller, bytes(request.params), request.custom_id)
                 except InvalidBodyError as error:
                     raise InvalidBodyError(f"requests[{index}].params: {error}") from None
                 await turns.give_way()
+        total.end()
         for model in total.models:
             caller.require_model(model)
         return note, total
@@ -108,7 +109,7 @@ class Batches:
 
         async def take(number: int, line: bytes) -> None:
             try:
-                await self._add(total, caller, body_of(line, record.endpoint))
+                await self._add(total, caller, *total.request_in(line))
             except InvalidBodyError as error:
                 raise InvalidBodyError(f"Line {number} of the input file: {error}") from None
 
@@ -122,12 +123,12 @@ class Batches:
                     raise InvalidBodyError(problem) from None
                 raise ProviderFaultError("failed when asked for the input file") from None
 
-    async def _add(self, total: BatchQuote, caller: Caller, body: bytes) -> None:
+    async def _add(self, total: BatchQuote, caller: Caller, body: bytes, custom_id: str) -> None:
         if caller.key.models:
             for model in further_models(body):
                 caller.require_model(model)
         await self._ownership.check_body(caller, body)
-        total.add(body)
+        total.add(body, custom_id)
 
     async def _send(
         self,

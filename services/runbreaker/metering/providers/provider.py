@@ -17,9 +17,9 @@ SignRequest = Callable[[str, str, bytes], dict[str, str]]
 CREDENTIALS_SECONDS: Final = 10
 
 # No segment starts with a dot, so none can climb out of its route at the provider.
-_ID: Final = r"\w[\w-]{0,255}"
+ID: Final = r"\w[\w-]{0,255}"
 _PARTS: Final = {
-    "id": _ID,
+    "id": ID,
     "model": r"\w[\w.@-]{0,255}",
     # Gemini puts a method after a colon. A path that ends in one must not match as a model's name.
     "name": r"(?![^/]*:(?:generateContent|streamGenerateContent|countTokens)$)"
@@ -27,7 +27,7 @@ _PARTS: Final = {
 }
 
 
-ObjectId = Annotated[str, Meta(pattern=rf"(?a)\A{_ID}\Z")]
+ObjectId = Annotated[str, Meta(pattern=rf"(?a)\A{ID}\Z")]
 # How a route frames its stream, if not as Server-Sent Events: as one JSON array, or in AWS's binary frames.
 Framing = Literal["", "array", "aws"]
 # What a route does with a file or a batch.
