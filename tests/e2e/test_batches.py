@@ -124,7 +124,7 @@ def test_a_batch_is_held_at_the_batch_price_and_charged_once_for_what_it_finishe
     batch_id = client.submit(10)
     spent, held = figures(agent)
     assert spent == 0
-    assert 10 * sdk.each < held < 20 * sdk.each
+    assert 10 * sdk.each < held < 25 * sdk.each  # a ceiling takes each byte for a token
     batches.end(batch_id, "expired", served=8)
     assert len(client.results(batch_id)) == len(client.results(batch_id)) == 10
     assert figures(agent) == (8 * sdk.each, 0)

@@ -73,7 +73,7 @@ def bedrock(agent, upstream="", key=None, **how):
     return client
 
 
-def converse(agent, stream, model="us.amazon.nova-pro-v1:0", **how):
+def converse(agent, stream, model="eu.amazon.nova-pro-v1:0", **how):
     client, request = (
         bedrock(agent, **how),
         {"modelId": model, "messages": TURNS, "inferenceConfig": {"maxTokens": 500}},
@@ -163,7 +163,7 @@ def responses_on_azure(agent, stream, **how):
 
 # What 1,000 tokens in and 500 out cost by each cloud's own list, and what its SDK raises.
 CALLS = {
-    converse: ("0.0024", botocore.exceptions.ClientError),
+    converse: ("0.00276", botocore.exceptions.ClientError),
     converse_by_profile: ("0.0035", botocore.exceptions.ClientError),
     invoke_llama: ("0.00108", botocore.exceptions.ClientError),
     claude_on_bedrock: ("0.0035", anthropic.APIError),
@@ -209,7 +209,7 @@ def test_strict_lowers_the_output_limit_to_what_the_run_has_left(agent, ask):
     with pytest.raises(CALLS[ask][1], match="budget"):
         ask(agent, False, run="none", mode="strict", budget="0.0001")
     rates = {
-        converse: (0.8, 3.2),
+        converse: (0.92, 3.68),
         gemini_on_vertex: (0.3, 2.5),
         chat_on_azure: (2.5, 10),
         responses_on_azure: (2.5, 10),

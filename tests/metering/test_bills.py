@@ -123,7 +123,7 @@ def test_exact_costs(api, reply, cost):
         ),
         ("chat", chat("gpt-5", service_tier="scale"), "0.0125", "tier:scale"),
         ("chat", chat("gpt-4o-audio-preview", inside={"audio_tokens": 1000}), "0.045", "input_audio"),
-        ("gemini", gemini("gemini-2.5-flash", serviceTier="priority"), "0.0031", "tier:priority"),
+        ("gemini", gemini("gemini-2.5-flash", serviceTier="rush"), "0.0031", "tier:rush"),
     ],
 )
 def test_a_unit_with_no_rate_is_charged_and_named(api, reply, cost, unit):

@@ -54,7 +54,6 @@ class NamedUpstream(PricedUpstream):
 
     kind: Annotated[str, AfterValidator(_kind)] = "openai"
     base_url: BaseUrl = ""
-    region: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,39}$")] = ""
     api_key: ApiKey | None = None
     api_key_file: Path | None = None
     api_key_header: Literal["authorization", "api-key", "x-api-key", "x-goog-api-key"] | None = None

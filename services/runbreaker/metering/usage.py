@@ -21,6 +21,7 @@ class Usage(Struct, gc=False):
     modal: dict[str, int] | None = None  # audio, image and video tokens in the totals; input_audio has the cached ones
     fees: dict[str, int] | None = None  # units billed beside tokens, such as searches
     others: "list[Usage] | None" = None  # further model calls in the same reply; one that names no model used this one
+    guardrail: dict[str, int] | None = None  # the units of each of its policies that Bedrock's guardrail used
     doubt: str = ""  # why the counts are not certain
     stated: int = 0  # the cost that the reply itself gives
     waived: bool = False  # the provider does not bill these counts

@@ -41,7 +41,8 @@ UNNAMED = {name: value for name, value in call_c("messages").items() if name != 
         ({"kind": "vertex"}, CLAUDE.format("evil.example#"), None),
         ({"kind": "bedrock", "region": "r"}, "/model/a/../invoke", None),
         ({"kind": "gemini"}, "/v1/chat/completions", None),
-        ({"base_url": "http://a/v1"}, "/v1/messages", None),
+        ({"base_url": "http://a/v1"}, "/v1/messages", "http://a{}"),
+        ({"base_url": "http://a/v1"}, "/v1/messages/batches", None),
     ],
 )
 def test_where_a_path_leads(fields, path, url):

@@ -31,10 +31,17 @@ class _Settings(PriceSettings):
 @click.argument("model")
 @click.option("--provider", type=click.Choice(list(PROVIDERS)), help="Whose route; else the first that prices it.")
 @click.option("--upstream", metavar="NAME", help="Price it as on this named upstream.")
+@click.option("--region", default="", help="Vertex's location, or a region other than the upstream's own.")
 @json_option
 @with_settings(settings=_Settings, api=ApiSettings)
 def command(
-    model: str, provider: str | None, upstream: str | None, as_json: bool, settings: _Settings, api: ApiSettings
+    model: str,
+    provider: str | None,
+    upstream: str | None,
+    region: str,
+    as_json: bool,
+    settings: _Settings,
+    api: ApiSettings,
 ) -> None:
     """Show the price that MODEL resolves to. Exits with 1 if it has none.
 
@@ -48,7 +55,7 @@ def command(
     own, fallback, nearest = _set_prices(Api(api)) if api.token else ({}, None, False)
     routes = [Route(PROVIDERS[name], "") for name in ([provider] if provider else PROVIDERS)]
     if upstream:
-        routes = [Route(settings.upstreams[upstream].provider, "", upstream=upstream)]
+        routes = [Route(settings.upstreams[upstream].provider, "", upstream=upstream, region=region)]
     found = (book.find(route, book.model_of(route, model, own), own, book.clock()) for route in routes)
     near = (book.nearest(route, book.model_of(route, model, own), book.clock()) for route in routes if nearest)
     tariff = next(filter(None, chain(found, near)), None) or book.fallback(fallback)
@@ -95,7 +102,9 @@ def _report(model: str, tariff: Tariff) -> dict[str, Any]:
                 unit: plain(card[unit].nanos if is_tokens(unit) else card[unit].nanos // 1_000_000) for unit in units
             }
             guessed = [unit for unit in units if card[unit].guessed]
-            rates.append({"tier": tier, "above_input_tokens": above, "usd": prices, "no_rate": guessed})
+            rates.append(
+                {"tier": tier, "above_input_tokens": above, "usd": prices, "no_rate": guessed, "source": card.source}
+            )
     doubt = tariff.doubt or None
     return {"model": model, "price": tariff.name, "source": tariff.source, "estimated_because": doubt, "rates": rates}
 
@@ -114,5 +123,7 @@ def _print(report: dict[str, Any]) -> None:
     ]
     click.echo()
     print_table(["UNIT", "USD PER", *heads], rows, right=heads)
+    for source in dict.fromkeys(one["source"] for one in rates if one["source"] != report["source"]):
+        note(f"Source: {source}.")
     if any(one["no_rate"] for one in rates):
         note("~ has no rate. This stands in for it, and a call that uses it is marked estimated.")

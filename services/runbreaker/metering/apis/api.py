@@ -61,6 +61,7 @@ class Ask(Struct, gc=False):
     image_tokens: int = 0  # the likely output of one of its images
     margin: int = 1  # the ceiling is this many times what the other fields give
     thinking_budget: int = 0
+    guarded: bool = False  # by a guardrail of Bedrock's, which has fees of its own
     repeatable: bool = True  # limits may be added to it, and sending it twice changes nothing at the provider
     watchable: bool = True  # its stream shows its progress, and closing the stream ends the work
 

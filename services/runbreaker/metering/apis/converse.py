@@ -11,7 +11,8 @@ from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.messages import LEAST_THINKING, MESSAGES, Thinking, fit_thinking
 from runbreaker.metering.steps.conversation import Conversation, Message, ToolCall, text_of
 from runbreaker.metering.usage import Count, Usage
-from runbreaker.metering.wire.body import BodyDecoder, Limit, fields_of, limit_of
+from runbreaker.metering.wire.body import BodyDecoder, Limit, fields_of, is_set, limit_of
+from runbreaker.metering.wire.guardrails import guessed_units, reported_units
 from runbreaker.metering.wire.parts import CacheMark
 
 _MEDIA: Final = ("image", "document", "video", "audio")
@@ -74,6 +75,7 @@ class _Tools(Struct, gc=False):
 
 class _Head(Struct, rename="camel", gc=False):
     inference_config: _Config | None = None
+    guardrail_config: Raw = Raw()
     service_tier: _Speed | None = None
     performance_config: _Speed | None = None
 
@@ -102,6 +104,7 @@ def _read(body: bytes, model: str) -> Ask:
     request = _decode_request(body)
     ask = Ask(model, len(body), tier=_tier(request.service_tier, request.performance_config))
     ask.limit = limit_of(request.inference_config.max_tokens if request.inference_config else None)
+    ask.guarded = is_set(request.guardrail_config)
     if not isinstance(request, _Request):
         prompt.leave_unread(ask, "messages")
         return ask
@@ -202,6 +205,13 @@ class _Reply(Struct, rename="camel", gc=False):
 _decode_reply: Final = msgspec.json.Decoder(_Reply, strict=False).decode
 
 
+def count_guardrail(usage: Usage | None, units: dict[str, int], *, guarded: bool) -> None:
+    if usage is not None and units:
+        usage.guardrail, usage.doubt = units, ""
+    elif usage is not None and guarded:
+        usage.guardrail, usage.doubt = guessed_units(usage.input, usage.output), "guardrail_not_reported"
+
+
 class _Reader(Reader):
     markers = (b'{"metadata":',)
     closing = b'{"metadata":'
@@ -220,10 +230,12 @@ class _Reader(Reader):
 
     def whole(self, body: bytes) -> None:
         self._count(_decode_reply(body))
+        count_guardrail(self.usage, reported_units(body), guarded=self.ask.guarded)
 
     def event(self, data: bytes) -> bool:
         if metadata := _decode_reply(data).metadata:
             self._count(metadata)
+            count_guardrail(self.usage, reported_units(data), guarded=self.ask.guarded)
             self.finished = True
         return False
 

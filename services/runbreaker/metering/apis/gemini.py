@@ -11,7 +11,8 @@ from runbreaker.metering.apis.api import Api, Ask, Reader, StreamError
 from runbreaker.metering.steps.conversation import Conversation
 from runbreaker.metering.steps.gemini import StepFields, read_content
 from runbreaker.metering.usage import Count, Usage
-from runbreaker.metering.wire.body import BodyDecoder, Choices, Limit, fields_of, is_set, limit_of
+from runbreaker.metering.wire.body import BodyDecoder, Choices, InvalidBodyError, Limit, fields_of, is_set, limit_of
+from runbreaker.schemas.fields import MAX_TOKENS
 
 _MOST_QUERIES: Final = 10_000
 _has_image: Final = re.compile(rb'"mimeType":\s*"image/').search
@@ -292,11 +293,47 @@ class _EmbeddingReader(Reader):
             self.usage, self.counted = _usage("", tokens), True
 
 
+class _Statistics(Struct, gc=False):
+    token_count: Limit
+
+
+class _Predicted(Struct, gc=False):
+    statistics: _Statistics
+
+
+class _Prediction(Struct, gc=False):
+    embeddings: _Predicted
+
+
+class _Predictions(Struct, gc=False):
+    predictions: list[_Prediction]
+
+
+_decode_predictions: Final = msgspec.json.Decoder(_Predictions, strict=False).decode
+
+
+def _read_prediction(body: bytes, model: str) -> Ask:
+    """Vertex's older route for embeddings. Other models on it are billed by the image or the second."""
+    if "embedding" not in model or "multimodal" in model:
+        raise InvalidBodyError("runbreaker meters `:predict` only for text embedding models.")
+    _decode_embedding(body)
+    return Ask(model, len(body), fixed_output=0)
+
+
+class _PredictionReader(_EmbeddingReader):
+    __slots__ = ()
+
+    def whole(self, body: bytes) -> None:
+        tokens = sum(each.embeddings.statistics.token_count for each in _decode_predictions(body).predictions)
+        self.usage, self.counted = Usage(input=int(min(tokens, MAX_TOKENS))), True
+
+
 def _error_event(error: StreamError) -> bytes:
     fields = {"code": error.status, "message": error.message, "status": error.code if error.type else "UNAVAILABLE"}
     return b"data: %b\r\n\r\n" % msgspec.json.encode({"error": fields})
 
 
 EMBED: Final = Api(_read_embedding, _EmbeddingReader, _error_event)
+PREDICT: Final = Api(_read_prediction, _PredictionReader, _error_event)
 GENERATE: Final = Api(_read, _Reader, _error_event, _rewrite)
 STREAM_GENERATE: Final = Api(_read_stream, _Reader, _error_event, _rewrite)

@@ -1,5 +1,6 @@
 """Bedrock's InvokeModel, whose body is in the model's own format: Anthropic's Messages, or one that we do not read."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
@@ -8,15 +9,17 @@ from msgspec import Struct, field
 
 from runbreaker.metering.apis import prompt
 from runbreaker.metering.apis.api import Api, Ask, Reader
-from runbreaker.metering.apis.converse import tier_of
+from runbreaker.metering.apis.converse import count_guardrail, tier_of
 from runbreaker.metering.apis.messages import MESSAGES, MessagesReader
 from runbreaker.metering.apis.path_model import with_model_in_path
 from runbreaker.metering.usage import Count, Usage
 from runbreaker.metering.wire.body import BodyDecoder, Limit, limit_of
+from runbreaker.metering.wire.guardrails import reported_units
 
 TIER_HEADER: Final = "x-amzn-bedrock-service-tier"
 _OWN_FORMAT: Final = "own_format"
 _METRICS: Final = "amazon-bedrock-invocationMetrics"
+_GUARDED: Final = b'"amazon-bedrock-guardrailAction"'
 
 _read_messages: Final = with_model_in_path(MESSAGES).read
 
@@ -65,27 +68,46 @@ def _served_tier(headers: Mapping[str, str], ask: Ask) -> str:
     return tier_of(headers.get(TIER_HEADER, ask.tier), headers.get("x-amzn-bedrock-performanceconfig-latency", ""))
 
 
+class _Guardrail:
+    """An InvokeModel request names its guardrail in a header, so only the reply shows that there is one."""
+
+    def __init__(self) -> None:
+        self._guarded = False
+        self._units: Counter[str] = Counter()
+
+    def take(self, data: bytes, usage: Usage | None) -> None:
+        if _GUARDED in data:
+            self._guarded = True
+            self._units.update(reported_units(data))
+        count_guardrail(usage, dict(self._units), guarded=self._guarded)
+
+
 class _ClaudeReader(MessagesReader):
-    __slots__ = ("_tier",)
+    markers = (*MessagesReader.markers, _GUARDED)
+    __slots__ = ("_guardrail", "_tier")
 
     def __init__(self, ask: Ask) -> None:
         super().__init__(ask)
         self._tier = ask.tier
+        self._guardrail = _Guardrail()
 
     def see_headers(self, headers: Mapping[str, str]) -> None:
         self._tier = _served_tier(headers, self.ask)
 
     def whole(self, body: bytes) -> None:
         super().whole(body)
-        self._price_as_asked()
+        self._price_as_asked(body)
 
     def event(self, data: bytes) -> bool:
         super().event(data)
-        self._price_as_asked()
+        self._price_as_asked(data)
         return False
 
-    def _price_as_asked(self) -> None:
+    def _price_as_asked(self, data: bytes) -> None:
         """The reply gives Anthropic's name for the model, which does not tell a global profile from a dearer one."""
+        if self.usage is None and not self.ask.stream and b'"INTERVENED"' in data:  # the model never ran
+            self.usage, self.counted = Usage(), True
+        self._guardrail.take(data, self.usage)
         if self.usage is not None:
             self.usage.model = ""
             self.usage.tier = self._tier or self.usage.tier
@@ -112,13 +134,14 @@ _COUNT_HEADERS: Final = {
 class _MetricsReader(Reader):
     """Bedrock itself counts every model's tokens: in a plain reply's headers, and in a stream's last event."""
 
-    markers = (_METRICS.encode(),)
+    markers = (_METRICS.encode(), _GUARDED)
     closing = _METRICS.encode()
-    __slots__ = ("_tier",)
+    __slots__ = ("_guardrail", "_tier")
 
     def __init__(self, ask: Ask) -> None:
         super().__init__(ask)
         self._tier = ask.tier
+        self._guardrail = _Guardrail()
 
     def see_headers(self, headers: Mapping[str, str]) -> None:
         self._tier = _served_tier(headers, self.ask)
@@ -127,12 +150,13 @@ class _MetricsReader(Reader):
             self._count(msgspec.convert(counts, _Metrics, strict=False))
 
     def whole(self, body: bytes) -> None:
-        pass
+        self._guardrail.take(body, self.usage)
 
     def event(self, data: bytes) -> bool:
         if metrics := _decode_event(data).metrics:
             self._count(metrics)
             self.finished = True
+        self._guardrail.take(data, self.usage)
         return False
 
     def _count(self, metrics: _Metrics) -> None:

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 import re
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
 import msgspec
 from msgspec import Raw, Struct
@@ -190,7 +190,7 @@ _decode_event: Final = msgspec.json.Decoder(_Event, strict=False).decode
 
 
 class MessagesReader(Reader):
-    markers = (b'"output_tokens"', b'"fallback"')
+    markers: ClassVar[tuple[bytes, ...]] = (b'"output_tokens"', b'"fallback"')
     closing = b'"message_stop"'
     error_marker = b"event: error"
     echoes = (b'_tool_result"',)

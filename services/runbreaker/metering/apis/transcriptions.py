@@ -2,10 +2,13 @@
 
 import math
 import re
+from contextlib import suppress
+from io import BytesIO
 from typing import Annotated, Final
 
 import msgspec
 from msgspec import Meta, Struct
+from tinytag import TinyTag, TinyTagException
 
 from runbreaker.metering.apis.api import Api, Ask, Reader
 from runbreaker.metering.apis.openai import Details, error_event
@@ -18,9 +21,11 @@ AUDIO_TOKENS_A_SECOND: Final = 17
 TEXT_TOKENS_A_SECOND: Final = 6
 
 # Low for each format, so that the length errs high. The rest are mostly Opus or AAC, at 24 kbit/s or more.
-_BYTES_A_SECOND: Final = {b"fLaC": 12_000, b"ID3": 6_000, b"\xff\xfb": 6_000}
+_BYTES_A_SECOND: Final = {b"RIFF": 8_000, b"fLaC": 12_000, b"ID3": 6_000, b"\xff\xfb": 6_000}
 _OTHER_BYTES_A_SECOND: Final = 3_000
 _LEAST_BYTES_A_SECOND: Final = 750  # Opus at its lowest rate
+_MOST_READS: Final = 30_000
+_PADDING_SECONDS: Final = 0.1  # which encoders add
 
 Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 
@@ -48,11 +53,25 @@ def _is_compressed(sounds: list[memoryview]) -> bool:
     return any(bytes(sound[:4]) != b"RIFF" for sound in sounds)
 
 
+class _Limited(BytesIO):
+    """A file that gives out after so many reads, since a parser may crawl through a damaged one byte by byte."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.reads += 1
+        if self.reads > _MOST_READS:
+            raise OSError("too many reads")
+        return super().read(size)
+
+
 def _seconds(sound: memoryview) -> int:
+    """The length that the file gives, or else a guess from its size."""
+    with suppress(TinyTagException, OSError):
+        if 0 < (seconds := TinyTag.get(file_obj=_Limited(sound), tags=False).duration or 0) <= len(sound):
+            return math.ceil(seconds - _PADDING_SECONDS)
     head = bytes(sound[:256])
     pace = next((pace for magic, pace in _BYTES_A_SECOND.items() if head.startswith(magic)), _OTHER_BYTES_A_SECOND)
-    if head.startswith(b"RIFF") and (at := head.find(b"fmt ")) >= 0:  # WAV says it
-        pace = max(1_000, int.from_bytes(head[at + 16 : at + 20], "little"))
     return -(-len(sound) // pace)
 
 

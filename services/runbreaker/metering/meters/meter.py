@@ -6,14 +6,17 @@ from contextlib import suppress
 from typing import Final
 
 import msgspec
+from msgspec import Raw
 
 from runbreaker.metering.apis.api import Api, Reader, StreamError
+from runbreaker.metering.apis.stated import Stated
 from runbreaker.metering.meters.failures import failure_in, without_error
 from runbreaker.metering.meters.media import media_in
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.pricing.costing import Costing
 from runbreaker.metering.pricing.estimates import Seen, size_of
 from runbreaker.metering.steps.reply import KeptReply
+from runbreaker.metering.usage import Usage
 from runbreaker.metering.wire.body import UNREADABLE
 from runbreaker.schemas.commands import Bill
 
@@ -53,6 +56,7 @@ class Meter:
         "_images",
         "_pieces",
         "_reader",
+        "_stated",
         "cut_off",
         "done",
         "finished",
@@ -67,7 +71,7 @@ class Meter:
         self._costing = costing
         self._reader: Reader = api.reader(costing.ask)
         self._pieces: list[bytes] = []
-        self._bytes = self._images = self._audio = 0
+        self._bytes = self._images = self._audio = self._stated = 0
         self.kept_reply: KeptReply | None = None  # is shown the reply, if the provider keeps it
         self._failure = self.reply_id = ""
         self.done = self.finished = self.cut_off = self._at_limit = False
@@ -75,6 +79,8 @@ class Meter:
     def see_headers(self, headers: Mapping[str, str]) -> None:
         with suppress(*UNREADABLE):
             self._reader.see_headers(headers)
+        if not self.streamed and "x-litellm-response-cost" in headers:  # a stream's cost is not known this early
+            self._stated = Stated(cost=Raw(headers["x-litellm-response-cost"].encode(errors="replace"))).stated()
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the reply's next bytes, decompressed, and return those to send on now."""
@@ -98,6 +104,9 @@ class Meter:
                 self.finished = isinstance(error, msgspec.ValidationError)
             else:
                 self.finished = True
+            if self._stated:
+                usage = self._reader.usage = self._reader.usage or Usage()
+                usage.stated, self._reader.counted = self._stated, True
             if not self._reader.counted or not (self._reader.usage and self._reader.usage.output):
                 self._discount_media(body)
         return b""

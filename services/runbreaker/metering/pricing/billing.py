@@ -94,7 +94,7 @@ def make_bill(
             no_rate[f"tier:{printable(usage.tier)}"] = None
         line = lines.get((name, id(card)))
         if line is None:
-            line = lines[name, id(card)] = _PricedUsage(name, tariff.name, tariff.source, card.tier, {})
+            line = lines[name, id(card)] = _PricedUsage(name, tariff.name, card.source, card.tier, {})
         for unit, count in _units(usage, card, usage is first).items():
             if count:
                 rate = card[unit]

@@ -7,7 +7,8 @@ from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.images import MOST_IMAGE_TOKENS
 from runbreaker.metering.pricing import estimates
 from runbreaker.metering.pricing.model_table import Size
-from runbreaker.metering.pricing.tariff import Card
+from runbreaker.metering.pricing.tariff import Card, Tariff
+from runbreaker.metering.wire.guardrails import CHARACTERS_A_TOKEN, UNIT_CHARACTERS
 
 # A stream that can be stopped holds this much output at a time.
 STEP_TOKENS: Final = 2_048
@@ -69,6 +70,12 @@ def cost_of(ask: Ask, work: Work, rates_at: Callable[[int], TopRates]) -> int:
 
 def cost_of_images(images: int, card: Card) -> int:
     return images * MOST_IMAGE_TOKENS * (image_rate(card) + card["input_image"].nanos)
+
+
+def cost_of_guardrail(work: Work, guardrail: Tariff) -> int:
+    """With every policy on. The prompt's tokens are already as many as its bytes."""
+    units = (work.prompt + 2 * CHARACTERS_A_TOKEN * work.output) // UNIT_CHARACTERS + 2
+    return units * sum(steps[0][1] for steps in guardrail.rates.values())
 
 
 def image_rate(card: Card) -> int:

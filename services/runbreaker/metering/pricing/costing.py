@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runbreaker.metering.apis.api import Ask
 from runbreaker.metering.apis.prompt import UNSEEN_TOKENS
-from runbreaker.metering.pricing import ceilings, estimates
+from runbreaker.metering.pricing import ceilings, clouds, estimates
 from runbreaker.metering.pricing.billing import make_bill, printable
 from runbreaker.metering.pricing.ceilings import STEP_TOKENS, TopRates, Work
 from runbreaker.metering.pricing.estimates import INPUT_ALLOWANCE, Seen
@@ -18,6 +18,7 @@ from runbreaker.metering.pricing.prices import PriceBook, undated
 from runbreaker.metering.pricing.tariff import BATCH, STANDARD, Card, Tariff
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.usage import Usage
+from runbreaker.metering.wire.guardrails import GUARDRAILS, guessed_units
 from runbreaker.schemas.answers import Latest
 from runbreaker.schemas.commands import Bill, Quote
 from runbreaker.schemas.directory import Policy, Price
@@ -135,6 +136,10 @@ class Costing:
             cost += ask.further_models.count(model) * ceilings.cost_of(ask, its_work, its_rates)
         if ask.painter:
             cost += ceilings.cost_of_images(work.uses, (self._tariff_of(ask.painter) or tariff).card())
+        if ask.guarded:
+            cost += ceilings.cost_of_guardrail(work, clouds.service_tariff(GUARDRAILS))
+        if self._is_routed():
+            cost += work.input * clouds.service_tariff(clouds.ROUTER).card()["routed_token"].nanos
         return _nanos(cost)
 
     def _likely_cost(self, tariff: Tariff) -> int:
@@ -174,6 +179,8 @@ class Costing:
         card, input_rate, output_rate = self._top_rates(tariff, tokens)
         output_rate *= ask.choices
         ceiling = card.call_fee + tokens * input_rate
+        if ask.guarded:
+            ceiling += ceilings.cost_of_guardrail(Work(tokens, tokens, limit, 0), clouds.service_tariff(GUARDRAILS))
         if ask.fixed_output is not None:
             ceiling += limit * output_rate
             output_rate = limit = 0
@@ -234,7 +241,15 @@ class Costing:
         """Many compatible servers fill their usage with zeros, which are true only where nothing was made."""
         if self.ask.seconds and not usage.fees and self._is_by_the_second():
             return self._is_stated(usage, self.tariff)
-        if usage.input or usage.output or usage.others or usage.fees or not begun or (self.tariff and self.tariff.free):
+        if (
+            usage.input
+            or usage.output
+            or usage.others
+            or usage.fees
+            or usage.guardrail
+            or not begun
+            or (self.tariff and self.tariff.free)
+        ):
             return True
         return (self.ask.trusts_zero and self._book.is_original(self._route)) or self._is_stated(usage, self.tariff)
 
@@ -253,6 +268,11 @@ class Costing:
             if own is None and name:
                 other, own = replace(other, doubt="model_not_priced"), tariff
             priced.append((other, self._card(own, other)))
+        if usage.guardrail:
+            priced.append((Usage(GUARDRAILS, fees=usage.guardrail), clouds.service_tariff(GUARDRAILS).card()))
+        if self._is_routed():
+            fee = Usage(clouds.ROUTER, fees={"routed_token": usage.input})
+            priced.append((fee, clouds.service_tariff(clouds.ROUTER).card()))
         return make_bill(
             printable(usage.model or self.ask.model), printable(self.ask.model), priced, code, request_size
         )
@@ -275,6 +295,8 @@ class Costing:
         output = estimates.shown_output(seen) if only_seen else self._guess_output(usage.output, seen)
         drawn = 0 if ask.painter or ask.fixed_output is not None else seen.images * ASSUMED_IMAGE_TOKENS
         usage.output = max(usage.output, min(output + drawn, work.output))
+        if ask.guarded and not usage.guardrail:
+            usage.guardrail = guessed_units(usage.input, usage.output)
         if self.tariff and (unit := self._output_unit(self.tariff)) != "output":
             usage.modal = {**(usage.modal or {}), unit: usage.output}
         elif self.tariff and "output_image" in self.tariff.rates:
@@ -337,6 +359,9 @@ class Costing:
         policy = self._policy
         nearest = policy.unpriced_models == "nearest" and self._book.nearest(self._route, model, self._started)
         return nearest or self._book.fallback(policy.fallback_price)
+
+    def _is_routed(self) -> bool:
+        return self.tariff is not None and self.tariff.doubt == "routed_model_not_priced"
 
     def _is_stated(self, usage: Usage, tariff: Tariff | None) -> bool:
         return bool(usage.stated) and not (tariff and tariff.was_set) and self._book.states_cost(self._route)

@@ -40,7 +40,7 @@ _UNITS: Final = {
 # What may follow a listed name without making it another model.
 _PLAIN_WORD: Final = re.compile(r"latest|preview|exp|customtools|it|v\d|e?\d+b|\d{3,}")
 _AROUND_AN_ID: Final = re.compile(r"^(?:models|arn:[\w:-]+:(?:foundation-model|inference-profile))/")
-_AWS_GEOGRAPHY: Final = re.compile(r"^(?:global|regional|us|us-gov|eu|apac|au|jp|ca|in)\.(?=\w+\.)")
+AWS_GEOGRAPHY: Final = re.compile(r"^(?:global|regional|us|us-gov|eu|apac|au|jp|ca|in)\.(?=\w+\.)")
 _DATE: Final = re.compile(r"[-@](?:20\d\d-?\d\d-?\d\d|\d\d-20\d\d|\d\d-\d\d)(?=$|[-:])")
 
 
@@ -48,6 +48,10 @@ def version_of(snapshot: DataSnapshot) -> str:
     if snapshot.from_auto_update:
         return f"genai-prices as of {snapshot.timestamp.astimezone(UTC):%Y-%m-%dT%H:%MZ}"
     return f"genai-prices {genai_prices.__version__}"
+
+
+def bare_id(model: str) -> str:
+    return _AROUND_AN_ID.sub("", model.lower()).removesuffix("@default")
 
 
 def provider_at(snapshot: DataSnapshot, base_url: str) -> str:
@@ -58,9 +62,9 @@ def provider_at(snapshot: DataSnapshot, base_url: str) -> str:
 def find_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: datetime, doubt: str = "") -> Tariff | None:
     # The snapshot's own look-up would keep every name that it is ever asked.
     provider = next((provider for provider in snapshot.providers if provider.id == provider_id), None)
-    name = _AROUND_AN_ID.sub("", model.lower())
+    name = bare_id(model)
     entry = provider.find_model(name, all_providers=snapshot.providers) if provider and name else None
-    if entry is None or not _is_same_model(entry, _AWS_GEOGRAPHY.sub("", name)):
+    if entry is None or not _is_same_model(entry, AWS_GEOGRAPHY.sub("", name)):
         return None
     return _tariff(snapshot, provider_id, entry, name, when, doubt)
 
@@ -68,7 +72,7 @@ def find_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: date
 def nearest_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: datetime) -> Tariff | None:
     """The dearest listed model of this one's family and generation, and of its variant if any is listed."""
     providers = {provider.id: provider for provider in snapshot.providers}
-    family, variant = _kinship(_AROUND_AN_ID.sub("", model.lower()))
+    family, variant = _kinship(bare_id(model))
     if provider_id not in providers or not family:
         return None
     kin: dict[bool, list[Tariff]] = {True: [], False: []}
@@ -85,7 +89,7 @@ def nearest_tariff(snapshot: DataSnapshot, provider_id: str, model: str, when: d
 
 def _kinship(name: str) -> tuple[tuple[str, ...], frozenset[str]]:
     """A name's words up to its first number, such as claude, opus and 5; and the words after it, such as mini."""
-    words = re.findall(r"[a-z]+|\d+", _DATE.sub("", _AWS_GEOGRAPHY.sub("", name)))
+    words = re.findall(r"[a-z]+|\d+", _DATE.sub("", AWS_GEOGRAPHY.sub("", name)))
     first = next((place for place, word in enumerate(words) if word.isdigit()), None)
     if not first:
         return (), frozenset()

@@ -8,6 +8,11 @@ from typing import Final, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from runbreaker.metering.pricing.tariff import Rates
+
+# By tier and unit, thousandths of the standard rate.
+TierShares = dict[str, dict[str, int]]
+
 PATH: Final = Path(__file__).with_name("models.json")
 
 # A path, a fine-tune's mark, or Bedrock's geography and maker; then a fine-tune's name, a version or a date.
@@ -22,9 +27,25 @@ class Size(NamedTuple):
     output: int
 
 
+class BedrockModel(Struct):
+    regions: list[tuple[list[str], Rates]]  # the region "" stands for the id's own entry
+    tiers: TierShares
+
+    def rates_in(self, region: str) -> Rates | None:
+        return next((rates for regions, rates in self.regions if region in regions), None)
+
+
+class GoogleModel(Struct):
+    tiers: TierShares
+    regional: int = 0  # thousandths of the global rates that Vertex charges in a region, or 0 if that is not known
+
+
 class _Table(Struct):
     source: str
     sizes: dict[str, Size]
+    bedrock: dict[str, BedrockModel]
+    google: dict[str, GoogleModel]
+    services: dict[str, dict[str, int]]  # the rates of what a cloud bills beside a model
 
 
 @cache

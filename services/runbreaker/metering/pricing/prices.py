@@ -10,7 +10,7 @@ from typing import Final
 from genai_prices import UpdatePrices
 from genai_prices.data_snapshot import get_snapshot
 
-from runbreaker.metering.pricing import listing, model_table
+from runbreaker.metering.pricing import clouds, listing, model_table
 from runbreaker.metering.pricing.recent import Recent
 from runbreaker.metering.pricing.settings import PricedUpstream, PriceSettings
 from runbreaker.metering.pricing.tariff import Tariff, flat_tariff
@@ -30,6 +30,9 @@ _STOPS_BILLING: Final = dict.fromkeys(("openai", "azure", "anthropic"), True) | 
     ("aws", "google", "groq", "mistral"), False
 )
 _has_closed_weights: Final = re.compile(r"claude|gemini|gpt-\d|(?:^|/)o\d").search
+_MAKERS: Final = ("openai", "anthropic", "google", "x-ai", "mistral", "deepseek")
+_MAKERS_PATHS: Final = tuple(f"{name}/" for name in (*_MAKERS, "gemini", "xai"))
+_region_in_url: Final = re.compile(r"\bbedrock[\w-]*\.([a-z]{2}-[a-z-]+-\d)\.|//([a-z0-9-]+)-aiplatform\.").search
 _DATED: Final = re.compile(DATE_SUFFIX)
 
 
@@ -61,11 +64,12 @@ class PriceBook:
             for name, upstream in (upstreams or {}).items()
         }
         self._upstreams = upstreams or {}
+        self._regions = {name: _region_of(upstream) for name, upstream in self._upstreams.items()}
         self._nearest = lru_cache(MOST_NAMES)(self._look_near)
         self._listed = lru_cache(MOST_NAMES)(self._look_up)
         self._flat = lru_cache(MOST_NAMES)(flat_tariff)
         # The lists load on first use, which no call should wait for.
-        self._listed("openai", "gpt-5", int(clock() // 60))
+        self._listed("openai", "gpt-5", "", int(clock() // 60))
         model_table.largest_size()
 
     def start(self, *, wait: bool = False) -> None:
@@ -95,7 +99,15 @@ class PriceBook:
         return name if model is None or self.set_price(route, name, own, self.clock()) else model
 
     def listed(self, route: Route, model: str, now: float) -> Tariff | None:
-        return self._listed(self.list_of(route), model, int(now // 60))
+        price_list, minute = self.list_of(route), int(now // 60)
+        upstream = self._upstreams.get(route.upstream)
+        if upstream is None:
+            return self._listed(price_list, model, route.region, minute)
+        tariff = self._listed(price_list, model, route.region or self._regions[route.upstream], minute)
+        if tariff is None and upstream.price_list in _MAKERS:  # a gateway that serves several makers' models
+            name = model.partition("/")[2] if model.startswith(_MAKERS_PATHS) else model
+            return next(filter(None, (self._listed(maker, name, "", minute) for maker in _MAKERS)), None)
+        return tariff
 
     def nearest(self, route: Route, model: str, now: float) -> Tariff | None:
         return self._nearest(self.list_of(route), undated(model), int(now // 60))
@@ -159,13 +171,22 @@ class PriceBook:
         return listing.nearest_tariff(get_snapshot(), provider_id, model, datetime.fromtimestamp(minute * 60, UTC))
 
     @staticmethod
-    def _look_up(provider_id: str, model: str, minute: int) -> Tariff | None:
+    def _look_up(provider_id: str, model: str, region: str, minute: int) -> Tariff | None:
         snapshot, when = get_snapshot(), datetime.fromtimestamp(minute * 60, UTC)
         model = _ROUTED.sub("", model)
         tariff = listing.find_tariff(snapshot, provider_id, model, when)
         if tariff is None and undated(model) != model:
-            return listing.find_tariff(snapshot, provider_id, undated(model), when, "snapshot_not_listed")
-        return tariff
+            tariff = listing.find_tariff(snapshot, provider_id, undated(model), when, "snapshot_not_listed")
+        if provider_id == "azure" and clouds.is_router(model):
+            return listing.find_tariff(snapshot, provider_id, clouds.DEAREST_ROUTED, when, "routed_model_not_priced")
+        if provider_id == "aws":
+            return clouds.on_bedrock(tariff, model, region)
+        return clouds.at_google(tariff, model, region) if provider_id == "google" else tariff
+
+
+def _region_of(upstream: PricedUpstream) -> str:
+    found = _region_in_url(upstream.base_url)
+    return upstream.region or (found[1] or found[2] if found else "")
 
 
 def _list_of(name: str, upstream: PricedUpstream) -> str | None:

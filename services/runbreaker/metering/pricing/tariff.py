@@ -19,7 +19,7 @@ _STANDARD_NAMES: Final = frozenset(
     {"", "auto", "default", STANDARD, "standard_only", "on_demand", "unspecified", "provisioned_throughput", "reserved"}
 )
 # A tier with no listed rates is charged this many times the standard ones.
-_TIER_GUESSES: Final = {"flex": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
+_TIER_GUESSES: Final = {"flex": 1, "offpeak": 1, "priority": 2, "fast": 2, "scale": 2, "ultrafast": 6, "other": 2}
 # What OpenAI takes off its token rates for a background response that may wait, as the percent that is left.
 WINDOWS: Final = {"2h": 70, "8h": 60}
 # A batch with no listed rates pays half.
@@ -69,6 +69,9 @@ class Card(dict[str, Rate]):
         super().__init__({unit: _rate(nanos, False) for unit, nanos in rates.items()})
         self.tariff = tariff
         self.tier = tier
+        self.source = (
+            f"{tariff.source}; {tier} by {tariff.tier_sources[tier]}" if tier in tariff.tier_sources else tariff.source
+        )
         self.guessed_tier = guessed_tier
         self.call_fee = rates.get("request", 0)
         for unit, (basis, percent) in _TOKEN_GUESSES.items():
@@ -93,7 +96,7 @@ def is_tokens(unit: str) -> bool:
 class Tariff:
     """name is the entry that a model's name led to, and source whose price it is. doubt says why it may be wrong."""
 
-    __slots__ = ("_cards", "doubt", "free", "name", "rates", "source", "thresholds", "tiers")
+    __slots__ = ("_cards", "doubt", "free", "name", "rates", "source", "thresholds", "tier_sources", "tiers")
 
     def __init__(
         self, name: str, source: str, rates: Rates, tiers: Mapping[str, Rates] | None = None, doubt: str = ""
@@ -104,6 +107,7 @@ class Tariff:
         self.source = source
         self.rates = rates
         self.tiers = tiers or {}
+        self.tier_sources: Mapping[str, str] = {}  # for the tiers whose rates have another source
         self.doubt = doubt
         self.free = not any(rate for steps in rates.values() for _, rate in steps)
         every = [steps for table in (rates, *self.tiers.values()) for steps in table.values()]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Final
 
+from runbreaker.metering.apis.messages import MESSAGES
 from runbreaker.metering.providers.anthropic import ANTHROPIC
 from runbreaker.metering.providers.azure import AZURE
 from runbreaker.metering.providers.bedrock import BEDROCK
@@ -31,6 +32,9 @@ def find_route(
     if match := _named(path):
         upstream, path = match.groups()
         providers = [kinds[upstream]] if upstream in kinds else KINDS.values()
+        # Routers such as OpenRouter and LiteLLM serve Anthropic's API too, at the same base URL and with the same key.
+        if kinds.get(upstream) is OPENAI and (method, path) == ("POST", "/v1/messages"):
+            return Route(OPENAI, "/messages", MESSAGES, upstream)
     routes = (route for provider in providers if (route := provider.route(method, path, upstream)))
     first = next(routes, None)
     if first is None or first.metered:  # providers share only paths that cost nothing

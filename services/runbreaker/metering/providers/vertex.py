@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, Final
 
-from runbreaker.metering.apis.gemini import EMBED, GENERATE, STREAM_GENERATE
+from runbreaker.metering.apis.gemini import EMBED, GENERATE, PREDICT, STREAM_GENERATE
 from runbreaker.metering.apis.messages import MESSAGES
 from runbreaker.metering.apis.path_model import with_model_in_path
 from runbreaker.metering.providers.provider import CREDENTIALS_SECONDS, Cloud, Endpoint, Provider, SignRequest, key_in
@@ -55,6 +55,7 @@ VERTEX: Final = Provider(
         Endpoint("POST", f"{_GOOGLE}:generateContent", GENERATE),
         Endpoint("POST", f"{_GOOGLE}:streamGenerateContent", STREAM_GENERATE, "array"),
         Endpoint("POST", f"{_GOOGLE}:embedContent", EMBED),
+        Endpoint("POST", f"{_GOOGLE}:predict", PREDICT),
         Endpoint("POST", f"{_GOOGLE}:countTokens"),
         Endpoint("POST", f"{_ANTHROPIC}/count-tokens:rawPredict"),
         Endpoint("POST", f"{_ANTHROPIC}/{{model}}:rawPredict", _CLAUDE),
