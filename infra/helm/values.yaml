@@ -106,10 +106,10 @@ edge:
     host: ""
     # A kubernetes.io/tls Secret for the host.
     tlsSecret: ""
-    # For ingress-nginx: bodies of 64 MiB, replies that stay silent for an hour, and each event passed on at once.
+    # For ingress-nginx: batch files of 256 MiB, replies that stay silent for an hour, and each event passed on at once.
     # Also give the controller `worker-shutdown-timeout: 4500s`, or each reload ends calls after 240 s.
     annotations:
-      nginx.ingress.kubernetes.io/proxy-body-size: 65m
+      nginx.ingress.kubernetes.io/proxy-body-size: 257m
       nginx.ingress.kubernetes.io/proxy-buffering: "off"
       nginx.ingress.kubernetes.io/proxy-buffer-size: 16k
       nginx.ingress.kubernetes.io/proxy-request-buffering: "off"

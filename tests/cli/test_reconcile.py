@@ -87,7 +87,7 @@ def reconcile(request, spender, reports, embedded):
     """Bills the lines given, each (days ago, model, share of what was spent, tokens, scope), and runs the command."""
     (org, day), provider, url = spender, request.param, f"http://127.0.0.1:{reports.server_port}"
 
-    def run(lines, *flags, key=ADMIN_KEY, has_usage=True):
+    def run(lines, *flags, key=ADMIN_KEY, has_usage=True, to=True):
         reports.has_usage = has_usage
         reports.lines = [
             (
@@ -100,7 +100,7 @@ def reconcile(request, spender, reports, embedded):
         ]
         variables = {"RUNBREAKER_CONSOLE_URL": embedded.console, "RUNBREAKER_TOKEN": org.token}
         variables |= {f"RUNBREAKER_{provider.upper()}_BASE_URL": url, f"{provider.upper()}_ADMIN_KEY": key}
-        period = ["--from", str(day - timedelta(days=2)), "--to", str(day)]
+        period = ["--from", str(day - timedelta(days=2)), *(["--to", str(day)] if to else [])]
         return CliRunner().invoke(main, ["reconcile", "--provider", provider, *period, *flags], env=variables)
 
     return run
@@ -125,6 +125,10 @@ def reconcile(request, spender, reports, embedded):
 def test_each_difference_is_given_its_cause(reconcile, lines, flags, status, findings):
     result = reconcile(lines, "--json", *flags)
     assert (result.exit_code, [row["finding"] for row in json.loads(result.stdout)["data"]]) == (status, findings)
+
+
+def test_today_is_left_out_unless_it_is_asked_for(reconcile):
+    assert [reconcile([], to=to).exit_code for to in (False, True)] == [0, 1]
 
 
 def test_the_table_names_the_models(reconcile):

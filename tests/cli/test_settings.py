@@ -28,10 +28,15 @@ def test_a_flag_wins_over_its_variable_and_an_empty_variable_is_unset():
     assert edge_settings(RUNBREAKER_EDGE_PORT="").edge_port == 8400
 
 
+def test_the_link_that_kubernetes_sets_for_a_service_is_ignored():
+    assert edge_settings(RUNBREAKER_EDGE_PORT="tcp://10.0.0.1:80").edge_port == 8400
+    assert isinstance(edge_settings("--edge-port", "tcp://10.0.0.1:80"), click.UsageError)
+
+
 @pytest.mark.parametrize(
     ("command", "name", "value"),
     [
-        ("up", "RUNBREAKER_EDGE_PORT", "tcp://10.0.0.1:8400"),
+        ("up", "RUNBREAKER_EDGE_PORT", "10.0.0.1:8400"),
         ("up", "RUNBREAKER_CONSOLE_PORT", "70000"),
         ("up", "RUNBREAKER_FULL_SYNC", "perhaps"),
         ("up", "RUNBREAKER_OPENAI_BASE_URL", "api.openai.com"),

@@ -1,6 +1,7 @@
 """Webhooks, against receivers on loopback."""
 
 import json
+from datetime import datetime
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -56,6 +57,26 @@ def test_a_failure_is_retried_before_the_next_event_and_shown(acme, receiver):
 def test_an_event_is_given_up_on_410_and_the_next_goes_on(acme, receiver):
     receiver.statuses = [410]
     webhook = add(acme, receiver.url)
+    acme.trip("a")
+    acme.trip("b")
+    assert [each["outcome"] for each in acme.wait_for(webhook["deliveries"], 2)] == ["delivered", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("header", "least", "most"), [("40", 40, 55), ("Fri, 01 Jan 2100 00:00:00 GMT", 3600, 3615), ("soon", 0.8, 15)]
+)
+def test_an_endpoints_retry_after_is_obeyed(acme, receiver, header, least, most):
+    receiver.statuses, receiver.retry_after = [429], header
+    webhook = add(acme, receiver.url)
+    acme.trip("a")
+    first = eventually(lambda: acme.rows(webhook["deliveries"]))[-1]
+    pause = datetime.fromisoformat(first["next_attempt_at"]) - datetime.fromisoformat(first["attempted_at"])
+    assert least <= pause.total_seconds() <= most
+
+
+def test_a_message_that_slack_refuses_is_given_up_and_the_next_goes_on(acme, receiver):
+    receiver.statuses = [400]
+    webhook = add(acme, receiver.url, format="slack")
     acme.trip("a")
     acme.trip("b")
     assert [each["outcome"] for each in acme.wait_for(webhook["deliveries"], 2)] == ["delivered", "failed"]

@@ -91,7 +91,7 @@ async def test_each_call_is_a_genai_span_under_the_callers_trace(gateway, collec
         "gen_ai.usage.input_tokens": 1000,
         "gen_ai.usage.output_tokens": 500,
         "gen_ai.usage.cache_read.input_tokens": 0,
-        "gen_ai.usage.cache_creation.input_tokens": 0,
+        "gen_ai.usage.cache_write.input_tokens": 0,
         "http.response.status_code": 200,
         "runbreaker.call_id": served.headers["x-runbreaker-call-id"],
         "runbreaker.cost_usd": 0.0105,

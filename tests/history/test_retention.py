@@ -188,3 +188,11 @@ async def test_the_embedded_log_deletes_only_old_events_that_the_history_has(tmp
     finally:
         await link.stop()
         await host.stop()
+
+
+async def test_what_is_summed_before_a_deletion_is_read_from_a_replica_that_has_it_all(books, monkeypatch):
+    sent, command = [], books.database.engine.command
+    monkeypatch.setattr(books.database.engine, "command", lambda sql, *more: sent.append(sql) or command(sql, *more))
+    await retention.trim(books.database, books.link, [books.org_id], int(time.time() * 1000) + 1000)
+    [summing] = [sql for sql in sent if sql.startswith("INSERT")]
+    assert summing.endswith("SETTINGS select_sequential_consistency = 1")

@@ -192,6 +192,16 @@ def test_one_upstream_serves_and_prices_several_makers(model, settings, path, re
     assert charged(made, reply(Turn("1", model, 10_000, 1000), {})) == (usd("0.045"), False)
 
 
+def test_a_foundry_project_gets_a_token_of_its_own_scope(monkeypatch):
+    monkeypatch.setattr("azure.identity.DefaultAzureCredential", lambda **_: None)
+    monkeypatch.setattr("azure.identity.get_bearer_token_provider", lambda _, scope: lambda: scope)
+    sign = NamedUpstream(kind="azure", base_url="http://127.0.0.1").provider.cloud.make_signer("")
+    assert [sign("POST", f"http://127.0.0.1{path}", b"")["authorization"] for path in ("/api/projects/p/", "/")] == [
+        "Bearer https://ai.azure.com/.default",
+        "Bearer https://cognitiveservices.azure.com/.default",
+    ]
+
+
 def mp3(seconds):
     """At 320 kbit/s and 48 kHz, a frame is 960 bytes and 24 ms."""
     return b"\xff\xfb\xe4\x00".ljust(960, b"\0") * (seconds * 1000 // 24)

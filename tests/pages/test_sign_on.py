@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import pytest
@@ -74,6 +75,14 @@ def test_a_first_sign_in_makes_a_member_whose_role_follows_their_groups(live, si
     assert members(live, "ada") == [("admin", True)]
 
 
+@pytest.mark.parametrize(("fault", "asked"), [("none", True), ("no-groups-scope", False)])
+def test_the_scope_groups_is_asked_for_only_where_it_is_listed(sign_on, page, fault, asked):
+    sign_on.fault(fault)
+    with page.expect_request(lambda request: "scope=" in request.url) as request:
+        enter(page)
+    assert parse_qs(urlsplit(request.value.url).query)["scope"] == ["openid profile email" + " groups" * asked]
+
+
 def test_groups_in_the_id_token_serve_too(sign_on, page):
     sign_on.fault("groups-in-token")
     enter(page, "grace")
@@ -91,6 +100,7 @@ def test_groups_in_the_id_token_serve_too(sign_on, page):
         ("signature", "eve+ops", "signature"),
         ("unsigned", "eve+ops", "not accepted"),
         ("none", "eve", "in no group"),
+        ("overage", "eve", "too many groups"),
         ("none", "eve+sales", "in no group"),
     ],
 )

@@ -74,7 +74,10 @@ class ConsoleSettings(RetentionSettings):
         default={}, description='The role that each group gives, such as {"platform": "admin", "eng": "developer"}.'
     )
     oidc_groups_claim: str = Field(default="groups", min_length=1, description="The claim that lists a user's groups.")
-    oidc_scopes: str = Field(default="openid profile email groups", description="The scopes that a sign-in asks for.")
+    oidc_scopes: str = Field(
+        default="",
+        description="The scopes that a sign-in asks for. Unset, openid profile email, and groups if offered.",
+    )
     oidc_org: str = Field(default=DEFAULT_ORG, description="The id of the organization that those who sign in join.")
 
     @model_validator(mode="after")
@@ -83,7 +86,7 @@ class ConsoleSettings(RetentionSettings):
         missing = [f"RUNBREAKER_{name.upper()}" for name in (*own, "console_url") if not getattr(self, name)]
         if missing and any(getattr(self, name) for name in own):
             raise ValueError(f"Single sign-on also needs {', '.join(missing)}.")
-        if "openid" not in self.oidc_scopes.split():
+        if self.oidc_scopes and "openid" not in self.oidc_scopes.split():
             raise ValueError("RUNBREAKER_OIDC_SCOPES must be scopes with spaces between, and `openid` one of them.")
         return self
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -106,6 +107,8 @@ def _describe(field: FieldInfo) -> str:
 
 def _take(arguments: dict[str, Any], name: str, field: FieldInfo) -> Any:
     value = arguments.pop(name)
+    if name.endswith("port") and str(value).startswith("tcp://") and value == os.environ.get(PREFIX + name.upper()):
+        return None  # Kubernetes sets such a variable for each Service, such as one named runbreaker-edge
     if _may_be_in_a_file(field) and (path := arguments.pop(f"{name}_file")):
         if value is not None:
             raise click.UsageError(f"Set {_both_names(name)} or {_both_names(f'{name}_file')}, not both.")

@@ -182,6 +182,23 @@ async def test_a_named_upstream_has_its_own_address_key_and_prices(gateway, tmp_
     assert (await gateway.call("/upstreams/other/v1/chat/completions")).refusal == (404, "unknown_upstream")
 
 
+async def test_a_rewritten_key_file_takes_effect_and_a_broken_one_does_not(gateway, tmp_path, monkeypatch):
+    monkeypatch.setattr("runbreaker.edge.upstream.upstreams.KEY_FILE_SECONDS", 0)
+    (file := tmp_path / "key").write_text("old")
+    await gateway.start(upstreams={"a": {"base_url": gateway.provider.url, "api_key_file": file}})
+    for text in "old", "new\n", "":
+        file.write_text(text)
+        await gateway.call("/upstreams/a/v1/chat/completions", call_c())
+    assert [seen.headers["authorization"] for seen in gateway.seen] == ["Bearer old", "Bearer new", "Bearer new"]
+
+
+async def test_a_router_serves_anthropics_api_at_its_one_address(gateway):
+    await gateway.start(upstreams={"a": {"base_url": f"{gateway.provider.url}/api/v1", "api_key": "k"}})
+    reply = await gateway.call("/upstreams/a/v1/messages", call_c("messages"))
+    assert (reply.status, (await gateway.receipt()).cost) == (200, C)
+    assert (gateway.seen[0].path, gateway.seen[0].headers["authorization"]) == ("/api/v1/messages", "Bearer k")
+
+
 async def test_a_provider_that_is_not_set_up_is_named(gateway):
     await gateway.start(anthropic_base_url=None, anthropic_api_key="")
     reply = await gateway.call(PATHS["messages"])

@@ -21,6 +21,7 @@ class Receiver:
 
     def __init__(self):
         self.posts, self.statuses, self.status, self.location = [], [], 204, None
+        self.retry_after = None
         self.answering = threading.Event()
         self.answering.set()
         receiver = self
@@ -34,6 +35,8 @@ class Receiver:
                 self.send_response(status)
                 if receiver.location:
                     self.send_header("Location", receiver.location)
+                if receiver.retry_after:
+                    self.send_header("Retry-After", receiver.retry_after)
                 self.end_headers()
 
             do_GET = do_POST

@@ -42,7 +42,8 @@ async function interact(context) {
 function tamper(token) {
   const [header, payload] = token.split(".", 2).map((part) => JSON.parse(Buffer.from(part, "base64url")));
   const changes = { nonce: { nonce: "another" }, audience: { aud: "another" }, issuer: { iss: `${issuer}/another` } };
-  Object.assign(payload, { ...changes, expiry: { exp: 1 }, "groups-in-token": { groups: ["ops"] } }[fault]);
+  const overage = { _claim_names: { groups: "elsewhere" } };
+  Object.assign(payload, { ...changes, expiry: { exp: 1 }, "groups-in-token": { groups: ["ops"] }, overage }[fault]);
   if (fault === "unsigned") header.alg = "none";
   const signed = [header, payload].map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
   if (fault === "unsigned") return `${signed}.`;
@@ -61,6 +62,7 @@ provider.use(async (context, next) => {
   } else {
     await next();
     if (context.body?.id_token && fault !== "none") context.body.id_token = tamper(context.body.id_token);
+    if (fault === "no-groups-scope" && context.body?.scopes_supported) context.body.scopes_supported = ["openid"];
     const location = context.response.get("location");
     if (fault === "state" && location?.startsWith(callback)) context.redirect(location.replace("state=", "state=0"));
   }

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Final
 
@@ -59,7 +59,7 @@ def _share(context: click.Context, option: click.Parameter, text: str) -> Decima
 @click.command("reconcile")
 @click.option("--provider", required=True, type=click.Choice(list(FORMATS)), help="Whose cost report to read.")
 @click.option("--from", "first", required=True, type=_DAY, metavar="DAY", help="The first day in UTC: YYYY-MM-DD.")
-@click.option("--to", "last", type=_DAY, metavar="DAY", help="The last day, included. Default: today.")
+@click.option("--to", "last", type=_DAY, metavar="DAY", help="The last day, included. Default: yesterday.")
 @click.option(
     "--tolerance", default="1%", show_default=True, callback=_share, metavar="SHARE", help="Of the bill: 2% or 0.02."
 )
@@ -93,7 +93,9 @@ def command(
       OPENAI_ADMIN_KEY=sk-admin-... runbreaker reconcile --provider openai --from 2026-11-01 --to 2026-11-30
     """
     today = datetime.now(UTC).date()
-    start, end = first.date(), min(last.date(), today) if last else today
+    start, end = first.date(), min(last.date(), today) if last else today - timedelta(days=1)
+    if start == today and last is None:
+        raise click.UsageError("A provider's report lacks today, so there is nothing to compare yet. --to includes it.")
     if not 0 <= (end - start).days < MAX_DAYS:
         raise click.UsageError(f"--from must be on or before both --to and today, by less than {MAX_DAYS} days.")
     try:

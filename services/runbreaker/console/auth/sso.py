@@ -32,8 +32,16 @@ class Flow(NamedTuple):
 
 async def authorization_url(settings: ConsoleSettings, flow: Flow) -> str:
     with _provider_errors():
-        found = await _client(settings).create_authorization_url(
-            f"{settings.console_url}{CALLBACK}", state=flow.state, nonce=flow.nonce, code_verifier=flow.verifier
+        client = _client(settings)
+        # Entra and Google refuse a scope that they do not list.
+        has_groups = "groups" in ((await client.load_server_metadata()).get("scopes_supported") or ())
+        scope = settings.oidc_scopes or "openid profile email" + " groups" * has_groups
+        found = await client.create_authorization_url(
+            f"{settings.console_url}{CALLBACK}",
+            scope=scope,
+            state=flow.state,
+            nonce=flow.nonce,
+            code_verifier=flow.verifier,
         )
     return str(found["url"])
 
@@ -88,6 +96,14 @@ def _role(settings: ConsoleSettings, claims: Mapping[str, Any]) -> Role:
     for role in roles:
         if role in given:
             return role
+    elsewhere = claims.get("_claim_names")  # Entra gives this in place of more than 200 groups
+    if claims.get("hasgroups") or (isinstance(elsewhere, dict) and settings.oidc_groups_claim in elsewhere):
+        raise ConsoleError(
+            403,
+            "forbidden",
+            "You are not signed in. You are in too many groups for the identity provider to list. Ask the operator to "
+            "have it send only the groups assigned to this application, or to use its roles.",
+        )
     logger.info("%r is in no group of RUNBREAKER_OIDC_ROLES; their groups are %.500r", claims["sub"], groups)
     raise ConsoleError(403, "forbidden", "You are not signed in. You are in no group that has a role here.")
 
@@ -113,7 +129,7 @@ def _client(settings: ConsoleSettings) -> Any:
         client_id=settings.oidc_client_id,
         client_secret=settings.oidc_client_secret.get_secret_value(),
         server_metadata_url=f"{settings.oidc_issuer}{DISCOVERY}",
-        client_kwargs={"scope": settings.oidc_scopes, "code_challenge_method": "S256", "timeout": PROVIDER_SECONDS},
+        client_kwargs={"code_challenge_method": "S256", "timeout": PROVIDER_SECONDS},
     )
 
 

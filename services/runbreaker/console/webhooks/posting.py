@@ -3,7 +3,9 @@
 import json
 import os
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -25,6 +27,7 @@ class Attempt(NamedTuple):
     error: str
     attempted_at: int
     duration_ms: int
+    retry_after: float = 0  # the seconds for which the endpoint asked to be left alone
 
 
 class Poster:
@@ -42,14 +45,14 @@ class Poster:
 
     async def post(self, webhook: WebhookEntry, event: Event) -> Attempt:
         attempted_at, began = int(time.time() * 1000), time.monotonic()
-        status, error = await self._post(webhook, event)
-        return Attempt(status, error, attempted_at, int((time.monotonic() - began) * 1000))
+        status, error, retry_after = await self._post(webhook, event)
+        return Attempt(status, error, attempted_at, int((time.monotonic() - began) * 1000), retry_after)
 
-    async def _post(self, webhook: WebhookEntry, event: Event) -> tuple[int, str]:
+    async def _post(self, webhook: WebhookEntry, event: Event) -> tuple[int, str, float]:
         """The answer's body is never read."""
         secret = signing.secret_of(self._context.settings, webhook.salt)
         if secret is None:
-            return 0, signing.OTHER_KEY
+            return 0, signing.OTHER_KEY, 0
         body, now = self._body(webhook, event).encode(), datetime.now(UTC)
         headers = {
             "Content-Type": "application/json",
@@ -60,18 +63,27 @@ class Poster:
         }
         try:
             async with self._client.post(webhook.url, data=body, headers=headers, allow_redirects=False) as response:
-                status = response.status
+                status, retry_after = response.status, _seconds(response.headers.get("Retry-After", ""))
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return 0, _describe(error)
+            return 0, _describe(error), 0
         if 300 <= status < 400:
-            return status, f"the endpoint answered {status}, and redirects are not followed"
-        return status, "" if 200 <= status < 300 else f"the endpoint answered {status}"
+            return status, f"the endpoint answered {status}, and redirects are not followed", retry_after
+        return status, "" if 200 <= status < 300 else f"the endpoint answered {status}", retry_after
 
     def _body(self, webhook: WebhookEntry, event: Event) -> str:
         if webhook.format == "cloudevents":
             return event.model_dump_json()
         org = self._context.directory.orgs[webhook.org_id]
         return json.dumps(slack.message(event, org, self._context.settings.console_url))
+
+
+def _seconds(retry_after: str) -> float:
+    """The header has seconds or a date."""
+    with suppress(ValueError, OverflowError):
+        return (
+            int(retry_after) if retry_after.isdigit() else parsedate_to_datetime(retry_after).timestamp() - time.time()
+        )
+    return 0
 
 
 def _describe(error: Exception) -> str:

@@ -18,6 +18,7 @@ from runbreaker.schemas.directory import WebhookEntry
 from runbreaker.schemas.events import Receipt
 
 MAX_PAUSE_SECONDS: Final = 600
+MAX_RETRY_AFTER_SECONDS: Final = 3600
 GIVE_UP_SECONDS: Final = 24 * 3600
 LEAST_ATTEMPTS: Final = 3
 _RECHECK_SECONDS: Final = 3.0
@@ -127,12 +128,15 @@ class Dispatcher:
 async def attempt_delivery(poster: Poster, webhook: WebhookEntry, receipt: Receipt, number: int) -> Delivery:
     attempt = await poster.post(webhook, Event.of(receipt))
     status, error = attempt.status, attempt.error
-    delivery = Delivery(
-        webhook.org_id, webhook.id, receipt.seq, number, receipt.event, outcome="delivered", **attempt._asdict()
-    )
+    result = {name: value for name, value in attempt._asdict().items() if name != "retry_after"}
+    delivery = Delivery(webhook.org_id, webhook.id, receipt.seq, number, receipt.event, outcome="delivered", **result)
     if error:
         ended = time.time()
         pause = pause_after(number, ended - receipt.recorded_at / 1000, status)
+        if status == 400 and webhook.format == "slack":  # Slack refuses this message itself, and always will
+            pause = None
+        elif pause is not None:
+            pause = max(pause, min(attempt.retry_after, MAX_RETRY_AFTER_SECONDS))
         delivery.outcome = "failed" if pause is None else "retrying"
         delivery.next_attempt_at = 0 if pause is None else int((ended + pause) * 1000)
         if number == 1 or pause is None:

@@ -138,7 +138,7 @@ def _attributes(
             "gen_ai.usage.input_tokens": bill.input_tokens,
             "gen_ai.usage.output_tokens": bill.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": bill.cache_read_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": bill.cache_write_tokens,
+            "gen_ai.usage.cache_write.input_tokens": bill.cache_write_tokens,
             "error.type": refusal or bill.code,
             "runbreaker.cost_usd": bill.cost / DOLLAR,
             "runbreaker.estimated": bill.estimated,

@@ -1,11 +1,14 @@
 """Where calls go, and the one place that holds the providers' keys."""
 
+import logging
+import math
 import re
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from time import monotonic
 from typing import Final
 from urllib.parse import urlencode
 
@@ -40,6 +43,9 @@ _PROVIDER_IDLE_SECONDS: Final = 15.0
 _KEEP_ALIVE: Final = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 5}
 # Portals and some SDKs give an address with the start of the path, which the caller's own path repeats.
 _without_version: Final = re.compile(r"(?<!/)(?:/openai)?(?:/v1(?:beta1?)?)?$").sub
+KEY_FILE_SECONDS: Final = 5
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +136,7 @@ class Upstreams:
             name: Upstream.of(f"The upstream {name}", named, _key_of(name, named))
             for name, named in settings.upstreams.items()
         }
+        self._keys_read_at = {name: monotonic() for name, named in settings.upstreams.items() if named.api_key_file}
         self._kinds = {name: named.provider for name, named in settings.upstreams.items()}
         self._route_by_path = lru_cache(_MOST_PATHS)(partial(find_route, kinds=self._kinds))
         self._signers = [upstream.signer for upstream in self._named.values() if upstream.signer]
@@ -173,11 +180,20 @@ class Upstreams:
         if route.upstream:
             if route.upstream not in self._named:
                 raise refusals.UNKNOWN_UPSTREAM(name=refusals.quoted(route.upstream))
+            if monotonic() - self._keys_read_at.get(route.upstream, math.inf) >= KEY_FILE_SECONDS:
+                self._read_key_again(route.upstream)
             return self._named[route.upstream]
         if route.provider.name not in self._providers:
             variable = f"RUNBREAKER_{route.provider.name.upper()}_API_KEY"
             raise refusals.UPSTREAM_NOT_CONFIGURED(upstream=route.provider.title, variable=variable)
         return self._providers[route.provider.name]
+
+    def _read_key_again(self, name: str) -> None:
+        self._keys_read_at[name], named = monotonic(), self._settings.upstreams[name]
+        try:
+            self._named[name] = Upstream.of(self._named[name].title, named, _key_of(name, named))
+        except SetupError as error:  # as it may be for a moment, while the file is being replaced
+            logger.warning("%s Its last key stays in use.", error)
 
     async def send(
         self, exchange: Exchange, caller: Caller, upstream: Upstream, route: Route, upload: Upload | None, stream: bool

@@ -16,6 +16,9 @@ T = TypeVar("T")
 Parameters = Mapping[str, Any]
 
 _PARAMETER_BYTES: Final = 50_000  # the driver's escapes may double this
+# Ends a query that must see every row stored so far. ClickHouse Cloud may otherwise ask a replica that lags.
+UP_TO_DATE: Final = " SETTINGS select_sequential_consistency = 1"
+
 _ENCODER: Final = msgspec.json.Encoder()
 
 

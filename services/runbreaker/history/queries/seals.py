@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.clickhouse.database import UP_TO_DATE, Database
 
 
 class Seal(Struct, frozen=True):
@@ -16,7 +16,8 @@ class Seal(Struct, frozen=True):
 async def latest_seal(database: Database, org_id: str) -> Seal:
     rows = await database.rows(
         Seal,
-        "SELECT seq, hash, recorded_at FROM runbreaker.seals WHERE org_id = {org_id:String} ORDER BY seq DESC LIMIT 1",
+        "SELECT seq, hash, recorded_at FROM runbreaker.seals WHERE org_id = {org_id:String} ORDER BY seq DESC LIMIT 1"
+        + UP_TO_DATE,
         {"org_id": org_id},
     )
     return next(iter(rows), Seal())

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final
 
 from msgspec import Meta, Struct
 
-from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.clickhouse.database import UP_TO_DATE, Database
 from runbreaker.history.queries.paging import position_of
 from runbreaker.history.queries.receipts import MONEY, RECORDED, SPENT_AT, stored_through
 from runbreaker.history.queries.scope import EVERYTHING, OF_KEYS, Scope
@@ -130,14 +130,16 @@ async def store_totals(database: Database, org_id: str, after: int, through: int
         f"INSERT INTO runbreaker.sealed_spend (org_id, after_seq, seq, day_start, {_DIMENSIONS}, tags,"
         f" {', '.join(_FIGURES)}) SELECT {{org_id:String}}, {{after:UInt64}}, {{through:UInt64}},"
         f" roundDown(at, {{midnights:Array(Int64)}}) AS day_start, {_DIMENSIONS}, mapSort(tags) AS sorted, {_SUMS}"
-        f" FROM {source} GROUP BY day_start, {_DIMENSIONS}, sorted",
+        f" FROM {source} GROUP BY day_start, {_DIMENSIONS}, sorted{UP_TO_DATE}",
         parameters | {"midnights": list(await _days(database, source, parameters, timezone))},
     )
 
 
 async def _days(database: Database, source: str, parameters: dict[str, Any], timezone: str) -> dict[int, str]:
     """Each day by its first moment. They are cut here, so that they follow the same zone rules as the ledger's caps."""
-    [(first, last)] = await database.tuples(tuple[Time, Time], f"SELECT min(at), max(at) FROM {source}", parameters)
+    [(first, last)] = await database.tuples(
+        tuple[Time, Time], f"SELECT min(at), max(at) FROM {source}{UP_TO_DATE}", parameters
+    )
     now = round(datetime.now(UTC).timestamp() * 1000)
     start, end = (datetime.fromtimestamp((at or now) // 1000, zone(timezone)).date() for at in (first, last))
     # One day more, for a receipt that is stored between the two queries.

@@ -16,8 +16,12 @@ def _make_signer(region: str) -> SignRequest:
     from azure.identity import DefaultAzureCredential, get_bearer_token_provider
 
     credential = DefaultAzureCredential(connection_timeout=CREDENTIALS_SECONDS, read_timeout=CREDENTIALS_SECONDS)
-    token = get_bearer_token_provider(credential, "https://cognitiveservices.azure.com/.default")
-    return lambda method, url, body: {"authorization": f"Bearer {token()}"}
+    resource, project = (
+        get_bearer_token_provider(credential, f"https://{host}.azure.com/.default")
+        for host in ("cognitiveservices", "ai")
+    )
+    # A Foundry project's address takes only a token of its own scope.
+    return lambda method, url, body: {"authorization": f"Bearer {project() if '/api/projects/' in url else resource()}"}
 
 
 def _endpoints() -> Iterator[Endpoint]:
