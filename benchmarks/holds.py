@@ -4,7 +4,7 @@ RECORDINGS has a run on each line, as JSON with `steps`. Of a step, this reads i
 (bytes of the request's messages), 6 (prompt tokens), 7 (cached ones among them) and 8 (completion tokens). The ledger,
 the quotes and the meters are the real ones and time is simulated, so the figures are the same on any machine. A reply
 is written at an even pace; with hidden reasoning, four fifths of it are never shown. Exits 1 if streams that show their
-input early wait for over 20% of the working time, or if any stream is cut while the provider's bill is below the line.
+input early wait for over 20% of the working time, or if a reply that hides nothing is cut below the line.
 """
 
 import json
@@ -276,7 +276,7 @@ def main(recordings: Path, only: str) -> None:
             shares = waiting, statistics.median(overshoots), max(overshoots), max(figures.cut_below, default=0)
             counts = figures.calls, figures.cut, len(figures.cut_below), figures.repeated
             rows.append([case.name, f"${dollars}", *(f"{share:.1%}" for share in shares), *map(str, counts)])
-            missed |= bool(figures.cut_below) or (case.anthropic and waiting > MOST_WAITING)
+            missed |= bool(figures.cut_below and not case.hidden) or (case.anthropic and waiting > MOST_WAITING)
     heads = ["Calls as", "Budget", "Waiting", "Median overshoot", "Most", "Most unspent at a cut"]
     heads += ["Calls", "Cut", "Below the line", "Repeated"]
     print_table(heads, rows, right=heads[2:])

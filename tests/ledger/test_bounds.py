@@ -163,14 +163,23 @@ def test_each_limit_spares_its_own_oldest(newest):
     assert report(newest, {first.counter: usd(1.2), second.counter: usd(1.2)}) == [second.counter]
 
 
-def test_streams_are_cut_by_the_window_in_which_they_were_admitted(newest):
+@pytest.mark.parametrize("turns", [1, 3])
+def test_streams_are_cut_by_the_window_in_which_they_were_admitted(newest, turns):
     newest.at("2026-06-10T23:59:59Z")
-    newest.cap("day", 1)
+    newest.cap("hour", 1)
     newest.call(cost=0.5)
     streams = [newest.admit(quote=STREAM) for _ in range(11)]
-    newest.wait(2)
+    for _ in range(turns):
+        newest.jump(3600)
+        newest.caps()
     assert stream_out(newest, streams, WORST, 0.01) == [usd(0.05)] * 10 + [usd(WORST)]
     assert newest.caps()[0].spent == 0
+
+
+def test_a_stream_begins_if_its_entry_fits_and_its_whole_hold_then_keeps_others_out(newest):
+    quote = c.Quote(usd(1), worst=usd(1.5), opening=usd(0.6), entry=usd(0.3))
+    assert [newest.admit(run(), quote=quote).outcome for _ in range(4)] == ["admitted"] * 3 + ["queued"]
+    assert (newest.row().held, newest.admit(run(), 0.01).outcome) == (usd(1.8), "queued")
 
 
 def test_with_ample_room_no_stream_is_ever_cut(newest):

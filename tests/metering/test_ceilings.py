@@ -196,6 +196,7 @@ def test_a_hold_falls_once_the_stream_gives_its_input():
     system = [{"type": "text", "text": "tok " * 40_000, "cache_control": {}}]
     stream = Stream("messages", **CLAUDE | {"system": system, "max_tokens": 64_000})
     assert stream.made.next_hold() == stream.made.quote.opening > 160_000 * 3750 + 2048 * 15_000
+    assert stream.made.quote.entry == stream.made.so_far() + 512 * 15_000
     usage = {"input_tokens": 10, "cache_read_input_tokens": 40_000, "output_tokens": 1}
     stream.meter.feed(sse({"type": "message_start", "message": {"usage": usage}}))
     assert stream.meter.outgrown

@@ -100,7 +100,8 @@ class Quote(Struct, frozen=True):
 
     worst is the most that the call can cost as its caller sent it; if 0, estimate is. opening is what a stream holds
     at first, or 0 if closing it would not stop its bill. limited is the most that a plain call can cost once the edge
-    has added limits of its own, or 0 if the call cannot be changed.
+    has added limits of its own, or 0 if the call cannot be changed. entry is the part of opening that must fit for a
+    stream to begin: its input, as its progress will count that, and its first tokens. If 0, all of opening must.
     """
 
     estimate: Amount
@@ -114,6 +115,7 @@ class Quote(Struct, frozen=True):
     worst: Amount = 0
     opening: Amount = 0
     limited: Amount = 0
+    entry: Amount = 0
 
 
 class Bill(Struct, frozen=True):

@@ -84,6 +84,11 @@ def judge_right(org, call, verdict, now):
     require(call.key.works_at(now), "call with a key that has ended", call, verdict)
 
 
+def entry_of(call, opening):
+    """What must fit for a stream that may be cut to begin."""
+    return min(call.request.quote.entry or opening, opening)
+
+
 def judge_admission(step, org, call, verdict):
     """Returns the call's limits."""
     judge_right(org, call, verdict, step.now)
@@ -92,7 +97,8 @@ def judge_admission(step, org, call, verdict):
     if is_model_call(call):
         counted = all(not 0 < run.max_calls <= run.calls for run in call.chain)
         require(counted or call.is_repeat, "call past max_calls", call)
-        most = verdict.hold if verdict.held_as == "watched" and not verdict.alone else ceiling_of(call, verdict)
+        may_be_cut = verdict.held_as == "watched" and not verdict.alone
+        most = entry_of(call, verdict.hold) if may_be_cut else ceiling_of(call, verdict)
     for limit in over:
         require(room.may_fit(org, call, limit, verdict.hold, most), "admitted without room", call, limit.meter)
     if is_model_call(call):
@@ -179,7 +185,7 @@ def _full(org, call, limits=None):
         limit
         for limit in (room.limits(org, call) if limits is None else limits)
         if limit.meter.spent < limit.line and (limit.meter.held or limit.meter.calls_in_flight)
-        if not room.must_fit(org, call, limit, call.hold, ceiling, opening)
+        if not room.must_fit(org, call, limit, call.hold, ceiling, opening and entry_of(call, opening))
     ]
 
 

@@ -8,7 +8,7 @@ twice its budget for a line, and a strict run has no allowance. No more is excus
 - A stream whose edge was out of touch for t > 1 s has 2t in place of 2 s: its report was late, and so was its cut.
 - Money that no admission could refuse: charges, corrections, a tool's excess over its hold, and calls that began
   before the limit did. It counts from the next admission on.
-- A cap that was changed is judged again from its next admission, and a window no longer once the next has ended too.
+- A cap that was changed is judged again from its next admission.
 """
 
 from dataclasses import dataclass

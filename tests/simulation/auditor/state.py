@@ -46,8 +46,7 @@ class Meter:
     doubtful: int = 0
     unbooked: int = 0
     calls_in_flight: list = field(default_factory=list, repr=False)
-    previous: object = field(default=None, repr=False)
-    forgotten: bool = False  # the ledger has let its figures go: the run shrank, or the next window has ended too
+    forgotten: bool = False  # the ledger has let its figures go, as the run shrank
     tally: object = field(default=None, repr=False)
 
     @property
@@ -259,10 +258,7 @@ class Org:
             if old != new:
                 self.changed = True
                 for account in (self.account, *self.keys.values(), *self.tag_accounts.values()):
-                    ended = account.meters[window]
-                    if ended.previous:
-                        ended.previous.forgotten, ended.previous = True, None
-                    account.meters[window] = Meter(previous=ended)
+                    account.meters[window] = Meter()
         self._windows = names
 
     def rename_windows(self, time):

@@ -99,7 +99,7 @@ def _count_at(org, limits, call, verdict):
     if admission.is_model_call(call) and not admission.is_batch(call):
         call.limits = [limit for limit in limits if limit.mode == "line"]
         call.ceiling, call.watched = admission.ceiling_of(call, verdict), verdict.held_as == "watched"
-        call.so_far = verdict.hold
+        call.so_far = admission.entry_of(call, verdict.hold)
         streams.note_standing(call, verdict)
         for limit in call.limits:
             limit.meter.calls_in_flight.append(call)

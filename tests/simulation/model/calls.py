@@ -28,6 +28,7 @@ class Shape:
             quote,
             worst=worst,
             opening=min(self.worst_input + AHEAD * TOKEN, worst) if kind == "stream" else 0,
+            entry=self.worst_input + AHEAD * TOKEN // 4 if kind == "stream" else 0,
             limited=quote.estimate if kind == "plain" and not limited_by_caller else 0,
         )
 

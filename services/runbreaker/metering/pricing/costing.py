@@ -12,7 +12,7 @@ from runbreaker.metering.apis.prompt import UNSEEN_TOKENS
 from runbreaker.metering.pricing import ceilings, clouds, estimates
 from runbreaker.metering.pricing.billing import make_bill, printable
 from runbreaker.metering.pricing.ceilings import STEP_TOKENS, TopRates, Work
-from runbreaker.metering.pricing.estimates import INPUT_ALLOWANCE, Seen
+from runbreaker.metering.pricing.estimates import INPUT_ALLOWANCE, OUTPUT_ALLOWANCE, Seen
 from runbreaker.metering.pricing.model_table import size_of_model
 from runbreaker.metering.pricing.prices import PriceBook, undated
 from runbreaker.metering.pricing.tariff import BATCH, STANDARD, Card, Tariff
@@ -91,15 +91,19 @@ class Costing:
         work = self._most_work()
         worst = self._most_cost(tariff, work)
         estimate = min(_nanos(self._likely_cost(tariff)), worst)
-        opening = limited = 0
+        opening = entry = limited = 0
         if self.stoppable:
             rates = self._top_rates(tariff, work.prompt)
             first = rates.card.call_fee + work.prompt * rates.input + STEP_TOKENS * ask.choices * rates.output
             opening = min(_nanos(first), worst)
+            # Anthropic's first event gives back what the input did not need, which leaves room for the output.
+            told_early = self._route.provider.name == "anthropic" and not ask.compacts
+            output = (OUTPUT_ALLOWANCE if told_early else STEP_TOKENS) * ask.choices * rates.output
+            entry = min(_nanos(rates.card.call_fee + self._unreported_input(work) * rates.input + output), opening)
         elif not ask.stream and (limits := self.our_limits()) != (ask.limit, ask.most_uses):
             limited = self._most_cost(tariff, ceilings.most_work(ask, self.size, *limits))
         strict = Quote(0, unbounded=printable(ask.unbounded)) if ask.unbounded else self._for_strict(tariff)
-        return replace(strict, estimate=estimate, worst=worst, opening=opening, limited=limited)
+        return replace(strict, estimate=estimate, worst=worst, opening=opening, limited=limited, entry=entry)
 
     @property
     def stoppable(self) -> bool:
@@ -202,10 +206,7 @@ class Costing:
             prompt = most_prompt = sum(count * card[unit].nanos for unit, count in units.items())
         else:
             # No cache is assumed, since many calls at once may all miss it.
-            tokens = max(estimates.likely_input(ask, self.latest)[0], estimates.dense_input(ask))
-            unknown = ask.unmeasured and not (ask.continues and self.latest)
-            most_prompt = work.prompt * input_rate
-            prompt = most_prompt if unknown else min(tokens * input_rate, most_prompt)
+            prompt, most_prompt = self._unreported_input(work) * input_rate, work.prompt * input_rate
         # The wait for its first word is no work, if the model is known not to reason.
         may_reason = estimates.may_reason(ask) or size_of_model(ask.model) is None
         hidden = seen.hidden_seconds - (0 if may_reason else seen.first_wait)
@@ -219,6 +220,13 @@ class Costing:
         hold = spent + most_prompt - prompt + min(STEP_TOKENS * ask.choices, work.output - output) * output_rate
         worst = self._most_cost(tariff, work)
         return min(_nanos(spent), worst), min(_nanos(hold), worst)
+
+    def _unreported_input(self, work: Work) -> int:
+        """The tokens that a stream's prompt counts for until the provider says how many it has."""
+        ask = self.ask
+        if ask.unmeasured and not (ask.continues and self.latest):
+            return work.prompt
+        return min(max(estimates.likely_input(ask, self.latest)[0], estimates.dense_input(ask)), work.prompt)
 
     def pace(self, *, safe: bool) -> float:
         """The tokens a second to assume for output that has not been seen."""

@@ -100,7 +100,7 @@ def _grant(state: State, path: Path, call: Call, grant: Grant) -> None:
     if grant.pooled:
         call.ceiling, call.pools = size.ceiling or 0, [limit.name for limit in grant.pooled]
         if size.held_as == "watched":
-            call.so_far = size.hold  # until it reports
+            call.so_far = size.entry  # until it reports
             call.spared_at = [limit.name for limit in grant.pooled if limit.spares(call.ceiling)]
         state.calls.pools.join(call)
     if call.phase == "new":

@@ -23,7 +23,8 @@ _AMPLE: Final = 50
 class Size(NamedTuple):
     """What a request would hold. `ceiling` is the most that a model call can cost, and None if the hold must fit whole.
 
-    With `unverifiable`, only what dead edges left keeps a strict call from fitting.
+    With `unverifiable`, only what dead edges left keeps a strict call from fitting. A stream that may be cut needs room
+    only for `entry`. Its whole hold then counts against later calls, so that is a loan to one stream at a time.
     """
 
     hold: int
@@ -31,6 +32,7 @@ class Size(NamedTuple):
     held_as: HeldAs = ""
     output_limit: int | None = None
     unverifiable: bool = False
+    entry: int = 0
 
 
 class Limit(NamedTuple):
@@ -91,7 +93,7 @@ def judge(limit: Limit, size: Size, own_run: bool) -> Literal["reached", "unveri
     if size.ceiling is None or limit.mode == "strict":
         return "fits" if fits_whole(limit, size.hold) else "full"
     may_be_cut = size.held_as == "watched" and not limit.spares(size.ceiling)
-    exposed = limit.exposed() + size.hold if may_be_cut else limit.exposed(size.ceiling)
+    exposed = limit.exposed() + size.entry if may_be_cut else limit.exposed(size.ceiling)
     if own_run and limit.bound > limit.line:  # learned holds loosen only the run that asked for them
         return "fits" if exposed < limit.bound and limit.spent + limit.held < limit.line else "full"
     return "fits" if exposed < limit.line else "full"

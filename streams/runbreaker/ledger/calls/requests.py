@@ -82,7 +82,7 @@ def _call_of(state: State, command: Request) -> Call:
         if call.rules.calls_have_ceilings:
             call.stream, call.second_try = command.stream or bool(call.quote.opening), command.repeat
         else:  # its row could not keep these
-            call.quote = replace(call.quote, worst=0, opening=0, limited=0)
+            call.quote = replace(call.quote, worst=0, opening=0, limited=0, entry=0)
         if call.rules.calls_are_polled:
             call.poll = command.poll
     elif isinstance(command, Hold | Charge):

@@ -21,7 +21,7 @@ def size(path: Path, call: Call, limits: Iterable[Limit]) -> Size:
     held_as: HeldAs = ""
     if "limit" not in asked:
         if 0 < quote.opening < ceiling:
-            return Size(quote.opening, ceiling, "watched")
+            return Size(quote.opening, ceiling, "watched", entry=min(quote.entry or quote.opening, quote.opening))
         if 0 < quote.limited < ceiling and any(_crowds(limit, ceiling) for limit in limits):
             ceiling, held_as = quote.limited, "limited"
     learned = learned_hold(path, call) if path.runs and asked[0] == "learned" else 0

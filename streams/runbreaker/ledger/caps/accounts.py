@@ -1,7 +1,7 @@
 """The spend of keys, tags' values and organizations by window, and the caps on it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -12,6 +12,8 @@ from runbreaker.schemas.answers import CapRow
 from runbreaker.schemas.directory import Cap
 from runbreaker.schemas.fields import WHOLE
 from runbreaker.schemas.receipts import CapFigures, Kind
+
+_WINDOWS_KEPT: Final = 24  # so a stream is under its own hour's cap for a day
 
 
 class CapStatus(NamedTuple):
@@ -42,9 +44,10 @@ def statuses(state: State, org: Org, holder: Holder, at: int = 0) -> Iterator[Ca
     for cap in holder.caps:
         period = account.periods[cap.window]
         spent, held, doubtful = account.spent, account.held, account.doubtful
-        if 0 < at < period.start and period.previous:
-            spent, held, doubtful = period.spent_before, period.held_before, period.doubtful_before
-            period = period.previous
+        for earlier in period.earlier:
+            if 0 < at < period.start:
+                spent, held, doubtful = period.spent_before, period.held_before, period.doubtful_before
+                period = earlier
         spent -= period.spent_before
         certain = spent - (doubtful - period.doubtful_before)
         yield CapStatus(holder, cap, period, spent, certain, held - period.held_before)
@@ -57,8 +60,8 @@ def post(state: State, org: Org, account: Account, admitted_at: int, spent: int,
     account.held += held
     account.doubtful += doubtful
     if admitted_at < account.rolled_at:
-        for period in (each for current in account.periods.values() for each in (current, current.previous)):
-            if period and admitted_at < period.start:
+        for period in (each for current in account.periods.values() for each in (current, *current.earlier)):
+            if admitted_at < period.start:
                 period.spent_before += spent
                 period.held_before += held
                 period.doubtful_before += doubtful
@@ -80,7 +83,8 @@ def roll(state: State, org: Org, account: Account) -> None:
             end = window_end(window, now, timezone)
             account.periods[window] = Period(now, end, account.spent, account.held, account.doubtful)
             if ended and account.held and state.rules.calls_have_ceilings:
-                account.periods[window].previous = replace(ended, previous=None)
+                older = ended.earlier if ended.held_before else []
+                account.periods[window].earlier = [replace(ended, earlier=[]), *older][:_WINDOWS_KEPT]
             account.rolled_at = now
     account.rolls_at = min(account.periods[window].end for window in CALENDAR)
 

@@ -155,7 +155,7 @@ class Period(Row):
     doubtful_before: int = 0
     warned: int = 0
     reached: bool = False
-    previous: "Period | None" = None  # kept for the streams that were admitted in it
+    earlier: "list[Period]" = []  # newest first, kept for the streams that were admitted in them
 
     def forget_announcements(self) -> None:
         self.warned, self.reached = 0, False
