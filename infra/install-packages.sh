@@ -6,7 +6,7 @@ missing=""
 command -v curl >/dev/null || missing="$missing curl"
 command -v java >/dev/null || missing="$missing default-jre-headless"
 command -v mvn >/dev/null || missing="$missing maven"
-command -v chromium >/dev/null || missing="$missing chromium"
+command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null || missing="$missing chromium-headless-shell"
 command -v npm >/dev/null || missing="$missing npm"
 [ ! -f /etc/debian_version ] || ls /usr/lib/*/faketime >/dev/null 2>&1 || missing="$missing libfaketime"
 [ -n "$missing" ] || exit 0

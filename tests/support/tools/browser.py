@@ -7,6 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 PHONE = {"width": 360, "height": 740}
 DESK = {"width": 1280, "height": 800}
+# The shell has no address bar to draw for each window, and so takes far less CPU.
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 expect.set_options(timeout=60_000)
@@ -14,7 +16,7 @@ expect.set_options(timeout=60_000)
 
 @contextmanager
 def chromium():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    path = next(filter(None, map(shutil.which, _PROGRAMS)), None)
     if path is None:
         raise RuntimeError("The console's pages are tested in Chromium, and none is on PATH. Try: apt install chromium")
     with sync_playwright() as playwright:
