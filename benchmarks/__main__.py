@@ -76,7 +76,8 @@ class Bench:
         pair = self.processes.embedded(), self.processes.released_up()
         for each in pair:
             await rate(each, 1)
-        ours, released = (await self._rates(*pair))[pair[0].name], self.rates[pair[1].name]
+        rates = await self._rates(*pair)
+        ours, released = (rates[each.name] for each in pair)
         row = f"{ours:,.0f}", f"{released:,.0f}", f"{ours / released:.2f}"
         table("Small calls a second through `up`", ["synced", pair[1].name, "ratio"], [row])
 

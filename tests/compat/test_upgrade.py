@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
 from runbreaker.schemas.codec import EVENTS
 from runbreaker.schemas.events import Events
 from runbreaker.schemas.levels import LEVEL
-from tests.faults.judge import CHECKS
+from tests.faults.judge import CHECKS, nothing_served_without_admission
 from tests.faults.on_kafka import OnKafka
 from tests.faults.stage import fault
 from tests.support.processes import RUNBREAKER, run
@@ -24,6 +25,7 @@ class Upgrade(OnKafka):
         super().__init__(folder, seed=1)
         self.broker, self.released = broker, str(release.program)
         self.released_lines = set()  # a released worker may log a traceback of aiokafka's as it stops
+        self.released_lives = set()
         self._began = {}
 
     def set_up(self, stack, variables):
@@ -58,6 +60,7 @@ class Upgrade(OnKafka):
             with self.supervisor.aside(process):
                 self.terminate(process)
                 if process.command[0] == self.released:
+                    self.released_lives.add(process.pid)
                     lines = range(self._began.get(process.log, 0), process.output.count("\n"))
                     self.released_lines |= {(process.log, number) for number in lines}
                 self._began[process.log] = process.output.count("\n")
@@ -103,7 +106,11 @@ def test_no_process_exits_by_itself(upgraded):
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
 def test_across_the_adoption(upgraded, check):
     """The auditor holds every run to its bound, and what the released workers decided to a replay by this code."""
-    assert list(check(upgraded[1])) == []
+    stage, evidence = upgraded
+    if check is nothing_served_without_admission:  # under no limit, the release's edges did not ask
+        asked = [each for each in evidence.attempts if each.limited or each.life not in stage.released_lives]
+        evidence = replace(evidence, attempts=asked)
+    assert list(check(evidence)) == []
 
 
 def test_runs_were_served_and_tripped_at_both_levels(upgraded):

@@ -1,10 +1,11 @@
-"""`python -m tests.faults`: over 250 faults on real processes under load, and then every check."""
+"""`python -m tests.faults`: over 300 faults on real processes under load, and then every check."""
 
 import argparse
 import logging
 import pickle
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from runbreaker.schemas.money import format_usd
-from tests.faults.judge import lost_with_their_edges
+from tests.faults.judge import answered_without_the_log, outran_its_last_report
 from tests.faults.plans import LONG, SHORT, STAGES
 
 _SHOWN = 5  # violations of one check
@@ -33,6 +34,13 @@ def main():
     if not plans:
         parser.error(f"the short set has only {' and '.join(SHORT)}")
 
+    # `up` plays beside the clusters, which take turns for want of memory.
+    beside = None
+    if "up" in plans and len(plans) > 1:
+        beside_faults = sum(plans.pop("up").values())
+        own = [f"--seed={options.seed}", f"--minutes={options.minutes}", *["--short"] * options.short]
+        beside = subprocess.Popen([sys.executable, "-m", "tests.faults", "--only=up", *own])
+
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # the harness's own clients meet the outages too
     for number in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, signal.default_int_handler)
@@ -44,7 +52,13 @@ def main():
             stage = STAGES[name](folder / name, options.seed)
             violations += _play(name, stage, plan, began)
             faults += stage.injected.total()
+        if beside:
+            violations += bool(beside.wait())
+            faults += beside_faults
     except KeyboardInterrupt:
+        if beside:
+            beside.terminate()
+            beside.wait()
         sys.exit(f"Interrupted, or out of time. Nothing is left running. The logs are kept in {folder}.")
     summary = f"{faults} faults in {(time.monotonic() - began) / 60:.1f} minutes, seed {options.seed}"
     if violations:
@@ -69,7 +83,7 @@ def _play(name, stage, plan, began):
     (stage.folder / "evidence.pickle").write_bytes(pickle.dumps(evidence))
     for line in _describe(stage, evidence):
         report(line)
-    violations = 0
+    violations = len(stage.left_out)  # a run without power cuts must not pass for a whole one
     for check in stage.checks:
         found = list(check(evidence))
         report("\n    ".join([f"{check.__name__.replace('_', ' ')}: {len(found) or 'no'} violations", *found[:_SHOWN]]))
@@ -84,8 +98,17 @@ def _describe(stage, evidence):
     yield f"{len(evidence.attempts):,} requests: {_tally(each.status or 'broken' for each in evidence.attempts)}"
     yield f"{len(evidence.receipts):,} receipts: {_tally(each.kind for each in evidence.receipts)}"
     yield f"{len(evidence.bill):,} bills for ${format_usd(billed)}, charged ${format_usd(charged)}"
+    unlogged = answered_without_the_log(evidence) & {each.tags["call"] for each in last.values() if each.estimated}
     yield f"left as estimates: {_tally(each.code for each in last.values() if each.estimated)}"
-    yield f"calls under no armed limit that were lost with their edge: {len(lost_with_their_edges(evidence))}"
+    yield f"of those, answered once the whole wait for the log had passed: {len(unlogged)}"
+    tagged = {each.tags.get("call"): each for each in last.values()}
+    short = [
+        each
+        for each in evidence.attempts
+        if each.tag in tagged and each.tag in evidence.bill and outran_its_last_report(each, tagged[each.tag])
+        if tagged[each.tag].cost < evidence.bill[each.tag][-1].cost
+    ]
+    yield f"of those, long streams that had outrun their dead edge's last report: {len(short)}"
     over = {each.run_id for each in evidence.receipts if each.run_spent >= each.run_budget > 0} & evidence.healthy
     over -= {each.run_id for each in evidence.receipts if each.kind == "paused"}  # these are meant to reach it
     yield f"healthy runs that estimates took over their line: {len(over)}"

@@ -1,5 +1,6 @@
 """Makes requests through the edges, and keeps a record of each."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from itertools import count
@@ -12,6 +13,7 @@ from tests.support.standins.provider import PATHS, behave, call_c
 
 PATIENCE = 300  # seconds: longer than any outage, so that only a hang runs it out
 _TOOL_HOLD = 5_000_000
+_CUT = re.compile("budget_exceeded|budget_unverifiable|run_stopped|run_paused")
 _HANG_UP_AT = 8  # lines of a stream
 
 
@@ -47,11 +49,12 @@ class Caller:
     def close(self):
         self._http.close()
 
-    def call(self, terms, edge, kind="plain", api="chat", seconds=0.0, **fields):
-        """Call C, which takes the provider so many seconds. It is never repeated."""
+    def call(self, terms, edge, kind="plain", api="chat", seconds=0.0, tokens=500, **fields):
+        """Call C. The provider writes so many tokens, in so many seconds. The caller never repeats it."""
         attempt = self._begin(terms, kind)
-        pace = {"delay": seconds} if kind == "plain" else {"chunk_delay": seconds / 10, "tokens_per_chunk": 50}
-        headers = terms.headers(attempt.tag) | behave(tag=attempt.tag, **pace)
+        attempt.tokens = tokens
+        pace = {"delay": seconds} if kind == "plain" else {"chunk_delay": seconds * 50 / tokens, "tokens_per_chunk": 50}
+        headers = terms.headers(attempt.tag) | behave(tag=attempt.tag, output_tokens=tokens, **pace)
         self._send(attempt, edge, PATHS[api], headers, call_c(api, stream=kind != "plain", **fields))
         return attempt
 
@@ -116,6 +119,8 @@ class Caller:
                     list(zip(range(_HANG_UP_AT), response.iter_lines(), strict=False))
                 elif response.read() and response.is_success and attempt.kind in ("hold", "open"):
                     answer = response.json()
+                elif response.is_success and attempt.kind == "stream" and (cut := _CUT.search(response.text)):
+                    attempt.cut = cut[0]
         except httpx.TimeoutException:
             raise AssertionError(f"an edge hung for {PATIENCE} s: {attempt}") from None
         except httpx.TransportError:

@@ -24,6 +24,8 @@ class Attempt:
     status: int = 0  # 0: no answer, or one that broke off
     refusal: str = ""
     scope: str = ""
+    tokens: int = 0  # of output, that the provider is asked to write
+    cut: str = ""  # the code with which the edge ended its stream early
     decided: bool = False  # by the ledger, even if with a 503: it waited too long, or a dead edge's holds keep it out
 
 
@@ -47,6 +49,7 @@ class Evidence:
     revoked: dict  # key id -> when the console said so
     killed: set  # lives of edges
     frozen: set  # likewise
+    ledger_wait: float
     partitions: list
     replies: list  # (time in milliseconds, key, value)
     published: list  # (organization, seq, type, run id), as a subscriber got them

@@ -8,6 +8,7 @@ from tests.simulation.auditor import Violation
 from tests.simulation.recording import audit_recording
 
 MODEL_CALLS = ("plain", "stream", "hang-up")
+_OPENING_TOKENS = 2048  # what a watched stream holds at first
 
 
 def the_auditor_agrees(evidence):
@@ -29,45 +30,54 @@ def nothing_served_without_admission(evidence):
                 admitted[answer.call_id] = time / 1000
     spending = _spending(evidence)
     for attempt in evidence.attempts:
-        if attempt.limited and attempt.kind in MODEL_CALLS:
-            times = [admitted[call_id] for call_id in spending[attempt.tag] if call_id in admitted]
-            for billed in evidence.bill.get(attempt.tag, ()):
-                if not times or min(times) > billed.at:
+        if attempt.kind in MODEL_CALLS:
+            times = sorted(admitted[call_id] for call_id in spending[attempt.tag] if call_id in admitted)
+            for turn, billed in enumerate(evidence.bill.get(attempt.tag, ())):
+                if len(times) <= turn or times[turn] > billed.at:
                     yield f"served at {billed.at}, admitted at {times or 'no time'}: {attempt}"
 
 
 def each_bill_charged_once(evidence):
     """Exactly, or else marked as an estimate and no lower."""
-    spending, lost = _spending(evidence), lost_with_their_edges(evidence)
-    for tag in spending.keys() - {attempt.tag for attempt in evidence.attempts}:
-        yield f"charged for nobody's call: {spending[tag]}"
+    spending = _spending(evidence)
+    for tag in (spending.keys() | evidence.bill.keys()) - {attempt.tag for attempt in evidence.attempts}:
+        yield f"billed or charged for nobody's call: {evidence.bill.get(tag)} {spending[tag]}"
     for attempt in evidence.attempts:
         calls, bills = spending[attempt.tag].values(), evidence.bill.get(attempt.tag, ())
         standing = [receipts for receipts in calls if _net(receipts)]  # a withdrawn hold is corrected to nothing
         billed, charged = sum(each.cost for each in bills), sum(map(_net, standing))
         firsts = [sum(receipt.kind != "corrected" for receipt in receipts) for receipts in calls]
-        if len(bills) > 1:
+        tries = 1 + any(receipts[-1].code == "repeated" for receipts in calls)  # its reply ended at the edge's limit
+        if len(bills) > tries:
             yield f"sent to the provider twice: {attempt}"
-        elif len(standing) > 1 or any(count != 1 for count in firsts):
+        elif len(standing) > tries or any(count != 1 for count in firsts):
             yield f"not charged once: {attempt} {list(calls)}"
         elif any(receipt.run_id != attempt.run_id for receipts in standing for receipt in receipts):
             yield f"charged to another run: {attempt} {standing}"
-        elif standing and standing[0][-1].estimated:
-            if charged < billed:
+        elif any(receipts[-1].estimated for receipts in standing):
+            if charged < billed and not outran_its_last_report(attempt, standing[-1][-1]):
                 yield f"estimated {charged}, below the bill of {billed}: {attempt} {standing}"
-        elif charged != billed and attempt.tag not in lost:
+        elif charged != billed:
             yield f"charged {charged} for a bill of {billed}: {attempt} {standing}"
 
 
+def each_answered_call_is_exact(evidence):
+    """Whatever became of its edge afterwards, since its last byte waited for the log."""
+    spending, unlogged = _spending(evidence), answered_without_the_log(evidence)
+    for attempt in filter(_answered, evidence.attempts):
+        if attempt.tag not in unlogged and any(each[-1].estimated for each in spending[attempt.tag].values()):
+            yield f"answered, yet estimated: {attempt} {spending[attempt.tag]}"
+
+
 def each_estimate_has_a_cause(evidence):
-    """Only a hang-up, or an edge that was killed or frozen, leaves one. A drain or an outage does not.
+    """Only a hang-up, a cut, or an edge that was killed or frozen, leaves one. A drain or an outage does not.
 
     The exception is a tool hold whose answers were all lost until it lapsed. Its caller is then refused, and never
     learns the id to settle it by.
     """
     spending, harmed = _spending(evidence), evidence.killed | evidence.frozen
     for attempt in evidence.attempts:
-        if attempt.kind != "hang-up" and attempt.life not in harmed:
+        if attempt.kind != "hang-up" and not attempt.cut and attempt.life not in harmed:
             for receipts in spending[attempt.tag].values():
                 unheard = receipts[-1].code == "hold_expired" and attempt.tag not in evidence.bill
                 if receipts[-1].estimated and not unheard:
@@ -92,11 +102,8 @@ def no_run_rearmed(evidence):
 
 
 def no_key_revived(evidence):
-    """A call under no limit goes by its edge's directory, so it is bound from that edge's first such refusal."""
-    told = _first_told(evidence, lambda a: a.status == 401 and not a.limited, lambda a: (a.key_id, a.edge))
     for attempt in evidence.attempts:
-        since = evidence.revoked.get(attempt.key_id) if attempt.limited else told.get((attempt.key_id, attempt.edge))
-        if _went_ahead_after(evidence, attempt, since):
+        if _went_ahead_after(evidence, attempt, evidence.revoked.get(attempt.key_id)):
             yield f"served with a revoked key: {attempt}"
 
 
@@ -107,6 +114,8 @@ def no_healthy_run_tripped(evidence):
     for attempt in evidence.attempts:
         if attempt.run_id in evidence.healthy and (attempt.refusal, attempt.scope) == ("budget_exceeded", "run"):
             yield f"refused as tripped: {attempt}"
+        if attempt.run_id in evidence.healthy and attempt.cut == "budget_exceeded":
+            yield f"cut at a line that it never reached: {attempt}"
 
 
 def outages_are_plain_refusals(evidence):
@@ -143,6 +152,7 @@ CHECKS = (
     the_auditor_agrees,
     nothing_served_without_admission,
     each_bill_charged_once,
+    each_answered_call_is_exact,
     each_estimate_has_a_cause,
     no_run_rearmed,
     no_key_revived,
@@ -160,28 +170,28 @@ def no_caller_notices(evidence):
             yield f"answered {attempt.status or 'nothing'} after {attempt.ended - attempt.began:.1f} s: {attempt}"
 
 
-def lost_with_their_edges(evidence):
-    """The tags of billed calls, under no armed limit, whose edge was killed before the log had them.
-
-    This is the one stated gap in the guarantees. An edge writes to the log in order, so a call is not excused if the
-    log has a later one of its organization from the same process.
-    """
-    spending, last_logged = _spending(evidence), defaultdict(float)
-    calls = [attempt for attempt in evidence.attempts if attempt.kind in MODEL_CALLS]
-    for attempt in calls:
-        if spending[attempt.tag]:
-            last_logged[attempt.life, attempt.org_id] = max(last_logged[attempt.life, attempt.org_id], attempt.began)
+def answered_without_the_log(evidence):
+    """The tags of calls whose last byte left once the whole wait for the log had passed, and whose edge then died."""
     return {
         attempt.tag
-        for attempt in calls
-        if not attempt.limited and attempt.life in evidence.killed and not spending[attempt.tag]
-        if attempt.tag in evidence.bill and last_logged[attempt.life, attempt.org_id] < evidence.bill[attempt.tag][0].at
+        for attempt in evidence.attempts
+        if _answered(attempt) and attempt.life in evidence.killed
+        if any(attempt.ended - billed.at >= evidence.ledger_wait for billed in evidence.bill.get(attempt.tag, ()))
     }
+
+
+def outran_its_last_report(attempt, receipt):
+    """A long stream whose edge died. It is charged by the last heartbeat that the log had, which the auditor checks."""
+    return attempt.kind == "stream" and attempt.tokens > _OPENING_TOKENS and receipt.code == "edge_lost"
 
 
 def says_closed(attempt):
     at_its_line = (attempt.refusal, attempt.scope) == ("budget_exceeded", "run")
     return at_its_line or attempt.refusal in ("run_expired", "run_stopped", "max_calls", "loop_detected")
+
+
+def _answered(attempt):
+    return attempt.status == 200 and attempt.kind in ("plain", "stream") and not attempt.cut
 
 
 def _spending(evidence):

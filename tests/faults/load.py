@@ -21,7 +21,7 @@ AGENTS = 12
 COST_OF_C = 10_500_000
 _AMPLE = 20 * 10**9
 _MODES = ("line", "strict", "loose")
-_HOLDS = (None, "learned")
+_HOLDS = (None, "limit", "learned")  # None is the default, `watched`
 _STEPS = {"plain": 6, "stream": 5, "hang-up": 1, "hold": 2, "charge": 1, "check": 1}
 
 
@@ -43,6 +43,7 @@ class Load:
             self._prepare(org)
         self._plays = {self._ample: 5, self._snug: 3, self._runaway: 7, self._at_cap: 2, self._free: 2, self._retry: 2}
         self._plays |= dict.fromkeys((self._by_token, self._counted, self._looping, self._paused, self._customer), 2)
+        self._plays |= {self._long_streams: 4, self._unbounded: 3}
         self._threads = ThreadPoolExecutor(AGENTS + 1)
 
     @property
@@ -125,13 +126,27 @@ class Load:
 
     def _runaway(self, rng, org):
         """Agents share one until it trips, so that their calls wait for each other's holds."""
-        run = self._runaways.get(org.id)
+        budget = rng.randrange(30, 120) * 1_000_000
+        self._work(rng, self._shared(org, "runaway", budget, rng.choice(_MODES), holds=rng.choice(_HOLDS)), 8)
+
+    def _long_streams(self, rng, org):
+        """Each outgrows its first hold, and together they pass the line, so that some are cut."""
+        run = self._shared(self.orgs[0], "streams", rng.randrange(150, 300) * 1_000_000)
+        for _ in range(2):
+            self._step(rng, run, "stream", seconds=3, tokens=rng.randrange(2500, 6000), max_tokens=8000)
+
+    def _unbounded(self, rng, org):
+        """Plain calls with a vast output limit. The edge lowers it, and repeats a call whose reply ends there."""
+        run = self._shared(self.orgs[0], "unbounded", 3 * 10**9)
+        for _ in range(3):
+            self._step(rng, run, "plain", tokens=rng.choice((500, 500, 20_000)), max_tokens=64_000)
+
+    def _shared(self, org, name, *terms, **more):
+        """The organization's run of this name, or a new one once that can go no further."""
+        run = self._runaways.get((org.id, name))
         if run is None or run.run_id in self._closed or run.run_id in self._stuck:
-            budget = rng.randrange(30, 120) * 1_000_000
-            run = self._runaways[org.id] = self._run(
-                self._open[org.id], "runaway", budget, rng.choice(_MODES), holds=rng.choice(_HOLDS)
-            )
-        self._work(rng, run, 8)
+            run = self._runaways[org.id, name] = self._run(self._open[org.id], name, *terms, **more)
+        return run
 
     def _at_cap(self, rng, org):
         for _ in range(3):
@@ -194,7 +209,7 @@ class Load:
             if attempt.status == 200 and len(runs) == 1 and rng.random() < 0.15:
                 runs.append(self._run(run, "sub", _AMPLE, rng.choice(_MODES), healthy=healthy, parent=run.run_id))
 
-    def _step(self, rng, terms, kind=None):
+    def _step(self, rng, terms, kind=None, **call):
         kind = kind or rng.choices(list(_STEPS), _STEPS.values())[0]
         edge, seconds, cost = rng.randrange(2), rng.uniform(0.1, 0.9), rng.randrange(1, 5000) * 1000
         if kind == "hold":
@@ -204,7 +219,8 @@ class Load:
         elif kind == "check":
             attempt = self.caller.check(terms, edge)
         else:
-            attempt = self.caller.call(terms, edge, kind, rng.choice(("chat", "responses", "messages")), seconds)
+            api = rng.choice(("chat", "messages") if "max_tokens" in call else ("chat", "responses", "messages"))
+            attempt = self.caller.call(terms, edge, kind, api, **{"seconds": seconds} | call)
         if says_closed(attempt):
             self._closed[terms.run_id] = terms
         elif attempt.decided and attempt.refusal == "budget_unverifiable":

@@ -9,13 +9,14 @@ from contextlib import suppress
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError
 
-from infra.local.kafka import LocalKafka
+from infra.local.kafka import SYNC_EVERY_RECORD, LocalKafka
+from runbreaker.edge.settings import EdgeSettings
 from runbreaker.log.kafka.layout import Topics, administer
 from runbreaker.log.kafka.settings import KafkaSettings
 from runbreaker.schemas.codec import COMMANDS, TRIPS
 from runbreaker.schemas.commands import Commands, Finish
 from tests.faults.clickhouse import clickhouse
-from tests.faults.disk import FileLimit
+from tests.faults.disk import FileLimit, small_disk
 from tests.faults.evidence import Partition
 from tests.faults.judge import CHECKS, no_caller_notices
 from tests.faults.stage import PAST_THE_LEASE, Stage, fault
@@ -36,9 +37,13 @@ _OUT_OF_BOUNDS = COMMANDS.encode(Commands("poison", 0, [Finish(org_id="no such i
 class OnKafka(Stage):
     partitions = 3
     brokers = 1
+    idle_seconds = 0.3  # so short that long polls are dropped too
 
     def set_up(self, stack, variables):
-        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers, relayed=_RELAYED)
+        if alone := self.brokers == 1:
+            self.disk = stack.enter_context(small_disk(self.folder / "kafka"))
+        synced = SYNC_EVERY_RECORD if alone else {}
+        self.kafka = LocalKafka(self.folder / "kafka", brokers=self.brokers, relayed=_RELAYED, properties=synced)
         self.clock = SteppedClock(self.folder, lazy=True)
         for broker in self.kafka.brokers:
             broker.environment = os.environ | self.clock.variables
@@ -154,6 +159,11 @@ class OnKafka(Stage):
         for network in self.networks.values():
             network.delay = 0
 
+    @fault("delay")
+    def drop_idle_connections(self, rng):
+        for network in self.networks.values():
+            network.drop_idle(self.idle_seconds)
+
     @fault("kafka")
     def step_kafkas_clock(self, rng):
         self.clock.set_ahead(rng.choice((8, -8)) * 3600)
@@ -237,9 +247,25 @@ class OnKafka(Stage):
     def kill_kafka(self, rng):
         self._without_kafka(rng.uniform(0, 3))
 
+    @fault("kafka")
+    def full_disk_under_kafka(self, rng):
+        [broker] = self.kafka.brokers
+        self.until(lambda: self.disk.fill(broker.process.pid) or not broker.running, "that Kafka gives up")
+        self.disk.free(broker.process.pid)
+        self.kafka.start()
+
+    @fault("kafka", "edge")
+    def power_cut(self, rng):
+        """The broker's machine, with an edge on it that can therefore send nothing again."""
+        with self.supervisor.aside(rng.choice(self.edges)) as edge:
+            self.kill(edge)
+            self.kafka.kill()
+            self.disk.cut_power()
+            self.kafka.start()
+
     @fault("kafka", "edge", "worker", "history", "poison")  # alone, so that the same processes must ride it out
-    def kafka_away_for_two_minutes(self, rng):
-        self._without_kafka(120)
+    def kafka_away_for_a_minute(self, rng):
+        self._without_kafka(60)
 
     def _cut(self, name, seconds):
         self.networks[name].cut = True
@@ -315,15 +341,17 @@ class OnThreeBrokers(OnKafka):
 
 
 class Unnoticed(OnThreeBrokers):
-    """With the wait that the chart sets, no caller may notice a failover. So its faults come one at a time."""
+    """With the default wait for the ledger, no caller may notice a failover. So its faults come one at a time."""
 
     most_at_once = 1
+    idle_seconds = 2
     max_wait = 20  # or a call that waits for another's hold would give up during a failover
+    ledger_wait = EdgeSettings().ledger_wait_seconds
     checks = (*CHECKS, no_caller_notices)
 
     def set_up(self, stack, variables):
         defaults = {"RUNBREAKER_SESSION_TIMEOUT_SECONDS": None}
-        super().set_up(stack, variables | defaults | {"RUNBREAKER_LEDGER_WAIT_SECONDS": 15})
+        super().set_up(stack, variables | defaults)
 
 
 def _owned(worker):

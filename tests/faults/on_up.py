@@ -76,6 +76,14 @@ class OnUp(Stage):
         os.kill(child, signal.SIGKILL)
         self.until(lambda: not self.up.ready(), "that the console is gone")
 
+    @fault("up", "console")
+    def power_cut(self, rng):
+        with self.supervisor.aside(self.up):
+            for child in children_of(self.up.pid):
+                os.kill(child, signal.SIGKILL)
+            self.kill(self.up)
+            self.disk.cut_power()
+
     @fault("up")
     def full_disk(self, rng):
         self._fill_until_refused(rng)
@@ -102,7 +110,7 @@ class OnUp(Stage):
 
         def refused():
             self.disk.fill(self.up.pid)
-            return any(each.status == 503 and each.ended - each.began >= 2 for each in attempts[first:])
+            return any(each.status == 503 and each.ended - each.began >= self.ledger_wait for each in attempts[first:])
 
         self.until(refused, "that a full disk makes the ledger refuse calls")
         self._keep_full(rng.uniform(0, 2))

@@ -37,18 +37,20 @@ def fault(*needs):
 class Stage:
     """A subclass gives its faults, and:
 
-    set_up(stack, variables)  sets `deployment`, `edges` (processes), `partitions` and `supervisor`
+    set_up(stack, variables)  sets `deployment`, `edges` (processes), `supervisor`, and perhaps `disk`
     read_log(orgs)            the partitions, the replies and the published events
     """
 
     most_at_once = 3
     max_wait = 3  # the policy's, in seconds
+    ledger_wait = 2  # far below the default, so that short outages outlast it
     checks = CHECKS
 
     def __init__(self, folder, seed, report=print):
         self.folder, self.seed, self.report = folder, seed, report
         self.injected, self.recoveries = Counter(), []
         self.killed, self.frozen = set(), set()
+        self.disk, self.left_out = None, set()
         self.aborting = threading.Event()
 
     def play(self, faults):
@@ -57,7 +59,11 @@ class Stage:
         rng, provider = random.Random(self.seed), StandIn().start()
         with ExitStack() as stack:
             stack.callback(provider.stop)
-            self.set_up(stack, provider.environment() | {"RUNBREAKER_LEDGER_WAIT_SECONDS": 2})
+            self.set_up(stack, provider.environment() | {"RUNBREAKER_LEDGER_WAIT_SECONDS": self.ledger_wait})
+            if self.disk and not self.disk.can_lose_power:
+                self.left_out = {name for name in faults if name.startswith("power_cut")}
+                self.report(f"LEFT OUT: {self.left_out}, which need the right to mount a disk")
+                faults = {name: count for name, count in faults.items() if name not in self.left_out}
             self.load = Load(self.deployment, self.edges, self.partitions, self.seed, self.aborting, self.max_wait)
             with self.load, ThreadPoolExecutor(self.most_at_once) as threads, self._taken_down_at_the_end():
                 self.pause(2)
@@ -142,6 +148,7 @@ class Stage:
             revoked=self.load.revoked,
             killed=self.killed,
             frozen=self.frozen,
+            ledger_wait=self.ledger_wait,
             partitions=partitions,
             replies=replies,
             published=published,

@@ -1,6 +1,6 @@
 """Every check can fail: each is shown the evidence of a real run, with one thing in it made false."""
 
-from copy import deepcopy
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -19,7 +19,7 @@ LATE = 10**9  # a seq beyond all others
 @pytest.fixture
 def doctored(evidence):
     """A copy, without what the original has decoded and cached."""
-    return deepcopy(replace(evidence))
+    return pickle.loads(pickle.dumps(replace(evidence)))
 
 
 def caught(check, doctored, words):
@@ -96,12 +96,20 @@ def test_an_estimate_below_the_bill(doctored):
 
 
 @pytest.mark.parametrize("limited", [True, False])
-def test_a_call_never_charged_though_its_edge_wrote_on_before_it_was_killed(doctored, limited):
+def test_a_call_never_charged_though_its_edge_was_killed(doctored, limited):
     attempt, _ = served(doctored)
     doctored.killed.add(attempt.life)
     doctored.attempts.append(replace(attempt, tag="free", limited=limited))
-    doctored.bill["free"] = [Billed(attempt.began - 1, 1)]
+    doctored.bill["free"] = [Billed(attempt.began + 10_000, 1)]
     caught(judge.each_bill_charged_once, doctored, "charged 0")
+
+
+def test_an_answered_call_left_as_an_estimate_by_a_killed_edge(doctored):
+    attempt, receipt = served(doctored)
+    doctored.killed.add(attempt.life)
+    attempt.status, attempt.ended = 200, doctored.bill[attempt.tag][0].at + doctored.ledger_wait / 2
+    publish(doctored, structs.replace(receipt, estimated=True))
+    caught(judge.each_answered_call_is_exact, doctored, attempt.tag)
 
 
 def test_an_estimate_from_an_edge_that_came_to_no_harm(doctored):

@@ -182,12 +182,6 @@ class Sender:
         self._enter(pending, "over")
         self._send_next(pending.channel)
 
-    def begin(self, command: Admit) -> None:
-        """Announce a `started` call, which gets no answer."""
-        channel = self._accepting(command.org_id)
-        self._open(channel, command)
-        channel.outbox.put(command)
-
     def end(self, command: Settle | Defer | Cancel, on_logged: Callable[[], None] | None = None) -> None:
         """End the call that has `command.counter`. `on_logged` is called once the log has it."""
         channel = self._channel(command.org_id)

@@ -87,7 +87,9 @@ class Process:
         return hang_up
 
     def begin(self, command):
-        self._sender.begin(command)
+        """Announce a call without asking, as the edges of earlier releases do under no limit."""
+        self._sender._open(self._sender.channels[0], command)
+        self._outbox.put(command)
 
     def end(self, command):
         self._sender.end(command)
