@@ -61,16 +61,16 @@ def test_a_hold_costs_its_amount_unless_the_block_says_otherwise(new_run):
 
 def test_a_tool_does_not_run_past_the_line_but_a_charge_is_still_taken(new_run):
     run, tools_run = new_run(budget="0.10"), 0
-    with pytest.raises(BudgetExceeded, match="stopped for good") as refusal:
+    with pytest.raises(BudgetExceeded, match="more than is left") as refusal:
         while tools_run < 10:
             with run.hold("0.04"):
                 tools_run += 1
     run.charge(1)
     assert (tools_run, refusal.value.scope, refusal.value.window, run.status().spent) == (
-        3,
+        2,
         "run",
         "run",
-        Decimal("1.12"),
+        Decimal("1.08"),
     )
 
 
@@ -169,7 +169,7 @@ def test_https_verifies_the_certificate(new_run, org, monkeypatch, request):
 
 
 async def test_more_holds_than_a_pool_has_threads_may_wait_at_once(org):
-    run = AsyncRun(budget=1, url=org.edges[0], key=org.key)
+    run = AsyncRun(budget="1.5", url=org.edges[0], key=org.key)
 
     async def tool():
         async with run.hold(1) as hold:

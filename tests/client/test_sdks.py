@@ -89,7 +89,7 @@ def test_a_refusal_is_the_same_exception_from_any_sdk(org, name):
         checked(org.api("POST", f"/runs/{stopped.id}/stop"))
         call(stopped)
 
-    with full.hold(1), pytest.raises(BudgetUnverifiable) as refusal, guard():
+    with full.hold("0.01"), pytest.raises(BudgetUnverifiable) as refusal, guard():
         call(full)
     assert refusal.value.code == "budget_busy"
 

@@ -20,6 +20,21 @@ def moved(released, present):
 
 # Results that users see, changed on purpose. CHANGELOG.md has a line for each.
 CHANGED = [
+    Edit(
+        "client/test_run.py",
+        'BudgetExceeded, match="stopped for good"',
+        'BudgetExceeded, match="more than is left"',
+        "a tool's hold must fit",
+    ),
+    Edit("client/test_run.py", "(\n        3,\n", "(\n        2,\n", "so the third tool does not run"),
+    Edit("client/test_run.py", 'Decimal("1.12")', 'Decimal("1.08")', "and is not charged"),
+    Edit(
+        "client/test_run.py",
+        "AsyncRun(budget=1, url=org.edges[0], key=org.key)\n\n    async def tool",
+        'AsyncRun(budget="1.5", url=org.edges[0], key=org.key)\n\n    async def tool',
+        "the last hold must fit too",
+    ),
+    Edit("client/test_sdks.py", "full.hold(1)", 'full.hold("0.01")', "as must one that fills its run"),
     Edit("console/test_commands.py", '"holds": "learned"', '"holds": "watched"', "a key's default"),
     Edit("console/test_keys.py", '"session", "holds": "learned"', '"session", "holds": "watched"', "the same"),
     Edit("e2e/test_batches.py", "its hold was charged", "its hold stays", "a batch whose id was lost is looked for"),
