@@ -236,6 +236,15 @@ def test_a_repeat_holds_its_whole_ceiling_and_is_no_further_call(newest):
     assert (again.outcome, again.hold, newest.row().calls) == ("admitted", usd(1.28), 2)
 
 
+def test_a_repeat_that_waits_in_vain_is_not_blamed_on_max_calls(newest):
+    newest.policy(max_wait_seconds=1)
+    terms = run(max_calls=1)
+    assert [why(newest.admit(terms, 2)) for _ in range(2)] == ["admitted", "max_calls"]
+    again = newest.admit(terms, 2, repeat=True)
+    newest.wait(1)
+    assert why(newest.now_of(again)) == "budget_busy"
+
+
 def test_a_trip_for_max_calls_spares_the_waiters_that_were_counted(newest):
     terms = run(budget=0.1, max_calls=3, mode="strict")
     first, *waiters = (newest.admit(terms, hold) for hold in (0.1, 0.0125, 0.0125, 0.0125))

@@ -140,7 +140,7 @@ def _queue(state: State, path: Path, call: Call, scope: str) -> None:
 
 def _time_out(state: State, path: Path, call: Call) -> None:
     lifecycle.expire_path(state, path)
-    verdicts.refuse(state, path, call, barred(state, path) or paused(path) or Refuse("budget_busy"))
+    verdicts.refuse(state, path, call, barred(state, path, call.second_try) or paused(path) or Refuse("budget_busy"))
 
 
 def _record_shadows(state: State, path: Path, call: Call) -> None:
