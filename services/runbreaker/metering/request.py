@@ -12,14 +12,14 @@ from runbreaker.metering.meters.choice import meter_for, needs_first_bytes
 from runbreaker.metering.meters.meter import HEADROOM, Meter
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.pricing.costing import Costing
-from runbreaker.metering.pricing.estimates import Seen, digits_in, may_reason
+from runbreaker.metering.pricing.estimates import Seen, digits_in, likely_input, may_reason
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.tariff import BATCH, WINDOWS
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.steps.conversation import Conversation
 from runbreaker.metering.steps.reply import KeptReply
 from runbreaker.metering.wire.body import UNREADABLE, InvalidBodyError, invalid
-from runbreaker.schemas.answers import Stored, Verdict
+from runbreaker.schemas.answers import Latest, Stored, Verdict
 from runbreaker.schemas.commands import Bill
 from runbreaker.schemas.directory import Policy, Price
 
@@ -136,8 +136,27 @@ class PricedRequest:
 
     @property
     def runs_on(self) -> bool:
-        """Whether the provider is known to bill the whole reply even if the connection closes."""
+        """Whether the whole reply is billed even if the connection closes now, and nothing else would tell its cost."""
+        if self.background:
+            return not (self._meter and self._meter.pending_id)
         return self._book.stops_billing(self._route) is False
+
+    @property
+    def may_run_on(self) -> bool:
+        """Whether a stream that is closed early may cost more than it has shown."""
+        return bool(self.quote.worst) and not (self.stoppable or self.background)
+
+    @property
+    def cached_like(self) -> Latest | None:
+        """The run's latest call, if an estimate would take the input as cached only because that call's was."""
+        costing = self._costing
+        guessed = not (costing.strict or (self._meter and self._meter.knows_input))
+        return costing.latest if guessed and likely_input(costing.ask, costing.latest)[1] else None
+
+    def doubt_cache(self) -> None:
+        """From here on, an estimate takes none of the input as cached."""
+        if (latest := self._costing.latest) is not None:
+            self._costing.latest = replace(latest, cache_read_tokens=0, cache_write_tokens=0)
 
     def upstream_body(self, verdict: Verdict) -> bytes:
         """The body to send, with any limits that the verdict calls for. Call it once: the body is then let go.

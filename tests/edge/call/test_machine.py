@@ -16,14 +16,14 @@ from runbreaker.edge.settings import EdgeSettings
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.metering.request import PricedRequest
-from runbreaker.schemas.answers import Verdict
+from runbreaker.schemas.answers import Latest, Verdict
 from runbreaker.schemas.commands import Admit, Defer
 from runbreaker.schemas.directory import Policy, Price
 from runbreaker.schemas.money import DOLLAR
 
 SETTINGS = EdgeSettings()
 BOOK = PriceBook(SETTINGS, {})
-PRICES = {"m": Price(3 * DOLLAR, 15 * DOLLAR)}
+PRICES = {"m": Price(3 * DOLLAR, 15 * DOLLAR, cache_read=3 * DOLLAR // 10)}
 EXACT = 10_500_000  # 1,000 tokens in and 500 out
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 500}
@@ -51,16 +51,22 @@ GEMINI_END = {
     "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 500},
 }
 QUEUED = b'{"id":"resp_1","object":"response","status":"queued"}'
+CREATED = event(type="response.created", response={"id": "resp_1", "object": "response", "status": "queued"})
+BACKGROUND = {"model": "m", "input": "hi", "background": True}
+STREAM = [(200, SSE), TEXT, ANSWERED, LAST, ""]
+LONG_PROMPT = CHAT | {"stream": True, "messages": [{"role": "user", "content": "tok " * 75_000}]}
 
 # The path, the request, and what the provider does: headers, then bytes, then an end that may name a fault.
 SCRIPTS = {
     "plain": ("chat/completions", CHAT, [(200, JSON), PLAIN[:20], PLAIN[20:], ""]),
-    "stream": ("chat/completions", CHAT | {"stream": True}, [(200, SSE), TEXT, ANSWERED, LAST, ""]),
+    "stream": ("chat/completions", CHAT | {"stream": True}, STREAM),
+    "unknown host": ("/upstreams/host/v1/chat/completions", CHAT | {"stream": True}, STREAM),
     "unlabelled": ("chat/completions", CHAT | {"stream": True}, [(200, {}), TEXT, ANSWERED + LAST, ""]),
     "stream unasked": ("chat/completions", CHAT, [(200, SSE), TEXT, ANSWERED + LAST, ""]),
     "plain for a stream": ("chat/completions", CHAT | {"stream": True}, [(200, JSON), PLAIN, ""]),
     "stored input": ("responses", STORED, [(200, SSE), DELTA, COMPLETED, ""]),
-    "background": ("responses", {"model": "m", "input": "hi", "background": True}, [(200, JSON), QUEUED, ""]),
+    "background": ("responses", BACKGROUND, [(200, JSON), QUEUED, ""]),
+    "background stream": ("responses", BACKGROUND | {"stream": True}, [(200, SSE), CREATED, DELTA, COMPLETED, ""]),
     "runs on": (GEMINI, {"contents": []}, [(200, SSE), event(candidates=[PART]), event(**GEMINI_END), ""]),
     "at our limit": ("chat/completions", CHAT | {"max_tokens": None}, [(200, JSON), AT_LIMIT, ""]),
     "error": ("chat/completions", CHAT | {"stream": True}, [(429, JSON), b"{}", ""]),
@@ -74,9 +80,9 @@ WHOLE = ("plain", "stream", "unlabelled", "stream unasked", "plain for a stream"
 class World:
     """A driver that records the call's actions, and fails on one that a real driver could not carry out."""
 
-    def __init__(self, script, *, admits=True, held_as="", alone=False):
-        path, body, replies = SCRIPTS[script]
-        route = find_route("POST", f"/v1/{path}")
+    def __init__(self, script, *, admits=True, held_as="", alone=False, abandoned=None):
+        path, body, replies = SCRIPTS[script] if isinstance(script, str) else script
+        route = find_route("POST", path if path.startswith("/") else f"/v1/{path}")
         request = PricedRequest(route, json.dumps(body).encode(), BOOK, PRICES, Policy())
         admit = Admit(org_id="org", key_id="key", model="m", quote=request.quote)
         steps = Steps(admit, request.take_conversation(), "secret", route.path, lambda _: None)
@@ -86,7 +92,9 @@ class World:
         self.awaited = None  # the ledger, the provider or the log
         self.watching = self.was_admitted = self.was_sent = self.streaming = self.gone = self.unlogged = False
         self.settlements, self.written, self.last = [], b"", []
-        setting = Setting(SETTINGS, AbandonedStreams(), lambda: self.now, lambda _: self.now - self.heard_at)
+        setting = Setting(
+            SETTINGS, abandoned or AbandonedStreams(), lambda: self.now, lambda _: self.now - self.heard_at
+        )
         self.call = Call(request, admit, steps, "OpenAI", setting)
         self.call.start(self)
 
@@ -277,6 +285,9 @@ def test_a_call_is_settled_once_whatever_else_happens(script):
         ("stored input", ["advance"] * 2 + ["hang_up"], Ending.SERVED, "", EXACT),
         ("runs on", ["advance"] * 4 + ["hang_up"], Ending.SERVED, "", EXACT),
         ("runs on", ["advance"] * 4 + ["cut"], Ending.SERVED, "", EXACT),
+        ("background stream", ["advance"] * 2 + ["hang_up"], Ending.SERVED, "", EXACT),
+        ("background stream", ["advance"] * 3 + ["hang_up"], Ending.SERVED, "", EXACT),
+        ("background stream", ["advance"] * 2 + ["cut"], Ending.SERVED, "", EXACT),
         ("stream", ["advance", "cut"], Ending.CUT, "cut", 0),
         ("stream", ["advance"] * 4 + ["cut"], Ending.CUT, "cut", "estimate"),
     ],
@@ -285,6 +296,63 @@ def test_what_each_ending_is_charged(script, events, ending, code, cost):
     [(command, ended)] = World(script).play(events).settlements
     bill = command.bill
     assert (ended, bill.code, "estimate" if bill.estimated else bill.cost) == (ending, code, cost)
+
+
+def charged(world, events):
+    [(command, _)] = world.play(events).settlements
+    return command.bill
+
+
+def test_a_background_stream_that_is_left_once_it_has_an_id_keeps_its_hold():
+    [(command, _)] = World("background stream").play(["advance"] * 4 + ["hang_up"]).settlements
+    assert command.response_id == "resp_1"
+
+
+@pytest.mark.parametrize(
+    ("script", "is_read_on"),
+    [
+        ("unknown host", True),
+        (("chat/completions", CHAT | {"stream": True, "web_search_options": {}}, STREAM), True),
+        ("stream", False),
+    ],
+)
+@pytest.mark.parametrize("steps", [2, 4])
+def test_a_key_that_keeps_leaving_streams_that_may_run_on_is_charged_their_usage(script, is_read_on, steps):
+    abandoned = AbandonedStreams()
+    bills = [charged(World(script, abandoned=abandoned), ["advance"] * steps + ["hang_up"]) for _ in range(3)]
+    assert [bill.output_tokens == 500 and not bill.code for bill in bills] == [False, is_read_on, is_read_on]
+
+
+def after_a_cached_call(**how):
+    world = World(("chat/completions", LONG_PROMPT, STREAM), held_as="watched", **how)
+    world.verdict.latest = Latest(75_000, 5, 75_000, 0, 100_000)
+    return world
+
+
+def test_a_stream_that_is_cut_for_money_is_not_taken_to_have_read_the_cache():
+    bill = charged(after_a_cached_call(), ["advance"] * 4 + ["cut"])
+    assert (bill.code, bill.cache_read_tokens) == ("cut", 0) and bill.input_tokens >= 75_000
+
+
+@pytest.mark.parametrize("steps", [2, 4])
+def test_only_the_first_stream_left_after_a_cached_call_is_taken_to_have_read_the_cache(steps):
+    abandoned, leave = AbandonedStreams(), ["advance"] * steps + ["hang_up"]
+    first, answered, silent = (
+        charged(after_a_cached_call(abandoned=abandoned), events) for events in (leave, leave, [*leave, "deadline"])
+    )
+    assert first.cache_read_tokens > 70_000
+    assert (answered.cost, answered.estimated) == (EXACT, False)
+    assert silent.cache_read_tokens == 0 and silent.input_tokens >= 75_000
+    later = after_a_cached_call(abandoned=abandoned)
+    later.verdict.latest = Latest(74_000, 9, 74_000, 0, 99_000)
+    assert charged(later, leave).cache_read_tokens > 70_000
+
+
+@pytest.mark.parametrize(("hold", "held_as"), [(5000 * DOLLAR, ""), (1, "watched")])
+def test_a_fault_of_ours_charges_neither_a_huge_ceiling_nor_a_small_hold(hold, held_as):
+    world = World("stream", held_as=held_as)
+    world.verdict.hold = hold
+    assert EXACT <= charged(world, ["advance"] * 4 + ["moment", "fault"]).cost <= 3 * EXACT
 
 
 def test_the_last_event_waits_for_the_log():

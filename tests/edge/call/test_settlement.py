@@ -233,7 +233,8 @@ async def test_a_fault_in_the_meter_leaves_no_hold_and_no_free_call(gateway, mon
     async with gateway.send(CHAT, STREAM) as reply:
         await read_until_broken(reply)
     for receipt in await gateway.receipts(count=3):
-        assert (receipt.cost, receipt.estimated, receipt.code) == (receipt.hold, True, "internal_error")
+        assert (receipt.estimated, receipt.code) == (True, "internal_error")
+        assert 0 < receipt.cost <= receipt.hold
     assert (await gateway.run()).held == 0
     assert "ZeroDivisionError" in caplog.text
     caplog.clear()

@@ -17,7 +17,8 @@ class Charge(Enum):
     NOTHING = auto()
     USED = auto()
     """The usage that the reply gave, or else an estimate that errs high. Nothing if the request never left."""
-    HOLD = auto()
+    GUESS = auto()
+    """What was last reported to the ledger, and at least the quote's estimate or the hold, whichever is less."""
 
 
 class Ending(Enum):
@@ -35,17 +36,17 @@ class Ending(Enum):
     CUT = "cut", "cut", Charge.USED  # a stream met its line, a member's stop, or a silent ledger
     REPEATED = "repeated", "repeated", Charge.USED  # a plain reply met a limit that we added, so it is made again
     INVALID = "invalid", "invalid_body", Charge.NOTHING  # the body could not be given its output limit
-    FAULT = "broken", "internal_error", Charge.HOLD  # a fault of ours must not make a call free
+    FAULT = "broken", "internal_error", Charge.GUESS  # a fault of ours must not make a call free
 
     def __init__(self, outcome: Outcome, code: str, charge: Charge) -> None:
         self.outcome = outcome
         self.code = code
         self.charge = charge
 
-    def bill(self, request: PricedRequest, hold: int, sent: bool, status: int, reply: Meter | bytes) -> Bill:
+    def bill(self, request: PricedRequest, guess: int, sent: bool, status: int, reply: Meter | bytes) -> Bill:
         """`sent` and `status` say how far the call got. `reply` is its meter, or else the body of an error."""
-        if self.charge is Charge.HOLD:
-            return Bill(hold, estimated=True, model=request.model, code=self.code)
+        if self.charge is Charge.GUESS:
+            return Bill(guess, estimated=True, model=request.model, code=self.code)
         if isinstance(reply, Meter):
             return reply.bill(self.code)
         if status >= 300:  # whatever happened to the error's body

@@ -321,6 +321,8 @@ class Call:
         if self.state not in _UNSETTLED:
             return
         meter, kind = self._meter if self.state is STREAMING else None, refused.refusal
+        if kind is not refusals.RUN_STOPPED:  # the run may go on, and a low guess would give it room that it lacks
+            self._request.doubt_cache()
         error = meter.error_frame(refused.sentence, kind.status, kind.type, kind.name) if meter else b""
         if self._request.runs_on and self._sent:  # closing would save nothing, and would lose the usage
             self._write(error)
@@ -366,7 +368,7 @@ class Call:
         try:
             command = self._settlement(ending)
         except Exception:
-            logger.exception("Call %s could not be priced and is charged its hold", self._verdict.call_id)
+            logger.exception("Call %s could not be priced and is charged a guess", self._verdict.call_id)
             command = self._settlement(Ending.FAULT)
         self._cost = command.bill.cost if isinstance(command, Settle) else None
         # A repeat's request follows this settlement in the log, so it need not wait for it.
@@ -383,7 +385,9 @@ class Call:
             command = deferral(self._request, admit.org_id, counter, meter.pending_id)
         else:
             bill = replace(
-                ending.bill(self._request, self._verdict.hold, self._sent, self._status, meter or self._error_body),
+                ending.bill(
+                    self._request, self._reports.last_guess, self._sent, self._status, meter or self._error_body
+                ),
                 provider_request_id=self._reports.request_id or (meter.reply_id if meter is not None else ""),
                 duration_ms=round((self._clock() - self._reports.began) * 1000),
             )

@@ -26,6 +26,7 @@ class Reports:
         self.covered = verdict  # the ledger's last word that this call's hold fits
         self._request, self._send = request, send
         self._watched, self._first_hold = verdict.held_as == "watched", verdict.hold
+        self._strict = verdict.output_limit is not None
         self._forecast_at = self._watched_at = now + _FIRST_SECONDS
         self._cost = self._hold = self._spent = 0
         self._has_grown = False
@@ -34,6 +35,12 @@ class Reports:
     def needs_ledger(self) -> bool:
         """Whether this stream has spent more than is known to fit, so that only the ledger can say if it may go on."""
         return self._spent > self.covered.hold and not self.covered.alone
+
+    @property
+    def last_guess(self) -> int:
+        """The charge if the call cannot be priced. A hold alone may be far below the bill, or a thousand times it."""
+        hold = self._first_hold
+        return hold if self._strict else max(self._cost, min(hold, self._request.quote.estimate))
 
     def tick(self, now: float) -> None:
         if now > self._forecast_at:
