@@ -10,6 +10,7 @@ from tests.simulation.auditor import access, admission
 from tests.simulation.auditor.state import SECOND
 from tests.simulation.model.broker import Broker
 from tests.simulation.model.worker import Disk
+from tests.simulation.model.world import ZONES
 from tests.simulation.planted import overspending
 from tests.simulation.planted.faults import (
     Bug,
@@ -170,7 +171,11 @@ BUGS = {
     ),
     "windows ignore the time zone": Bug(
         "receipts do not sum to the cap",
-        misreads(c.SetPolicy, policy=lambda command, _: replace(command.policy, timezone="UTC")),
+        misreads(
+            c.SetPolicy,
+            lambda command, _: command.policy.timezone in ZONES,
+            policy=lambda command, _: replace(command.policy, timezone="UTC"),
+        ),
     ),
     "a checkpoint misses a hold": Bug("replay differs", wraps=stores_no_calls),
     "a counter is called over before its settlement is logged": Bug("hold lapsed early", wraps=closes_before_logging),

@@ -1,9 +1,10 @@
 """The seed on which each bug shows soonest. The tests try it first, which only saves time.
 
-`python -m tests.simulation.planted.seeds` looks for a better one wherever the noted seed has become slow.
+`python -m tests.simulation.planted.seeds [NAME...]` looks for a better one wherever the noted seed has become slow.
 """
 
 import json
+import sys
 from pathlib import Path
 
 from tests.simulation.planted.bugs import BUGS
@@ -30,5 +31,6 @@ def quickest_seed(name):
 
 
 if __name__ == "__main__":
-    found = {name: seed for name in BUGS if (seed := quickest_seed(name)) is not None}
-    NOTED.write_text(json.dumps(found, indent=2) + "\n")
+    for name in sys.argv[1:] or BUGS:
+        noted = json.loads(NOTED.read_bytes()) | {name: quickest_seed(name) or 0}
+        NOTED.write_text(json.dumps({each: noted.get(each, 0) for each in BUGS}, indent=2) + "\n")
