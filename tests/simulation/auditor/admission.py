@@ -161,37 +161,46 @@ def _judge_output_limit(call, verdict):
         require(needed, "output limit lowered more than the budget asks", call, verdict)
 
 
-def kept_out_by_holds(org, call):
-    """By what is in flight, or because an earlier call waits at a limit that they share."""
-    if _full(org, call):
+def kept_out_by_holds(org, call, known=None):
+    """By what is in flight, or because an earlier call waits at a limit that they share.
+
+    `known` keeps each call's full limits, for as long as nothing changes.
+    """
+    known = {} if known is None else known
+    known[call] = _full(org, call)
+    if known[call]:
         return True
-    owners = {*call.chain, *(() if is_free(call) else org.accounts_over(call))}
+    owners, queues = {*call.chain, *(() if is_free(call) else org.accounts_over(call))}, set()
     for earlier in org.waiters.values():
         if earlier is call:
             break
-        shared = [limit for limit in room.limits(org, earlier) if limit.owner in owners]
-        if shared and _full(org, earlier, shared):
-            return True
+        if earlier.queue not in queues:
+            if earlier not in known:
+                known[earlier] = _full(org, earlier)
+            if not owners.isdisjoint(known[earlier]):
+                return True
+            if not earlier.forsaken:
+                queues.add(earlier.queue)
     return False
 
 
-def _full(org, call, limits=None):
-    """The limits at which only what is in flight may keep the call out."""
+def _full(org, call):
+    """The runs and accounts at which only what is in flight may keep the call out."""
     ceiling = opening = 0
     if is_model_call(call):
         opening, limited = choices_of(org, call)
         ceiling = limited or call.hold
     return [
-        limit
-        for limit in (room.limits(org, call) if limits is None else limits)
+        limit.owner
+        for limit in room.limits(org, call)
         if limit.meter.spent < limit.line and (limit.meter.held or limit.meter.calls_in_flight)
         if not room.must_fit(org, call, limit, call.hold, ceiling, opening and entry_of(call, opening))
     ]
 
 
-def judge_wait(org, call):
+def judge_wait(org, call, known=None):
     require(not is_batch(call), "a batch waited", call)
-    require(is_paused(call) or kept_out_by_holds(org, call), "waiter starved", "no hold keeps it out", call)
+    require(is_paused(call) or kept_out_by_holds(org, call, known), "waiter starved", "no hold keeps it out", call)
 
 
 def queue(org, call, verdict, now):

@@ -29,10 +29,6 @@ def _is_true(org, call, verdict, now):
     code = verdict.code
     if code == "invalid_api_key":
         return not call.key.works_at(now)
-    never_waits = call.state == "new" and (not org.policy.max_wait_seconds or admission.is_batch(call))
-    waited = call.state != "new" and now >= call.deadline
-    if code == "max_calls" and call.is_repeat and (waited or never_waits):  # no retry of its caller's would be served
-        return any(run.code == "max_calls" for run in call.chain)
     if closed := {_BY_CODE.get(run.code) or _BY_STATE[run.state] for run in call.chain if _refuses(org, call, run)}:
         return (code, verdict.scope, verdict.window) in closed
     if code == "unbounded_request":
@@ -53,6 +49,8 @@ def _is_true(org, call, verdict, now):
     call.hold = admission.hold_for(call)
     if code == "batch_too_large":
         return admission.is_batch(call) and not all(room.must_fit(org, call, each, call.hold) for each in limits)
+    never_waits = call.state == "new" and (not org.policy.max_wait_seconds or admission.is_batch(call))
+    waited = call.state != "new" and now >= call.deadline
     if admission.is_paused(call):
         return code == "run_paused" and (waited or never_waits)
     return code == "budget_busy" and (waited or (never_waits and admission.kept_out_by_holds(org, call)))

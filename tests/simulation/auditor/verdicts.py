@@ -22,13 +22,14 @@ def read(step, org, call, verdict):
 def judge_waiters(step, org, before=None):
     """Each must have cause to wait, by the room that those before it left."""
     queues = set()  # behind one that rightly waits, all that face the same limits must wait too
+    known = {}
     for call in org.waiters.values():
         if call is before:
             return
         if call.queue not in queues and not call.forsaken and call.id not in step.to_answer:
             queues.add(call.queue)
             if call.id not in step.rightly_waiting or before is None:
-                admission.judge_wait(org, call)
+                admission.judge_wait(org, call, known)
                 step.rightly_waiting.add(call.id)
 
 
