@@ -24,6 +24,7 @@ from runbreaker.edge.http.traffic import Exchange, Interruption, Traffic
 from runbreaker.edge.objects.access import Access
 from runbreaker.edge.objects.batches import Batches
 from runbreaker.edge.objects.files import Files
+from runbreaker.edge.objects.gemini_files import GeminiFiles
 from runbreaker.edge.objects.ownership import Ownership
 from runbreaker.edge.objects.unmetered import UnmeteredRoutes
 from runbreaker.edge.objects.watcher import Watcher
@@ -35,6 +36,7 @@ from runbreaker.edge.upstream.lines import Lines
 from runbreaker.edge.upstream.upstreams import Upstreams
 from runbreaker.log.link import Link
 from runbreaker.metering.pricing.prices import PriceBook
+from runbreaker.metering.providers.gemini import GEMINI
 from runbreaker.metering.providers.provider import Route
 from runbreaker.metering.providers.routes import find_route
 from runbreaker.schemas.directory import hash_secret
@@ -58,6 +60,7 @@ class Router:
         self._unmetered = UnmeteredRoutes(link, upstreams, book, ownership, self.watcher)
         self._batches = Batches(link, upstreams, book, metrics, ownership, lines)
         self._files = Files(upstreams, ownership, self.watcher)
+        self._gemini_files = GeminiFiles(upstreams, ownership)
         self._spend = spend.Spend(link, metrics)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -77,7 +80,10 @@ class Router:
                 connection.exchange = exchange = self._traffic.open(request)
                 with self._ending(exchange):
                     run_id = new_run_id() if request.path == spend.OPEN_RUN else ""
-                    caller = await identify(request, self._link, run_id)
+                    keyed = (
+                        self._gemini_files.with_key(route, request) if route and route.provider is GEMINI else request
+                    )
+                    caller = await identify(keyed, self._link, run_id)
                     await self._check(exchange, caller, route)
                     response = await handler(exchange, caller)
         except ConnectionError:  # the caller has left, or a reply that had begun was given up
@@ -135,6 +141,8 @@ class Router:
             if handler := self._spend.route(method, request.rel_url.raw_path):
                 return handler, None
         elif route := self._upstreams.route(request):
+            if route.role and route.provider is GEMINI:
+                return partial(self._gemini_files.serve, route), route
             if route.role:
                 return partial(self._batches.submit if route.role == "submit" else self._files.serve, route), route
             return partial(self._calls.serve if route.metered else self._unmetered.serve, route), route

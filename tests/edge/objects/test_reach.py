@@ -247,4 +247,6 @@ async def test_an_unknown_id_takes_the_same_look_ups_however_many_organizations_
 
 async def test_a_body_for_a_provider_that_stores_nothing_is_not_searched(gateway):
     await add_org(gateway, "rival")
-    assert await reaches(gateway, gateway.secret, ("/v1beta/models/m:countTokens", b"{'contents': []}"))
+    await gateway.start(upstreams={"v": {"kind": "vertex", "base_url": gateway.provider.url, "api_key": "k"}})
+    path = "/upstreams/v/v1/publishers/google/models/m:countTokens"
+    assert await reaches(gateway, gateway.secret, (path, b"{'contents': []}"))

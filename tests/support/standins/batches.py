@@ -53,6 +53,8 @@ class BatchProvider(StandIn):
         return thing
 
     async def _answer(self, request, seen, how):
+        if "x-goog-api-key" in seen.headers and "/files" in seen.path:
+            return self._gemini_files(seen)
         path = seen.path.removeprefix("/openai").removeprefix("/v1")
         collection, _, rest = path.removeprefix("/messages")[1:].partition("/")
         if collection not in ("files", "batches"):
@@ -83,6 +85,26 @@ class BatchProvider(StandIn):
         if seen.method == "DELETE":
             return web.json_response({"id": self.things.pop(thing_id)["id"], "deleted": True})
         return web.json_response(self.things[thing_id])
+
+    def _gemini_files(self, seen):
+        command, name = seen.headers.get("x-goog-upload-command"), seen.path[seen.path.index("files") :]
+        if command == "start":
+            url = f"{self.url}{seen.path}?key=secret&upload_id={uuid.uuid4().hex}&upload_protocol=resumable"
+            return web.Response(headers={"x-goog-upload-url": url, "x-goog-upload-control-url": url})
+        if command:
+            name = f"files/{seen.query['upload_id']}"
+            self.contents[name] = self.contents.get(name, b"") + seen.body
+            if "finalize" not in command:
+                return web.Response(headers={"x-goog-upload-status": "active"})
+            self.things[name] = {"name": name, "uri": f"{self.url}/v1beta/{name}", "mimeType": "text/plain"}
+            return web.json_response({"file": self.things[name]}, headers={"x-goog-upload-status": "final"})
+        if name == "files":  # one to a page
+            files, at = [one for key, one in self.things.items() if "/" in key], int(seen.query.get("pageToken", 0))
+            more = {"nextPageToken": str(at + 1)} if at + 1 < len(files) else {}
+            return web.json_response({"files": files[at : at + 1]} | more)
+        if seen.method == "DELETE":
+            del self.things[name]
+        return web.json_response(self.things.get(name, {}))
 
     def _make(self, kind, seen):
         if kind.endswith("file"):

@@ -135,21 +135,21 @@ class Files:
             await self._ownership.inherit_files(caller.key, batch.id, set(batch.files) - known)
         if looks := [self._watcher.look(pending[batch.id]) for batch in ended if batch.id in pending]:
             await asyncio.wait(looks, timeout=_SETTLE_SECONDS)
+        batches = request.path[: request.path.rindex("/batches")] + "/batches"
         for thing in things:
             if thing.get("results_url"):  # Anthropic's SDK would take the runbreaker key there
-                thing["results_url"] = f"{_batches_url(request)}/{thing['id']}/results"
+                thing["results_url"] = own_url(request, f"{batches}/{thing['id']}/results")
 
 
 def _id_of(thing: Thing) -> str:
     return msgspec.convert(thing.get("id"), str)
 
 
-def _batches_url(request: web.BaseRequest) -> str:
-    """As the caller knows it, perhaps through a proxy."""
+def own_url(request: web.BaseRequest, path: str) -> str:
+    """This path of the edge's as the caller knows it, perhaps through a proxy."""
 
     def forwarded(name: str, own: str) -> str:
         return request.headers.get(f"x-forwarded-{name}", own).partition(",")[0].strip()
 
-    path = request.path[: request.path.rindex("/batches")]
     origin = f"{forwarded('proto', request.scheme)}://{forwarded('host', request.host)}"
-    return f"{origin}{forwarded('prefix', '')}{path}/batches"
+    return f"{origin}{forwarded('prefix', '')}{path}"

@@ -65,11 +65,11 @@ class Ownership:
 
     # Recording
 
-    async def record(self, caller: Caller, provider_id: str) -> None:
+    async def record(self, caller: Caller, provider_id: str, *, lapses: bool = False) -> None:
         """The caller has made this file or conversation. No run header of a token's is believed unchecked."""
         key, run_id = caller.key, caller.token.run_id if caller.token else caller.run.id
         names = file_names(key, [provider_id])
-        await ask(self._link, Own(org_id=key.org_id, names=names, key_id=key.id, run_id=run_id))
+        await ask(self._link, Own(org_id=key.org_id, names=names, lapses=lapses, key_id=key.id, run_id=run_id))
 
     async def inherit(self, org_id: str, parent_id: str, ids: Iterable[str], *, lapses: bool = True) -> None:
         """These belong to whoever made the response, conversation or batch that they are part of."""

@@ -24,7 +24,14 @@ from runbreaker.edge.upstream.upstreams import SLICE_BYTES, Upstream
 MAX_REPLY_BYTES: Final = 256 * MIB
 
 # An SDK would follow Location past the edge, with the caller's key.
-_WITHHELD: Final = HOP_HEADERS | {"alt-svc", "location", "set-cookie", "strict-transport-security"}
+_WITHHELD: Final = HOP_HEADERS | {
+    "alt-svc",
+    "location",
+    "set-cookie",
+    "strict-transport-security",
+    "x-goog-upload-url",
+    "x-goog-upload-control-url",
+}
 _ROOM_POLL_SECONDS: Final = 0.05
 
 

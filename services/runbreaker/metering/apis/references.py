@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Final, NamedTuple
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Raw, Struct
@@ -16,6 +17,7 @@ from runbreaker.metering.wire.body import MOST_OBJECTS, UNREADABLE, InvalidBodyE
 _STRING: Final = rb'"((?:[^"\\]|\\.){1,1024}+)"'
 _FILE: Final = re.compile(rb'file_id"\s*:\s*' + _STRING)
 _FILES: Final = re.compile(rb'"file_ids"\s*:\s*\[([^][]*+)')
+_FILE_URI: Final = re.compile(rb'"file(?:Uri|_uri)"\s*:\s*"((?:[^"\\]|\\.)++)"')
 _EARLIER: Final = re.compile(rb'previous_(?:response|message)_id"\s*:\s*' + _STRING)
 _strings: Final = re.compile(_STRING).finditer
 # A letter, digit, - or _ that is written as an escape. The first choice steps over an escaped backslash.
@@ -80,7 +82,16 @@ def references(body: bytes, most: int) -> References:
     listed = chain.from_iterable(_strings(inner[1]) for inner in _FILES.finditer(body))
     files = (match[1].decode(errors="replace") for match in chain(_FILE.finditer(body), listed))
     earlier = (match[1].decode(errors="replace") for match in _EARLIER.finditer(body))
-    return References(_first(files, most), _first(chain(earlier, _named_in(body)), most))
+    uploads = (_gemini_file(match[1]) for match in _FILE_URI.finditer(body))
+    return References(_first(chain(files, uploads), most), _first(chain(earlier, _named_in(body)), most))
+
+
+def _gemini_file(uri: bytes) -> str | None:
+    path = unquote(
+        uri.replace(b"\\/", b"/").replace(b"\\u002f", b"/").replace(b"\\u002F", b"/").replace(b"\\u0025", b"%")
+    )
+    names = re.findall(r"files/+([\w-]+)", path.lower())
+    return f"files/{names[-1]}" if names else None
 
 
 def _first(ids: Iterator[str | None], most: int) -> set[str]:
