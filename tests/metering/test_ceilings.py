@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from runbreaker.edge.settings import EdgeSettings
 from runbreaker.metering.pricing.model_table import largest_size, size_of_model
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.providers.routes import find_route
@@ -150,18 +151,29 @@ def test_a_signed_body_is_never_changed():
         assert admit(made, granted) is body
 
 
+def served_at(api, **addresses):
+    settings = EdgeSettings(**{f"{name}_base_url": url for name, url in addresses.items()})
+    return call(api, CLAUDE | {"model": "m", "stream": True}, book=PriceBook(base_urls=settings.base_urls))
+
+
 @pytest.mark.parametrize(
     ("made", "stoppable", "runs_on"),
     [
         (lambda: call("messages", CLAUDE | {"stream": True}), True, False),
         (lambda: call("responses", GPT5 | {"stream": True, "tools": [{"type": "web_search"}]}), True, False),
-        (lambda: call("responses", GPT5 | {"stream": True, "background": True}), False, False),
+        (lambda: call("responses", GPT5 | {"stream": True, "background": True}), False, True),
         (lambda: call("responses", GPT5 | {"stream": True, "reasoning": {"mode": "pro"}}), False, False),
         (lambda: call("gemini-stream", {"contents": []}), False, True),
         (lambda: call("/upstreams/aws/model/m/converse-stream", {"messages": [{}]}), False, True),
         (lambda: on_upstream({"model": "m", "stream": True}), False, False),
         (lambda: on_upstream({"model": "m", "stream": True}, stops_billing=True), True, False),
         (lambda: on_upstream({"model": "m", "stream": True}, base_url="https://api.groq.com/openai/v1"), False, True),
+        (lambda: served_at("chat", openai="https://api.groq.com/openai/v1"), False, True),
+        (lambda: served_at("chat", openai="https://generativelanguage.googleapis.com/v1beta/openai"), False, True),
+        (lambda: served_at("chat", openai="https://acme.openai.azure.com/openai/v1"), True, False),
+        (lambda: served_at("chat", openai="https://proxy.example/v1"), True, False),
+        (lambda: served_at("messages", anthropic="https://api.deepseek.com/anthropic"), False, False),
+        (lambda: served_at("messages", openai="https://api.groq.com/openai/v1"), True, False),
     ],
 )
 def test_a_stream_holds_little_only_if_closing_it_stops_its_bill(made, stoppable, runs_on):

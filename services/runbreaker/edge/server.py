@@ -38,7 +38,7 @@ class Edge:
         )
         self._traffic = traffic = Traffic(settings)
         self._upstreams = Upstreams(settings)
-        self._book = PriceBook(settings, settings.upstreams)
+        self._book = PriceBook(settings, settings.upstreams, base_urls=settings.base_urls)
         self.metrics = metrics = Metrics()
         self._router = Router(traffic, link, self._upstreams, self._book, metrics)
         metrics.gauge(

@@ -140,3 +140,8 @@ class EdgeSettings(_ProviderSettings):
     connect_timeout: float = Field(10, gt=0, description="Seconds allowed for connecting to a provider.")
     provider_timeout: float = Field(3900, gt=0, description="Seconds for which a provider may stay silent in a call.")
     drain_seconds: float = Field(600, ge=0, description="Seconds that calls under way get to finish at a stop.")
+
+    @property
+    def base_urls(self) -> dict[str, str]:
+        """The addresses that are set in place of providers' own."""
+        return {name: url for name in PROVIDERS if (url := getattr(self, f"{name}_base_url"))}

@@ -47,13 +47,17 @@ def names_for(model: str) -> list[str]:
 
 
 class PriceBook:
-    """Resolves each name to integer rates once, and again each minute, since listed prices change with the clock."""
+    """Resolves each name to integer rates once, and again each minute, since listed prices change with the clock.
+
+    `base_urls` has the addresses that were set in place of providers' own, by provider.
+    """
 
     def __init__(
         self,
         settings: PriceSettings | None = None,
         upstreams: Mapping[str, PricedUpstream] | None = None,
         clock: Callable[[], float] = time.time,
+        base_urls: Mapping[str, str] = {},
     ) -> None:
         self.clock = clock
         self.recent = Recent()
@@ -64,6 +68,7 @@ class PriceBook:
             for name, upstream in (upstreams or {}).items()
         }
         self._upstreams = upstreams or {}
+        self._served_by = {name: listing.provider_at(get_snapshot(), url) for name, url in base_urls.items()}
         self._regions = {name: _region_of(upstream) for name, upstream in self._upstreams.items()}
         self._nearest = lru_cache(MOST_NAMES)(self._look_near)
         self._listed = lru_cache(MOST_NAMES)(self._look_up)
@@ -129,10 +134,10 @@ class PriceBook:
         upstream = self._upstreams.get(route.upstream)
         if upstream is not None and upstream.stops_billing is not None:
             return upstream.stops_billing
-        own_api = not route.upstream or route.provider.cloud
-        return _STOPS_BILLING.get(
-            (route.provider.price_list if own_api else self._upstream_lists.get(route.upstream)) or ""
-        )
+        if not route.upstream:  # an address that is not listed is taken for a proxy of the provider
+            return _STOPS_BILLING.get(self._served_by.get(route.provider.name) or route.provider.price_list)
+        listed = route.provider.price_list if route.provider.cloud else self._upstream_lists.get(route.upstream)
+        return _STOPS_BILLING.get(listed or "")
 
     def takes_stream_options(self, route: Route) -> bool:
         return route.upstream not in self._upstreams or self._upstreams[route.upstream].stream_usage
