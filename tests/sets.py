@@ -12,6 +12,25 @@ _TOOL_MODULES = (
     "tests.support.tools.clocks",
     "tests.support.tools.npm",
 )
+# These files get the mark `slow`. Each spends seconds of CPU on a few tests.
+_SLOW = (
+    "tests/cli/test_up.py",
+    "tests/console/test_commands.py",
+    "tests/console/test_deployed.py",
+    "tests/e2e/test_batches.py",
+    "tests/e2e/test_clouds.py",
+    "tests/examples/",
+    "tests/exec/test_private.py",
+    "tests/history/test_commands.py",
+    "tests/history/test_retention.py",
+    "tests/history/test_sql.py",
+    "tests/history/test_verify.py",
+    "tests/pages/test_privacy.py",
+    "tests/pages/test_roles.py",
+    "tests/pages/test_run_pages.py",
+    "tests/pages/test_spend.py",
+    "tests/simulation/test_fuzz.py",
+)
 # These take minutes, so they start first, and the workers end together.
 _LONGEST = ("tests/faults/", "tests/compat/", "tests/recipes/", "tests/deploy/", "tests/kafka/")
 
@@ -24,6 +43,8 @@ def pytest_collection_modifyitems(items):
         fixtures = {*item.fixturenames, *(["cluster"] if parameters.get("deployment") == "kafka" else [])}
         if fixtures & _TOOL_FIXTURES or item.module in with_tools:
             item.add_marker("tools")
+        if item.nodeid.startswith(_SLOW):
+            item.add_marker("slow")
         if "evidence" in fixtures:
             group = f"faults-{parameters['evidence']}"
         elif "cluster" in fixtures:

@@ -15,6 +15,7 @@ README = (ROOT / "README.md").read_text()
 PAGES = sorted(ROOT.glob("docs/*.md"))
 
 
+@pytest.mark.slow
 def test_the_quick_start_ends_at_the_runs_line(embedded):
     arguments = shlex.split(re.search(r"RUNBREAKER_TOKEN=\S+ runbreaker ([^#]+)", README)[1])
     made = embedded.command(*arguments, RUNBREAKER_TOKEN=embedded.new_org().token)

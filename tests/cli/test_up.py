@@ -5,7 +5,6 @@ import socket
 from contextlib import suppress
 
 import psutil
-import pytest
 
 from tests.support.deployment import http
 from tests.support.embedded import Embedded
@@ -46,7 +45,6 @@ def test_a_first_start_shows_a_token_once_and_sigkill_loses_nothing(tmp_path, pr
     assert not any(secret.encode() in stored for secret in (up.owner_token, org.token, org.key))
 
 
-@pytest.mark.slow
 def test_calls_go_on_while_a_dead_console_is_started_again(tmp_path, provider):
     with Embedded(tmp_path, provider.environment()) as up:
         org = up.new_org()
@@ -109,7 +107,6 @@ def test_commands_find_the_console_by_its_own_settings(embedded):
     assert "active" in run("keys", "list", variables=variables | both).stdout
 
 
-@pytest.mark.slow
 def test_the_history_is_private_and_a_signal_to_the_whole_group_stops_the_console_last(tmp_path, provider):
     (tmp_path / "data" / "history").mkdir(0o755, parents=True)
     with Embedded(tmp_path, provider.environment()) as up:

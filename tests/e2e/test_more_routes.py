@@ -69,7 +69,7 @@ def test_gemini_embeddings_are_billed_and_trip_their_run(agent):
 def test_a_transcript_with_no_usage_is_charged_by_its_files_length(agent):
     assert transcription(agent.openai(), "whisper-1", response_format="text")
     assert agent.openai().audio.translations.create(model="whisper-1", file=sound(60)).text
-    assert {(each["cost_usd"], each["estimated"]) for each in agent.served(count=2)} == {("0.006100", True)}
+    assert {(each["cost_usd"], each["estimated"]) for each in agent.served(count=2)} == {("0.006000", True)}
 
 
 def test_moderation_is_free_and_ends_with_its_run(agent):

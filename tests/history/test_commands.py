@@ -75,7 +75,6 @@ def test_sql_refuses_a_write(data):
     assert error == "Error: DROP was not run: only SELECT, SHOW, DESCRIBE and EXPLAIN are allowed here.\n"
 
 
-@pytest.mark.slow
 def test_verify_stores_what_is_left_then_finds_a_change_that_rebuild_repairs(data):
     status, out, _ = runbreaker("verify", "--data", data)
     assert (status, out.splitlines()[1].split()) == (0, ["default", "8", "2", "ok"])

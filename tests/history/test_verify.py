@@ -179,7 +179,6 @@ async def test_an_organization_that_was_made_up(books):
     assert "no such org" not in await verify.organizations(books.database, books.link)
 
 
-@pytest.mark.slow
 async def test_under_load_there_is_no_false_alarm_and_rebuild_loses_nothing(books, monkeypatch):
     monkeypatch.setattr(walk, "_CHUNK", 1000)
     monkeypatch.setattr(verify, "_PAGE", 25)

@@ -27,6 +27,7 @@ PAGES = [
     ("/run/correct?call={call_id}", ADMINS, ADMINS, {"cost_usd": "0.005"}),
     ("/webhooks", READERS, ADMINS, {}),
     ("/webhook?id={webhook_id}", READERS, ADMINS, {}),
+    ("/webhooks/resume?id={webhook_id}", ADMINS, ADMINS, {}),
     ("/members", READERS, OWNERS, {"name": "Ada", "role": "viewer"}),
     ("/members/edit?id={member_id}", OWNERS, OWNERS, {"name": "Grace"}),
     ("/orgs", NOBODY, NOBODY, {"name": "Another"}),  # but the Owners of `default`
