@@ -139,7 +139,7 @@ def test_only_a_plain_call_that_is_safe_to_repeat_can_be_limited(api, body, adde
     assert bool(made.quote.limited) == bool(added)
     if added:
         assert json.loads(admit(made, held_as="limited")) == body | added
-        assert [made.refused_our_limit(status) for status in (400, 429)] == [True, False]
+        assert [made.refused_our_limit(status) for status in (400, 413, 429)] == [True, True, False]
         assert not made.limit_changed
 
 

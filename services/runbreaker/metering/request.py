@@ -207,7 +207,7 @@ class PricedRequest:
 
     def refused_our_limit(self, status: int) -> bool:
         """Whether this error may be the answer to a limit that a "limited" call was given, and not to the caller."""
-        return status in (400, 422) and bool(self._body) and (self._costing.sent_limit or self._costing.sent_uses)
+        return status in (400, 413, 422) and bool(self._body) and (self._costing.sent_limit or self._costing.sent_uses)
 
     def so_far(self) -> int:
         """What a stream has cost so far, at the most."""
