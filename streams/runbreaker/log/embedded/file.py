@@ -65,6 +65,10 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+class DirectoryTakenError(SetupError):
+    """Another process has the directory's lock."""
+
+
 class LedgerFile:
     """The one writer. It is also the ledger's Store. What it writes outlasts a power cut only after `sync`."""
 
@@ -101,7 +105,9 @@ class LedgerFile:
         except BaseException as error:
             os.close(self._lock)
             if isinstance(error, BlockingIOError):
-                raise SetupError(f"Another runbreaker is using {data}. Stop it, or choose another --data.") from None
+                raise DirectoryTakenError(
+                    f"Another runbreaker is using {data}. Stop it, or choose another --data."
+                ) from None
             if isinstance(error, sqlite3.Error | OSError):
                 raise SetupError(f"{path} cannot be opened: {error}.") from None
             raise

@@ -22,6 +22,7 @@ from runbreaker.log.embedded.feed import committed
 from runbreaker.log.embedded.file import LedgerFile
 from runbreaker.log.embedded.service import LedgerService
 from runbreaker.log.interface import Log, LogUnavailableError, OnAnswers
+from runbreaker.schemas.answers import Answer
 from runbreaker.schemas.commands import AdoptRules, Commands, Tick
 from runbreaker.schemas.errors import SetupError
 from runbreaker.schemas.events import Events, Receipt, RunRow
@@ -30,6 +31,7 @@ from runbreaker.schemas.trips import budget_line
 
 _CHECKPOINT_SECONDS: Final = 0.05  # often, so that none holds up a call for long
 _FOLD_SECONDS: Final = 1.0
+_RECONNECT_SECONDS: Final = 10.0  # for the senders of an earlier host, whose answers are kept so long
 _RECORD_RECEIPTS: Final = 1000
 _STOPPED: Final = "the ledger has stopped"
 _TICK: Final = Commands("ledger", 0, [Tick()])
@@ -67,6 +69,7 @@ class Host:
         self._retention = retention
         self._clock = clock
         self._listeners: dict[str, OnAnswers] = {}
+        self._missed: dict[str, list[Answer]] = {}
         self._receipts: list[Receipt] = []
         self._runs: dict[tuple[str, str], RunRow] = {}
         self._unstored: tuple[Checkpoint, list[Events]] | None = None
@@ -79,6 +82,7 @@ class Host:
         self._loop = asyncio.get_running_loop()
         self.failure: asyncio.Future[None] = self._loop.create_future()
         self._file = LedgerFile(self._data)
+        self._reconnect_by = time.monotonic() + _RECONNECT_SECONDS
         try:
             self._file.sync()  # a killed process may have left records that it had yet to sync
             self._ledger = Ledger(self._file)
@@ -86,10 +90,13 @@ class Host:
             for offset, moment, record in self._file.commands():
                 if offset != self._ledger.next:
                     raise SetupError(f"The log in {self._data} lacks command {self._ledger.next}. Restore a backup.")
-                self._collect(self._ledger.apply(record, moment))
+                self._collect(output := self._ledger.apply(record, moment))
+                self._answer(record.sender, output)
             for row in self._ledger.directory():
                 self.directory.apply(*row)
-            self._service = LedgerService(self._data, self.append, self._listeners, self._ledger.directory)
+            self._service = LedgerService(
+                self._data, self.append, self._listeners, self._missed, self._ledger.directory
+            )
             if self._adopt and self._ledger.level < LEVEL:
                 await self._adopt_newest_level()
             await self._service.start()
@@ -100,10 +107,10 @@ class Host:
 
     async def stop(self) -> None:
         self._stopping.set()
-        await self._service.stop()
         await asyncio.gather(*self._tasks)
         while self._syncing is not None:
             await asyncio.wait([self._syncing])
+        await self._service.stop()  # only now, so that every command that was taken is answered
         self._sync_thread.shutdown()
         self.checkpoint()
         self._file.close()
@@ -177,11 +184,19 @@ class Host:
         for row in output.directory:  # nothing is ever replayed to a reader here, so rows need not wait
             self.directory.apply(*row)
             self._service.publish(*row)
-        if output.answers and (listener := self._listeners.get(sender)):
-            listener(0, output.answers)
+        self._answer(sender, output)
+
+    def _answer(self, sender: str, output: Output) -> None:
+        if output.answers:
+            self._tell(sender, output.answers)
         for (other, _), answers in output.others.items():
-            if listener := self._listeners.get(other):
-                listener(0, answers)
+            self._tell(other, answers)
+
+    def _tell(self, sender: str, answers: list[Answer]) -> None:
+        if listener := self._listeners.get(sender):
+            listener(0, answers)
+        elif time.monotonic() < self._reconnect_by:
+            self._missed.setdefault(sender, []).extend(answers)
 
     async def _adopt_newest_level(self) -> None:
         upgrading = self._ledger.next > 0

@@ -31,8 +31,8 @@ def is_running(data: Path) -> bool:
 class RemoteLog:
     partitions = 1
 
-    def __init__(self, data: Path) -> None:
-        self.directory = Directory()
+    def __init__(self, data: Path, directory: Directory | None = None) -> None:
+        self.directory = directory or Directory()
         self._data = data
         self._syncs: deque[asyncio.Event] = deque()
         self._lost_at = 0.0
@@ -43,10 +43,10 @@ class RemoteLog:
             path = socket_link(self._data).readlink()
             self._updates, self._calls = await rpc.Client.connect(path), await rpc.Client.connect(path)
             self._syncs.append(synced := asyncio.Event())
-            self._following = asyncio.create_task(self._follow(on_answers))
+            self.following = asyncio.create_task(self._follow(on_answers))
             await synced.wait()
             if self._lost_at:
-                await self._following
+                await self.following
         except (OSError, rpc.NoAnswerError) as error:
             raise SetupError(
                 f"The ledger in {self._data} does not answer: {getattr(error, 'strerror', error)}. "
@@ -70,7 +70,7 @@ class RemoteLog:
         self._calls.close()
         self._updates.close()
         with suppress(rpc.NoAnswerError):
-            await self._following
+            await self.following
 
     async def _call(self, request: Struct) -> None:
         # A caller that gives up must not take the connection with it.

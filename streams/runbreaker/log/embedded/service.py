@@ -2,8 +2,10 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Final
 
 from msgspec import Struct
 
@@ -13,6 +15,8 @@ from runbreaker.schemas.answers import Answer, Answers
 from runbreaker.schemas.codec import ANSWERS, COMMANDS, DIRECTORY
 from runbreaker.schemas.commands import Commands
 from runbreaker.schemas.directory import DirectoryRow, Entry
+
+_FLUSH_SECONDS: Final = 1.0
 
 
 class Follow(Struct, tag=True):
@@ -54,18 +58,20 @@ def socket_link(data: Path) -> Path:
 
 
 class LedgerService:
-    """Only the user who runs the host can connect."""
+    """Only the user who runs the host can connect. `missed` has the answers for senders that have yet to."""
 
     def __init__(
         self,
         data: Path,
         append: Callable[[Commands], Awaitable[None]],
         listeners: dict[str, OnAnswers],
+        missed: dict[str, list[Answer]],
         directory: Callable[[], Iterable[tuple[str, Entry | None]]],
     ) -> None:
         self._link = socket_link(data)
         self._append = append
         self._listeners = listeners
+        self._missed = missed
         self._directory = directory
         self._followers: dict[str, asyncio.Queue[Update]] = {}
         self._server = rpc.Server(_Request, self._handle)
@@ -80,6 +86,9 @@ class LedgerService:
 
     async def stop(self) -> None:
         self._link.unlink(missing_ok=True)
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while not all(updates.empty() for updates in self._followers.values()) and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
         await self._server.stop()
         self._folder.cleanup()
 
@@ -114,6 +123,8 @@ class LedgerService:
         def on_answers(partition: int, answers: Sequence[Answer]) -> None:
             updates.put_nowait(Answered(ANSWERS.encode(Answers(partition, list(answers)))))
 
+        if missed := self._missed.pop(sender, None):
+            on_answers(0, missed)
         self._listeners[sender] = on_answers
         return updates
 
