@@ -33,11 +33,27 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def data_home(tmp_path_factory):
+    """So that no command that a test starts finds the account of the real user's `exec`s."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data-home")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def provider():
     stand_in = StandIn().start()
     yield stand_in
     stand_in.stop()
+
+
+@pytest.fixture(scope="session")
+def outside(tmp_path_factory, provider):
+    from tests.support.standins.outside import Outside
+
+    with Outside(provider, tmp_path_factory.mktemp("outside")) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

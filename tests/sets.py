@@ -10,6 +10,7 @@ _TOOL_MODULES = (
     "tests.faults.on_kafka",
     "tests.support.agents.agent_clis",
     "tests.support.tools.clocks",
+    "tests.support.tools.installs",
     "tests.support.tools.npm",
 )
 # These files get the mark `slow`. Each spends seconds of CPU on a few tests.

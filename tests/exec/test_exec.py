@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.agents.under_exec import bare, command_line, python, remote, run_exec, summaries
+from tests.support.agents.under_exec import bare, command_line, python, remote, run_exec, summaries, waiting
 from tests.support.processes import RUNBREAKER, eventually, free_port
 from tests.support.standins.provider import behave, call_c
 
@@ -105,6 +105,45 @@ def test_an_agent_gets_its_flags_before_its_arguments_and_no_secret_among_them(o
     assert token not in words and org.key not in words
 
 
+@pytest.mark.parametrize("script", ["--settings own.json go", """'--settings={"model": "m", "env": {"A": "1"}}' go"""])
+def test_settings_of_ones_own_are_merged_with_ours(org, tmp_path, script):
+    (tmp_path / "claude").write_text('#!/bin/sh\ncat "$2"; shift 2; echo; echo "$@"\n')
+    (tmp_path / "claude").chmod(0o755)
+    own = {"model": "m", "env": {"A": "1", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}
+    (tmp_path / "own.json").write_text(json.dumps(own, indent=2), encoding="utf-8-sig", newline="\r\n")
+    variables = remote(org) | {"PATH": f"{tmp_path}:{bare()['PATH']}"}
+    command = ["claude", *script.split()] if "own.json" in script else ["sh", "-c", f"claude {script}"]
+    text, rest = run_exec("", command, variables, cwd=tmp_path).stdout.splitlines()
+    settings = json.loads(text)
+    assert (settings["model"], settings["env"]["A"], rest) == ("m", "1", "go")
+    assert settings["env"]["ANTHROPIC_BASE_URL"] == org.edges[0]
+
+
+def test_a_cap_of_the_key_is_124_and_is_named(org):
+    key_id, key = org.new_key()
+    org.api("PUT", f"/keys/{key_id}/caps/month", json={"limit_usd": "0.01"}).raise_for_status()
+    done = run_exec("--budget 1", python("while call() == 200: pass"), remote(org) | {"RUNBREAKER_KEY": key})
+    assert [(each.calls, each.refused, each.outcome) for each in summaries(done.stderr)] == [
+        (2, 1, "was refused at its key's month cap")
+    ]
+    assert done.returncode == 124
+
+
+def test_a_reply_that_strict_cut_short_is_told(org):
+    done = run_exec("--budget 0.015 --mode strict", python("print(call())"), remote(org))
+    assert (done.returncode, done.stdout) == (0, "200\n")
+    assert done.stderr.endswith(" Strict mode cut 1 reply short.\n")
+
+
+@pytest.mark.parametrize("flags", ["", "--proxy off"])
+def test_a_killed_exec_leaves_no_working_token(org, tmp_path, flags):
+    with waiting(flags + " --id killed", remote(org) | {"TMPDIR": str(tmp_path)}) as process:
+        assert list(tmp_path.iterdir())
+        process.kill()
+        eventually(lambda: not list(tmp_path.iterdir()))
+        assert (org.run("killed")["state"], process.communicate("again\n")[0]) == ("finished", "402\n")
+
+
 def test_a_paused_command_goes_on_after_a_raise(org):
     line = command_line("--budget 0.01 --at-line pause --id nap", python("print([call() for _ in range(4)])"))
     with subprocess.Popen(line, env=remote(org), stdout=subprocess.PIPE, text=True) as process:
@@ -125,6 +164,7 @@ def test_an_exec_within_an_exec_is_a_sub_run(org):
     assert (inside.calls, inside.outcome) == (1, "tripped at its budget")
     assert (outside.calls, outside.spent, outside.outcome) == (3, Decimal("0.0225"), "finished")
     assert org.run(inside.id)["parent_id"] == outside.id
+    assert done.stderr.endswith("finished. 1 sub-run tripped.\n")
 
 
 @pytest.mark.parametrize(
@@ -155,6 +195,10 @@ def test_silence_and_a_lowered_budget_are_told(org):
         ("--ttl 10m", {}, "no unit"),
         ("--tag team", {}, "NAME=VALUE"),
         ("--max-calls 0", {}, "--max-calls must be"),
+        ("--cap day=10", {}, "--cap is for your own account"),
+        ("--cap daily=10", {}, "must be like day=10"),
+        ("--host 10.0.0.1", {}, "must be a host's name"),
+        ("", {"HTTPS_PROXY": "ftp://proxy"}, "must be an http, https or socks5 URL"),
         ("--mode fast", {}, "invalid choice"),
         ("", {"RUNBREAKER_KEY": "rbk_wrong"}, "unknown or revoked"),
         ("", {"RUNBREAKER_EDGE_URL": "localhost"}, "RUNBREAKER_EDGE_URL must be"),

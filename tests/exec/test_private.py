@@ -7,24 +7,21 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
-import psutil
 import pytest
 
-from runbreaker.edge.settings import EdgeSettings
-from runbreaker.runtime.private_edge import upstreams_of
-from tests.support.agents.under_exec import bare, command_line, private, python, run_exec, summaries
+from tests.support.agents.under_exec import (
+    bare,
+    command_line,
+    private,
+    python,
+    receipts_in,
+    run_exec,
+    summaries,
+    waiting,
+)
 from tests.support.embedded import Embedded
 from tests.support.processes import eventually
-from tests.support.standins.provider import KEYS
-
-
-def waiting(flags, variables):
-    """An exec whose command has made a call, and goes on until its input is closed."""
-    pipe = subprocess.PIPE
-    line = command_line(flags, python("print(call(), flush=True); sys.stdin.read()"))
-    process = subprocess.Popen(line, env=variables, stdin=pipe, stdout=pipe, text=True)
-    assert process.stdout.readline() == "200\n"
-    return process
+from tests.support.standins.provider import KEYS, behave, call_c
 
 
 def test_several_run_at_once_with_the_users_key_and_leave_nothing(provider, tmp_path):
@@ -55,36 +52,12 @@ def test_an_upstream_with_a_providers_name_takes_its_place_in_sub_runs_too(provi
     assert (done.returncode, [(each.calls, each.spent) for each in summaries(done.stderr)]) == (124, [(3, 0)] * 2)
 
 
-@pytest.mark.parametrize(
-    ("url", "names"),
-    [
-        ("https://openrouter.ai/api/v1", ["openai"]),
-        ("https://api.openai.com/v1", []),
-        ("http://127.0.0.1/v1", []),
-        (None, []),
-    ],
-)
-def test_a_known_service_behind_openais_base_url_has_its_own_prices(url, names):
-    assert list(upstreams_of(EdgeSettings(openai_base_url=url, openai_api_key="sk-1"))) == names
-
-
-def test_the_edge_goes_when_exec_is_killed(provider):
-    with waiting("", private(provider)) as process:
-        (edge,) = (each for each in psutil.Process(process.pid).children() if "private_edge" in str(each.cmdline()))
-        assert not any(KEYS["openai"] in word or "rbk_" in word for word in edge.cmdline())
-        process.kill()
-        eventually(lambda: not edge.is_running() or edge.status() == psutil.STATUS_ZOMBIE)
-
-
 @pytest.mark.parametrize("token", ["given", "made"])
 @pytest.mark.slow
 def test_up_shows_what_data_kept(provider, tmp_path, token):
     data = ["--data", tmp_path / "data"]
     with waiting([*data, "--id", "first"], private(provider)):
-        busy = run_exec(data, ["echo", "started"], private(provider))
-    assert (busy.returncode, busy.stdout) == (125, "")
-    assert f"Another runbreaker is using {tmp_path / 'data'}" in busy.stderr
-    assert run_exec([*data, "--id", "second"], python("call(); call()"), private(provider)).returncode == 0
+        assert run_exec([*data, "--id", "second"], python("call(); call()"), private(provider)).returncode == 0
 
     with Embedded(tmp_path, {} if token == "given" else {"RUNBREAKER_OWNER_TOKEN": None}) as up:
         if token == "made":
@@ -95,19 +68,54 @@ def test_up_shows_what_data_kept(provider, tmp_path, token):
 
         eventually(lambda: runs() == {"first": ("finished", "0.007500"), "second": ("finished", "0.015000")})
         assert [key["name"] for key in up.api("GET", "/keys").json()["data"]] == ["exec"]
+        assert run_exec([*data, "--id", "third"], python("call()"), private(provider)).returncode == 0
+        eventually(lambda: runs().get("third") == ("finished", "0.007500"))
 
 
-def test_a_bad_or_missing_setting_is_named_as_the_user_knows_it(tmp_path):
+def test_a_run_that_would_pause_trips_since_nobody_would_hear_of_it(provider):
+    done = run_exec("--budget 0.005 --at-line pause", python("call(); call()"), private(provider))
+    assert (done.returncode, summaries(done.stderr)[0].outcome) == (124, "tripped at its budget")
+    assert "trips at its line" in done.stderr
+
+
+def test_a_batch_is_refused_since_nothing_would_be_left_to_charge_it(provider):
+    before = len(provider.requests)
+    code = """
+for name, path in ("OPENAI", "/batches"), ("ANTHROPIC", "/v1/messages/batches"):
+    for key in os.environ[name + "_API_KEY"], "its-own-key":
+        print(*post(os.environ[name + "_BASE_URL"] + path, {}, {"authorization": "Bearer " + key}))
+"""
+    lines = run_exec("--no-keep", python(code), private(provider)).stdout.splitlines()
+    assert [line[:3] for line in lines if "A batch would go on" in line] == ["403"] * 4
+    assert provider.requests[before:] == []
+
+
+@pytest.mark.slow
+def test_a_background_response_is_charged_whether_or_not_it_ends_in_time(provider):
+    body = call_c("responses", model="gpt-4o", background=True)
+    code = f"""
+for how in {[behave(polls=0), behave(polls=10**6)]!r}:
+    how["authorization"] = os.environ["OPENAI_API_KEY"]
+    post(os.environ["OPENAI_BASE_URL"] + "/responses", {body!r}, how)
+"""
+    variables = private(provider)
+    done = run_exec("", python(code), variables)
+    assert "$0.0075 spent" in done.stderr and "charged as an estimate" in done.stderr
+    served = receipts_in(variables)
+    assert [(each["cost"] >= 7_500_000, each.get("estimated", False)) for each in served] == [
+        (True, False),
+        (True, True),
+    ]
+
+
+def test_a_bad_setting_is_named_as_the_user_knows_it():
     done = run_exec("", ["true"], bare(OPENAI_API_KEY="sk-secret", OPENAI_BASE_URL="api.openai.com"))
     assert (done.returncode, "sk-secret" in done.stderr) == (125, False)
     assert done.stderr.startswith("runbreaker: OPENAI_BASE_URL: must be a URL")
-    assert "fail without OPENAI_API_KEY or ANTHROPIC_API_KEY or" in run_exec("", ["true"], bare()).stderr
-    (tmp_path / "claude").symlink_to("/bin/true")
-    assert "fail without ANTHROPIC_API_KEY," in run_exec("", [tmp_path / "claude"], bare(OPENAI_API_KEY="sk-1")).stderr
 
 
 def test_it_imports_nothing_that_is_slow_and_of_no_use_to_it():
-    code = "import sys, runbreaker.runtime.private_edge; print(*sys.modules)"
+    code = "import sys, runbreaker.runtime.sidecar.private_edge, runbreaker.runtime.sidecar.relay; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert (
         loaded & {"aiokafka", "botocore", "chdb", "faust", "grpc", "runbreaker.console", "runbreaker.history"} == set()

@@ -18,17 +18,24 @@ with Run(budget="0.50") as run:
 
 
 @pytest.mark.tools  # the build fetches its backend from the package index
-def test_it_gives_the_client_and_exec_against_a_remote_edge(org, tmp_path):
+def test_it_gives_the_client_and_exec_against_a_remote_edge(org, outside, tmp_path):
     python, program = tmp_path / "venv/bin/python", tmp_path / "venv/bin/runbreaker"
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT / "client"], check=True)  # by the sdist
     (wheel,) = tmp_path.glob("*.whl")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel], check=True)
     assert wheel.stat().st_size < 100_000
+    assert list(tmp_path.glob("venv/lib/*/site-packages/runbreaker/exec/node_proxy.cjs"))
 
     done = run_exec("--budget 1", [python, "-c", AGENT], remote(org), program, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert [(str(each.spent), each.outcome) for each in summaries(done.stderr)] == [("0.25", "finished")]
+
+    code = "import urllib.request as u; u.urlopen('https://example.com/v1/models'); u.urlopen('https://api.x.ai')"
+    before = len(outside.asked)
+    refused = run_exec("", [python, "-c", code], remote(org) | outside.variables(), program, cwd=tmp_path)
+    assert (refused.returncode, outside.asked[before:]) == (1, ["example.com:443"])
+    assert "A connection to api.x.ai was refused" in refused.stderr
 
     alone = run_exec("", ["true"], bare(), program, cwd=tmp_path)
     assert (alone.returncode, "install runbreaker in full" in alone.stderr) == (125, True)

@@ -58,13 +58,14 @@ def test_sql_prints_a_table_with_controls_spelled_out(data):
     assert runbreaker("sql", "--data", data, statement) == (
         0,
         "label                       cost_usd\n-                        0.012500000\n"
-        "\\x1b[2J\\u202eevil\\nline  0.000000007\n",
+        "\\x1b[2J\\u202eevil\\nline  0.000000007\n"
+        "-                        0.000000001\n",  # the one that the history had yet to store
         "",
     )
 
 
 def test_sql_takes_a_file_as_an_editor_saves_it_and_prints_exact_json(data):
-    saved = "\ufeff-- a report\r\nSELECT label, cost_usd, seq\r\nFROM receipts WHERE kind = 'charged';\r\n".encode()
+    saved = "\ufeff-- a report\r\nSELECT label, cost_usd, seq\r\nFROM receipts WHERE label != '';\r\n".encode()
     status, out, _ = runbreaker("sql", "--data", data, "--json", stdin=saved)
     assert (status, json.loads(out)) == (0, [{"label": LABEL, "cost_usd": "0.000000007", "seq": 7}])
 

@@ -1,7 +1,6 @@
 """Each recipe with headers runs as printed: it is charged what the provider billed, and stops when refused."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +11,8 @@ from runbreaker.schemas.money import parse_usd
 from tests.support.agents.agent_clis import make_home
 from tests.support.agents.recipes import recipes
 from tests.support.agents.under_exec import bare
+from tests.support.tools.installs import python_with
 
-ROOT = Path(__file__).parents[2]
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 RECIPES = recipes("With headers")
 FRAMEWORKS = {"OpenAI Agents SDK", "LangChain and LangGraph", "pydantic-ai"}
@@ -28,16 +27,8 @@ RAISES = {
 
 @pytest.fixture(scope="module")
 def frameworks_python():
-    """The frameworks pin many libraries, so they get an environment of their own, kept until their pins change."""
-    home = ROOT / ".cache/recipes"
-    python, installed = home / "bin/python", home / REQUIREMENTS.name
-    if not (python.exists() and installed.exists() and installed.read_text() == REQUIREMENTS.read_text()):
-        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-        subprocess.run(
-            [python, "-m", "pip", "install", "-q", "--no-compile", "--no-deps", "-r", REQUIREMENTS], check=True
-        )
-        shutil.copy(REQUIREMENTS, installed)
-    return python
+    """The frameworks pin many libraries, so they get an environment of their own."""
+    return python_with(REQUIREMENTS)
 
 
 @pytest.fixture

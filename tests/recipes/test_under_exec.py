@@ -80,7 +80,7 @@ def test_the_ai_sdk_shows_the_sentence_for_each_provider(home, provider):
 def test_the_github_actions_job(home, provider, embedded):
     org, step = embedded.new_org(), yaml.safe_load(RECIPES["GitHub Actions"][1])["jobs"]["agent"]["steps"][-1]
     org.api("PATCH", "/policy", json={"fallback_price": PRICE_OF_M | {"input_per_mtok": "5"}}).raise_for_status()
-    assert step["env"].keys() == remote(org).keys() - {"PATH"}
+    assert step["env"].keys() == remote(org).keys() - bare().keys()
     github = {"GITHUB_RUN_ID": "7", "GITHUB_RUN_ATTEMPT": "1", "GITHUB_REPOSITORY": "acme/site"}
     assert_stopped_at_its_line(step["run"], home, provider, remote(org) | github)
     assert org.run("ci-7-1")["tags"] == {"repo": "acme/site"}

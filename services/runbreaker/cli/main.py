@@ -16,11 +16,17 @@ from runbreaker.schemas.errors import NewerSchemaError, SetupError
 SECTIONS: Final = {
     "On one machine": ("exec", "demo", "up"),
     "In a cluster": ("migrate", "edge", "ledger", "console"),
-    "Through the console's API": ("keys", "runs", "tail", "export", "apply", "reconcile"),
+    "Through the console's API": ("keys", "runs", "spend", "tail", "export", "apply", "reconcile"),
     "For operators": ("sql", "verify", "rebuild", "owner", "price"),
 }
 _PACKAGES: Final = dict(zip(SECTIONS, ("serve", "serve", "remote", "operator"), strict=True))
-_CLIENT_VARIABLES: Final = {"RUNBREAKER_EDGE_URL", "RUNBREAKER_KEY", "RUNBREAKER_RUN_ID"}
+_CLIENT_VARIABLES: Final = {
+    "RUNBREAKER_EDGE_URL",
+    "RUNBREAKER_KEY",
+    "RUNBREAKER_RUN_ID",
+    "RUNBREAKER_RELAY_URL",
+    "RUNBREAKER_MODEL_HOSTS",
+}
 
 logger = logging.getLogger(__name__)
 

@@ -11,6 +11,8 @@ class RunStatus:
     """Money is in dollars. `budget` is the effective one, which may be less than declared; `spent` counts sub-runs.
 
     So do `calls` (model calls) and `refusals` (final ones). `code` says why a run tripped, if not at its budget.
+    `blocked_by` is the limit that refused or cut its latest call: "run", "paused", or a cap such as "key day".
+    `output_limited` counts the replies that ended at an output limit which `strict` had lowered.
     """
 
     id: str
@@ -27,6 +29,9 @@ class RunStatus:
     calls: int = 0
     refusals: int = 0
     code: str = ""
+    blocked_by: str = ""
+    tripped_sub_runs: int = 0
+    output_limited: int = 0
 
     @property
     def remaining(self) -> Decimal:
@@ -49,6 +54,9 @@ class RunStatus:
             calls=run.get("calls", 0),
             refusals=run.get("refusals", 0),
             code=run.get("code") or "",
+            blocked_by=run.get("blocked_by") or "",
+            tripped_sub_runs=run.get("tripped_sub_runs", 0),
+            output_limited=run.get("output_limited", 0),
         )
 
 

@@ -53,7 +53,7 @@ class Router:
         self._metrics = metrics
         self.spans = spans_if_asked_for()
         self.closed_runs = ClosedRuns(link)
-        ownership, lines = Ownership(link), Lines(traffic)
+        ownership, lines = Ownership(link, enforced=not upstreams.private), Lines(traffic)
         self.watcher = Watcher(link, upstreams, book, metrics, ownership, lines)
         self._access = Access(link, ownership)
         self._calls = Calls(traffic.settings, link, upstreams, book, metrics)

@@ -11,6 +11,7 @@ from typing import Final
 
 from runbreaker.edge.http.connections import Connections
 from runbreaker.edge.http.traffic import Interruption, Traffic
+from runbreaker.edge.objects.watcher import Watcher
 from runbreaker.edge.router import Router
 from runbreaker.edge.settings import EdgeSettings
 from runbreaker.edge.telemetry.metrics import Metrics
@@ -31,14 +32,16 @@ logger = logging.getLogger(__name__)
 class Edge:
     port: int
 
-    def __init__(self, settings: EdgeSettings, log: Log, *, max_silence: float = inf) -> None:
+    def __init__(
+        self, settings: EdgeSettings, log: Log, *, max_silence: float = inf, upstreams: Upstreams | None = None
+    ) -> None:
         self._settings = settings
         self._link = link = Link(
             log, max_silence=max_silence, max_waiting=settings.max_waiting, ledger_wait=settings.ledger_wait_seconds
         )
         self._traffic = traffic = Traffic(settings)
-        self._upstreams = Upstreams(settings)
-        self._book = PriceBook(settings, settings.upstreams, base_urls=settings.base_urls)
+        self._upstreams = upstreams or Upstreams(settings)
+        self._book = PriceBook(settings, self._upstreams.priced, base_urls=settings.base_urls)
         self.metrics = metrics = Metrics()
         self._router = Router(traffic, link, self._upstreams, self._book, metrics)
         metrics.gauge(
@@ -60,6 +63,14 @@ class Edge:
             yield
         finally:
             self._traffic.starting = False
+
+    @property
+    def link(self) -> Link:
+        return self._link
+
+    @property
+    def watcher(self) -> Watcher:
+        return self._router.watcher
 
     async def start(self, host: str, reuse_port: bool = False) -> None:
         self._reuse_port = reuse_port

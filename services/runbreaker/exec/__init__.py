@@ -2,10 +2,18 @@
 
 import sys
 from contextlib import suppress
+from typing import Final
+
+REFUSED: Final = 124
+FAILED: Final = 125
 
 
 class ExecError(Exception):
     """A failure of `exec` itself, as opposed to its command's."""
+
+
+class NoBudgetError(ExecError):
+    """The run could not be opened for want of money, as when the run above a nested `exec` has none left."""
 
 
 def say(text: str, *, loud: bool = False) -> None:

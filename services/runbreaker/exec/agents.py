@@ -8,57 +8,105 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from runbreaker.exec import claude
 from runbreaker.exec.clouds import Clouds
+from runbreaker.exec.environment import Access, address
+from runbreaker.exec.network import PROXIES, ROOTS
 
 _PACKAGES: Final = {"@anthropic-ai/claude-code": "claude", "@openai/codex": "codex"}
 _PACKAGE_RUNNERS: Final = {"npx", "pnpx", "bunx"}
+_WRAPPERS: Final = "runbreaker-wrappers"
 
 
-def flags_for(pointing: Mapping[str, str], clouds: Clouds, folder: Path) -> dict[str, list[str]]:
-    """Each agent's flags. Any user can read a command line, so the token goes in a file in the private `folder`."""
-    # Claude Code asks the user before it uses an API key, but takes an auth token without asking.
-    claude = {"ANTHROPIC_AUTH_TOKEN": pointing["RUNBREAKER_KEY"], "ANTHROPIC_API_KEY": ""}
-    claude["ANTHROPIC_BASE_URL"] = pointing["ANTHROPIC_BASE_URL"]
-    claude |= clouds.pointing_at(pointing["RUNBREAKER_EDGE_URL"]) | dict.fromkeys(clouds.credentials, "")
-    settings = folder / "claude-settings.json"
-    settings.write_text(json.dumps({"env": claude}))
-    codex = {
+def program_of(words: Sequence[str]) -> tuple[int, str]:
+    """Which word names the program, and its name. That is not the first if npx starts it."""
+    name = Path(words[0]).name
+    if name not in _PACKAGE_RUNNERS:
+        return 0, name
+    at = next((index for index, word in enumerate(words) if index and not word.startswith("-")), 0)
+    package = re.sub(r"(?<=.)@.*", "", words[at])
+    return at, _PACKAGES.get(package, package)
+
+
+def unwrapped(path: str) -> str:
+    """PATH without an outer `exec`'s wrappers, which would put an agent on the outer run."""
+    return os.pathsep.join(each for each in path.split(os.pathsep) if Path(each).name != _WRAPPERS)
+
+
+def saved_addresses(variables: Mapping[str, str]) -> Iterator[str]:
+    """The base URLs in the two agents' own settings."""
+    yield claude.saved_settings(variables)["env"].get("ANTHROPIC_BASE_URL", "")
+    yield _codex_address(variables)
+
+
+def _codex_address(variables: Mapping[str, str]) -> str:
+    home = variables.get("CODEX_HOME") or Path(variables.get("HOME", "/")) / ".codex"
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):  # Codex complains of a damaged file
+        config = tomllib.loads(Path(home, "config.toml").read_text(encoding="utf-8-sig"))
+        chosen = config.get("model_provider", "openai")
+        return str(config["openai_base_url"] if chosen == "openai" else config["model_providers"][chosen]["base_url"])
+    return ""
+
+
+class Agents:
+    """`variables` are the command's. `folder` is private, and lasts as long as the command."""
+
+    def __init__(self, variables: Mapping[str, str], access: Access, clouds: Clouds, folder: Path) -> None:
+        self._folder = folder
+        self._codex = _codex_flags(variables, access)
+        always = {name: variables[name] for name in (*PROXIES, *ROOTS) if access.proxied and name in variables}
+        paying = {}
+        if variables.get("ANTHROPIC_API_KEY") == access.token or clouds.used:
+            # Claude Code asks the user before it uses an API key, but takes an auth token without asking.
+            paying = {"ANTHROPIC_AUTH_TOKEN": access.token, "ANTHROPIC_API_KEY": ""}
+            paying["ANTHROPIC_BASE_URL"] = variables.get("ANTHROPIC_BASE_URL", access.edge_url)
+            paying |= clouds.pointing_at(access.edge_url) | dict.fromkeys(clouds.credentials, "")
+        claude.pin(folder, always, paying, "" if clouds.used else access.relay)
+
+    def with_flags(self, words: Sequence[str]) -> list[str]:
+        """The command with its flags, if it is one of those agents or has npx start one."""
+        at, name = program_of(words)
+        rest = words[at + 1 :]
+        if name == "claude":
+            rest = claude.with_settings(rest, self._folder)
+        return [*words[: at + 1], *(self._codex if name == "codex" else ()), *rest]
+
+    def path_with_flags(self, path: str) -> str:
+        """A PATH on which each agent that is installed gets its flags, for when a script or a Makefile starts it."""
+        commands = {}
+        if program := shutil.which("claude", path=path):
+            launcher = [sys.executable, "-P", "-m", claude.__name__, str(self._folder)]
+            commands["claude"] = [*launcher, str(Path(program).absolute())]
+        if self._codex and (program := shutil.which("codex", path=path)):
+            commands["codex"] = [str(Path(program).absolute()), *self._codex]
+        if not commands:
+            return path
+        (scripts := self._folder / _WRAPPERS).mkdir()
+        for name, command in commands.items():
+            (scripts / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            (scripts / name).chmod(0o700)
+        return f"{scripts}{os.pathsep}{path}"
+
+
+def _codex_flags(variables: Mapping[str, str], access: Access) -> list[str]:
+    """None if Codex can keep its own sign-in and address, which the proxy catches unless it is plain HTTP."""
+    if variables.get("OPENAI_API_KEY") != access.token and not _codex_address(variables).startswith("http:"):
+        return []
+    url = variables.get("OPENAI_BASE_URL", "")
+    provider = {
         "name": "runbreaker",
-        "base_url": pointing["OPENAI_BASE_URL"],
+        # The relay's address holds the token, and any user can read a command line.
+        "base_url": url if url.startswith(f"{access.edge_url}/") else address(access.edge_url, "openai"),
         "env_key": "RUNBREAKER_KEY",
         "wire_api": "responses",
         "stream_max_retries": 1,  # it would ask five more times after a 402
     }
-    table = ",".join(f"{name}={json.dumps(value)}" for name, value in codex.items())
-    return {
-        "claude": ["--settings", str(settings)],
-        "codex": ["-c", 'model_provider="runbreaker"', "-c", f"model_providers.runbreaker={{{table}}}"],
-    }
-
-
-def with_flags(words: Sequence[str], flags: Mapping[str, list[str]]) -> list[str]:
-    """The command with its flags, if it is one of those agents or has npx start one."""
-    at, name = 0, Path(words[0]).name
-    if name in _PACKAGE_RUNNERS:
-        at = next((index for index, word in enumerate(words) if index and not word.startswith("-")), 0)
-        package = re.sub(r"(?<=.)@.*", "", words[at])
-        name = _PACKAGES.get(package, package)
-    return [*words[: at + 1], *flags.get(name, ()), *words[at + 1 :]]
-
-
-def path_with_flags(path: str, flags: Mapping[str, list[str]], folder: Path) -> str:
-    """A PATH on which each agent that is installed gets its flags, for when a script or a Makefile starts it."""
-    found = {name: program for name in flags if (program := shutil.which(name, path=path))}
-    if not found:
-        return path
-    (scripts := folder / "bin").mkdir()
-    for name, program in found.items():
-        (scripts / name).write_text(
-            f'#!/bin/sh\nexec {shlex.join([str(Path(program).absolute()), *flags[name]])} "$@"\n'
-        )
-        (scripts / name).chmod(0o700)
-    return f"{scripts}{os.pathsep}{path}"
+    table = ",".join(f"{name}={json.dumps(value)}" for name, value in provider.items())
+    return ["-c", 'model_provider="runbreaker"', "-c", f"model_providers.runbreaker={{{table}}}"]

@@ -1,20 +1,27 @@
 """The command line."""
 
 import argparse
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Final, NoReturn, get_args
 
 from runbreaker.client import Run
 from runbreaker.client.terms import AtLine, Holds, Mode, OnLoop
 from runbreaker.exec import ExecError
+from runbreaker.exec.hosts import is_host_name
+from runbreaker.exec.outward import parse_url
 
 SUMMARY: Final = "Run a command, such as claude, codex or your own agent, under a budget in dollars."
 _LONGEST_TTL: Final = 86_400  # the run is finished when its command ends, so no shorter one is needed
+_WINDOWS: Final = ("hour", "day", "week", "month", "total")
+_CAP: Final = "A cap on all your execs together, such as day=10. It stays until you give day=off."
+_MOST_TAGS: Final = 16
 _DETAILS: Final = """\
-With RUNBREAKER_KEY set, the run is on the edge at RUNBREAKER_EDGE_URL. Without, a private edge is started, with your
-OPENAI_API_KEY, ANTHROPIC_API_KEY and GEMINI_API_KEY. COMMAND gets none of these keys, only a token for its run.
+With RUNBREAKER_KEY set, the run is on the edge at RUNBREAKER_EDGE_URL. Without, a private edge is started, which uses
+your own keys and sign-ins, and keeps one account for all your execs. `runbreaker spend` shows it.
 
-The exit status is COMMAND's, or 124 if the run refused a call for good, or 125 if exec itself failed.
+The exit status is COMMAND's, or 124 if a limit refused it for good, or 125 if exec itself failed.
 
 example:
   runbreaker exec --budget 5 -- claude -p "make the tests pass"
@@ -39,6 +46,23 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _cap(text: str) -> tuple[str, str]:
+    window, _, amount = (part.strip() for part in text.lower().partition("="))
+    if window not in _WINDOWS or not re.fullmatch(r"off|\d{1,9}(\.\d{0,6})?|\.\d{1,6}", amount, re.ASCII):
+        raise argparse.ArgumentTypeError(
+            f"must be like day=10 or day=off, with one of {', '.join(_WINDOWS)}, but was {text!r}"
+        )
+    return window, amount if amount == "off" else f"{Decimal(amount):f}"
+
+
+def _host(text: str) -> str:
+    """A pasted URL or a port does no harm."""
+    url = parse_url(text.strip() if "://" in text else f"https://{text.strip()}")
+    if url is None or not is_host_name(host := (url.hostname or "").rstrip(".")):
+        raise argparse.ArgumentTypeError(f"must be a host's name, such as llm.example.com, but was {text!r}")
+    return host
+
+
 def parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="runbreaker exec",
@@ -58,7 +82,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--on-loop", choices=get_args(OnLoop), help="What to do if steps repeat, if stricter than the policy.")
     add("--max-calls", metavar="N", type=_whole, help="Stop the run after so many model calls.")
     add("--at-line", choices=get_args(AtLine), help="Trip for good, or pause until a raise. Default: trip.")
-    add("--data", metavar="DIR", help="Keep the private ledger here, for `runbreaker up --data DIR` to show.")
+    add("--cap", metavar="WINDOW=USD", type=_cap, action="append", default=[], help=_CAP)
+    keeping = parser.add_mutually_exclusive_group().add_argument
+    keeping("--data", metavar="DIR", help="Keep the account here, and not in your usual data directory.")
+    keeping("--no-keep", action="store_true", help="Keep no record of this run, which then counts against no other.")
+    add("--host", metavar="NAME", type=_host, action="append", default=[], help="Meter calls to this host too.")
+    add("--proxy", choices=("on", "off"), default="on", help="Whether exec is COMMAND's HTTPS proxy. Default: on.")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     given = parser.parse_args(words)
     if given.command[:1] == ["--"]:
@@ -67,11 +96,17 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         parser.error("Give a command to run, after --")
     if given.data == "":
         parser.error("--data is empty")
+    if given.host and given.proxy == "off":
+        parser.error("--host needs the proxy, which --proxy off turns off")
+    if len(dict(given.cap)) < len(set(given.cap)):
+        parser.error("--cap gives one window two amounts")
     return given
 
 
-def run_of(given: argparse.Namespace, url: str | None = None, key: str | None = None) -> Run:
-    """The run that the flags describe. Nothing is sent."""
+def run_of(
+    given: argparse.Namespace, url: str | None = None, key: str | None = None, labels: Mapping[str, str] = {}
+) -> Run:
+    """The run that the flags describe, with `labels` as further tags where there is room. Nothing is sent."""
     tags: dict[str, str] = {}
     for pair in (pair for each in given.tag for pair in each.split(",")):
         name, _, value = (part.strip() for part in pair.partition("="))
@@ -79,6 +114,10 @@ def run_of(given: argparse.Namespace, url: str | None = None, key: str | None = 
             raise ExecError(f"--tag must be NAME=VALUE, such as team=search; got {pair!r}.")
         if tags.setdefault(name, value) != value:
             raise ExecError(f"--tag gives {name!r} two values.")
+    for name, label in labels.items():
+        value = "".join(each if each.isprintable() and each != "," else "_" for each in label[:128]).strip()
+        if value and len(tags) < _MOST_TAGS:
+            tags.setdefault(name, value)
     terms = {
         name: getattr(given, name) for name in ("budget", "ttl", "mode", "holds", "on_loop", "max_calls", "at_line")
     }

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Final
+
+from runbreaker.exec.claude import saved_settings
 
 _CREDENTIALS: Final = {
     "bedrock": ("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
@@ -17,7 +17,7 @@ class Clouds:
     """The clouds that the user chose, in variables or in the `env` of their Claude Code settings, which wins."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
-        given = {**variables, **_in_settings(variables)}
+        given: dict[str, str] = {**variables, **saved_settings(variables, here=False)["env"]}
         chosen = {cloud: given.get(f"CLAUDE_CODE_USE_{cloud.upper()}", "") for cloud in _CREDENTIALS}
         self.used = [cloud for cloud, value in chosen.items() if value.strip().lower() in ("1", "true", "yes", "on")]
         self._given = {name: value for name, value in given.items() if name.startswith(_ABOUT_CLOUDS) and value}
@@ -52,11 +52,3 @@ class Clouds:
 
     def _base_url(self, cloud: str) -> str:
         return self._given.get(f"ANTHROPIC_{cloud.upper()}_BASE_URL", "").rstrip("/")
-
-
-def _in_settings(variables: Mapping[str, str]) -> dict[str, str]:
-    folder = variables.get("CLAUDE_CONFIG_DIR") or Path(variables.get("HOME", "/")) / ".claude"
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # Claude Code complains of a bad file
-        saved = json.loads(Path(folder, "settings.json").read_bytes())["env"]
-        return {name: str(value) for name, value in saved.items()}
-    return {}

@@ -1,43 +1,58 @@
-"""The command's variables: the edge's address and the run's token where SDKs look for them, and no other key."""
+"""The command's variables: where SDKs look for an address and a key, they find the run's, and no provider's key."""
 
-from collections.abc import Collection, Mapping
-from typing import Final
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Final, NamedTuple
 from urllib.parse import urlsplit
 
+from runbreaker.exec.hosts import BY_NAME, SERVICES, ModelHosts, Service
+from runbreaker.exec.network import relayed
+
 # In the order in which the private edge takes them for its own.
-KEY_VARIABLES: Final = {
-    "openai": ("OPENAI_API_KEY", "CODEX_API_KEY"),
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
-}
 URL_VARIABLES: Final = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
     "gemini": ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL"),
 }
-LOOPBACK: Final = ("127.0.0.1", "localhost", "::1")
+KEY_VARIABLES: Final = {provider: BY_NAME[provider].keys for provider in URL_VARIABLES}
+ADDRESSES: Final = {
+    "openai": "https://api.openai.com/v1",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+}
+# What `exec` sets for its proxy. An `exec` within it keeps them.
+RELAY_URL: Final = "RUNBREAKER_RELAY_URL"
+_OF_THE_PROXY: Final = (RELAY_URL, "RUNBREAKER_MODEL_HOSTS")
 
-# The SDKs warn if one of the first two is set beside the usual key, and Codex would send the last to OpenAI itself.
+# The SDKs warn if one of the first two is set beside the usual key, and Codex would prefer the last to its settings.
 _LEFT_UNSET: Final = {"ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY", "CODEX_API_KEY"}
-_OTHER_PROVIDERS: Final = (
-    "AI_GATEWAY ANTHROPIC_AWS ANTHROPIC_FOUNDRY AZURE AZURE_AI AZURE_OPENAI CEREBRAS CO COHERE DASHSCOPE DEEPINFRA "
-    "DEEPSEEK FIREWORKS GOOGLE_VERTEX GROQ MISTRAL MOONSHOT OPENROUTER PERPLEXITY PERPLEXITYAI SAMBANOVA TOGETHER "
-    "TOGETHER_AI TOGETHERAI XAI"
-)
+_SUBSCRIPTIONS: Final = ("CLAUDE_CODE_OAUTH_TOKEN", "CODEX_ACCESS_TOKEN")
 _PROVIDER_KEYS: Final = {
-    *(name for names in KEY_VARIABLES.values() for name in names),
-    *(f"{provider}_API_KEY" for provider in _OTHER_PROVIDERS.split()),
+    *(name for service in SERVICES for name in service.keys),
+    *_SUBSCRIPTIONS,
     "ANTHROPIC_ADMIN_API_KEY",
     "ANTHROPIC_ADMIN_KEY",
+    "ANTHROPIC_AWS_API_KEY",
     "ANTHROPIC_IDENTITY_TOKEN",
-    "AWS_BEARER_TOKEN_BEDROCK",
-    "AZURE_OPENAI_AD_TOKEN",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "CODEX_ACCESS_TOKEN",
     "OPENAI_ADMIN_KEY",
 }
 _OWN: Final = "RUNBREAKER_"
 _SHORTEST_KEY: Final = 12  # below that it is a placeholder such as "ollama", which may well be in PATH too
+
+
+class Access(NamedTuple):
+    """How the command reaches its run.
+
+    `relay` is set on a private edge, which passes on a command's own credentials. There, only the providers in
+    `configured`, for which the edge has settings of its own, are sent straight to the edge.
+    """
+
+    edge_url: str
+    token: str
+    run_id: str
+    proxied: bool
+    relay: str
+    configured: Collection[str]
 
 
 def address(url: str, provider: str) -> str:
@@ -45,35 +60,73 @@ def address(url: str, provider: str) -> str:
     return f"{url}/v1" if provider == "openai" else url
 
 
-def pointing_at(url: str, token: str, run_id: str, given: Mapping[str, str]) -> dict[str, str]:
-    """The variables that `exec` sets. A given address stays if it is that of one of the edge's named upstreams."""
-    variables = {"RUNBREAKER_EDGE_URL": url, "RUNBREAKER_KEY": token, "RUNBREAKER_RUN_ID": run_id}
-    for provider, names in URL_VARIABLES.items():
-        own = given.get(names[0], "")
-        variables |= dict.fromkeys(names, own if own.startswith(f"{url}/upstreams/") else address(url, provider))
-        variables |= {name: token for name in KEY_VARIABLES[provider] if name not in _LEFT_UNSET}
-    # Without this, Gemini CLI would use a saved Google sign-in, which goes round the edge.
-    return variables | {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
+def first_set(variables: Mapping[str, str], names: Collection[str]) -> str:
+    return next((value for name in names if (value := variables.get(name, "").strip())), "")
 
 
-def without_keys(variables: Mapping[str, str], more: Collection[str]) -> dict[str, str]:
+def base_url(variables: Mapping[str, str], provider: str) -> str:
+    """The user's own for this provider, if any. The AI SDK's users end Anthropic's in /v1."""
+    url = first_set(variables, URL_VARIABLES[provider]).rstrip("/")
+    return url.removesuffix("/v1") if provider == "anthropic" else url
+
+
+def other_addresses(variables: Mapping[str, str]) -> Iterator[tuple[str, Service]]:
+    """Variables such as GEMINI_API_BASE and GROQ_BASE_URL that hold a URL, each with the service that it stands for."""
+    usual = {name for names in URL_VARIABLES.values() for name in names}
+    for service in SERVICES:
+        prefixes = (key.removesuffix("_API_KEY") for key in service.keys if key != "GOOGLE_API_KEY")
+        for name in (f"{each}_{end}" for each in prefixes for end in ("API_BASE", "BASE_URL", "ENDPOINT")):
+            if name not in usual and re.match(r"https?://[\w.:-]+(/|$)", variables.get(name, "")):
+                yield name, service
+
+
+def for_command(given: Mapping[str, str], access: Access, removed: Collection[str]) -> dict[str, str]:
+    variables = _without_keys(given, access, removed)
+    variables |= {"RUNBREAKER_EDGE_URL": access.edge_url, "RUNBREAKER_KEY": access.token}
+    variables["RUNBREAKER_RUN_ID"] = access.run_id
+    if access.proxied:  # the relay puts the key in the token's place
+        others = {name for service in SERVICES if service.name not in URL_VARIABLES for name in service.keys}
+        variables |= {name: access.token for name in others if given.get(name) and name not in removed}
+    for provider in URL_VARIABLES:
+        variables |= _pointing(provider, given, access)
+    if access.relay:
+        variables[RELAY_URL] = access.relay
+        variables |= {name: given[name] for name in _SUBSCRIPTIONS if name in given}
+        for name, _ in other_addresses(given):
+            listed = given[name].startswith("https") and ModelHosts().can_decrypt(urlsplit(given[name]).hostname or "")
+            if not listed and not given[name].startswith(access.edge_url):
+                variables[name] = relayed(access.relay, given[name])
+    else:
+        variables["GEMINI_API_BASE"] = f"{variables['GEMINI_BASE_URL']}/v1beta"  # LiteLLM's, which has the version
+    if variables.get("GEMINI_API_KEY") == access.token:
+        # Without this, Gemini CLI would use a saved Google sign-in, which cannot be metered.
+        variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
+    return variables
+
+
+def _pointing(provider: str, given: Mapping[str, str], access: Access) -> dict[str, str]:
+    """Where the edge has no key, no variable is added, since it would hide the command's own sign-in or .env file."""
+    own, edge = base_url(given, provider), access.edge_url
+    keys = {name: access.token for name in KEY_VARIABLES[provider] if name not in _LEFT_UNSET}
+    if own.startswith(f"{edge}/upstreams/"):
+        url = own
+    elif not access.relay or provider in access.configured or own == address(edge, provider):
+        url = address(edge, provider)
+    elif first_set(given, KEY_VARIABLES[provider]):
+        url = relayed(access.relay, own or ADDRESSES[provider])
+    elif own:
+        url, keys = relayed(access.relay, own), {}
+    else:
+        return {}
+    return dict.fromkeys(URL_VARIABLES[provider], url) | keys
+
+
+def _without_keys(variables: Mapping[str, str], access: Access, removed: Collection[str]) -> dict[str, str]:
     """Drops providers' keys, copies of them under other names, and runbreaker's settings, which may hold secrets."""
-    named = {name for name in variables if name in _PROVIDER_KEYS or name in more or name.startswith(_OWN)}
+    named = {name for name in variables if name in _PROVIDER_KEYS or name in removed or name.startswith(_OWN)}
     keys = [variables[name].strip() for name in named if name in _PROVIDER_KEYS or name.endswith(("_KEY", "_TOKEN"))]
-    keys = [key for key in keys if len(key) >= _SHORTEST_KEY]
+    keys = [key for key in keys if len(key) >= _SHORTEST_KEY and key != access.token]
+    named.difference_update(_OF_THE_PROXY if access.proxied else ())
     return {
         name: value for name, value in variables.items() if name not in named and not any(key in value for key in keys)
     }
-
-
-def past_proxy(url: str, variables: Mapping[str, str]) -> dict[str, str]:
-    """Adds an edge on loopback to NO_PROXY, since the user's proxy cannot reach it."""
-    host = urlsplit(url).hostname
-    if host not in LOOPBACK or not any(
-        name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in variables
-    ):
-        return {}
-    hosts = variables.get("no_proxy") or variables.get("NO_PROXY")
-    if hosts == "*":
-        return {}
-    return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{hosts},{host}" if hosts else host)

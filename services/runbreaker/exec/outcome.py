@@ -11,6 +11,7 @@ _TRIPS: Final = {
     "max_calls": "tripped at its limit of calls",
     "no_room": "tripped, because its next call could have passed the budget",
 }
+_CAP_HOLDERS: Final = {"key": "its key's", "org": "the organization's", "tag": "a tag's"}
 
 
 def dollars(amount: Decimal) -> str:
@@ -19,25 +20,45 @@ def dollars(amount: Decimal) -> str:
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
 
 
+def was_stopped(run: RunStatus) -> bool:
+    """Whether a limit refused or cut the command for good. A cap that let it go on later did not."""
+    closed = run.state != "finished" or run.parent_id or not run.remaining  # perhaps by a run above it
+    return bool(run.blocked_by or (run.refusals and closed))
+
+
 def _outcome(run: RunStatus) -> str:
     if run.state == "tripped":
         return _TRIPS.get(run.code, "tripped at its budget")
-    if run.state == "finished" and run.refusals and run.parent_id:
-        return "was cut off with a run above it"
-    if run.state == "finished" and run.spent and not run.remaining:
+    if run.state != "finished":
+        return "was stopped by a member" if run.state == "stopped" else run.state
+    scope, _, window = run.blocked_by.partition(" ")
+    if window:
+        return f"was refused at {_CAP_HOLDERS.get(scope, 'a')} {window} cap"
+    if run.spent and not run.remaining:
         return "finished while paused at its budget"
-    return "was stopped by a member" if run.state == "stopped" else run.state
+    if was_stopped(run):
+        return "was cut off with a run above it" if run.parent_id else "was cut off at its budget"
+    return "finished"
 
 
-def report(run: RunStatus, program: str) -> None:
-    calls = f"{run.calls:,} call{'s' * (run.calls != 1)}" + (f", {run.refusals:,} refused" if run.refusals else "")
-    held = f" (and {dollars(run.held)} is still held)" if run.held else ""
-    outcome = _outcome(run)
-    spent = f"{dollars(run.spent)} spent of {dollars(run.budget)}{held}"
-    say(f"{calls}, {spent}. Run {run.id} {outcome}.", loud=outcome != "finished")
+def _count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or f'{one}s'}"
+
+
+def report(run: RunStatus, program: str, *, own_account: bool) -> None:
     if not (run.calls or run.refusals or run.spent or run.held):
         say(f"WARNING: {program} made no call through the edge, or none that was admitted.", loud=True)
-        say(
-            "If it did reach a model, it went round the budget: look for an address or a sign-in in its own settings.",
-            loud=True,
-        )
+        say("If it did reach a model, it went round the budget. --host NAME meters another host.", loud=True)
+    calls = _count(run.calls, "call") + (f", {run.refusals:,} refused" if run.refusals else "")
+    held = f" (and {dollars(run.held)} is still held)" if run.held else ""
+    sentences = [
+        f"{calls}, {dollars(run.spent)} spent of {dollars(run.budget)}{held}.",
+        f"Run {run.id} {_outcome(run)}.",
+    ]
+    if own_account and run.blocked_by.startswith("key "):
+        sentences.append("--cap {0}=USD changes that cap, and --cap {0}=off removes it.".format(run.blocked_by[4:]))
+    if run.tripped_sub_runs:
+        sentences.append(f"{_count(run.tripped_sub_runs, 'sub-run')} tripped.")
+    if run.output_limited:
+        sentences.append(f"Strict mode cut {_count(run.output_limited, 'reply', 'replies')} short.")
+    say(" ".join(sentences), loud=_outcome(run) != "finished" or len(sentences) > 2)

@@ -54,6 +54,8 @@ def endless(home, cycle=FILES):
             "exec_command": {"cmd": f"cat {path}"},
         }
         name = next((name for name in tools if name in offered and (api == "messages") == (name == "Read")), None)
+        if '"name": "read"' in offered:  # opencode's
+            return {"text": "Reading on.", "tool": ("read", {"filePath": path})}
         return {"text": "Reading on.", "tool": name and (name, tools[name])}
 
     return script

@@ -2,11 +2,16 @@
 
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
+
+from msgspec import msgpack
 
 from tests.support.processes import RUNBREAKER
 from tests.support.standins.provider import KEYS
@@ -14,14 +19,18 @@ from tests.support.standins.provider import KEYS
 # Defines `call()`: a call of $0.0075 as the OpenAI SDK would make it, without that SDK's slow import.
 CALLS = """
 import json, os, sys, urllib.error, urllib.request
-def call(model="gpt-4o"):
-    body = {"model": model, "max_tokens": 500, "messages": [{"role": "user", "content": "tok " * 1000}]}
-    headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "content-type": "application/json"}
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+opener = urllib.request.build_opener()
+def post(url, body, headers):
+    data = None if body is None else json.dumps(body).encode()
     try:
-        return urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).status
+        reply = opener.open(urllib.request.Request(url, data, headers | {"content-type": "application/json"}))
     except urllib.error.HTTPError as error:
-        return error.status
+        reply = error
+    return reply.status, reply.read().decode()
+def call(model="gpt-4o", url=None, key=None, **headers):
+    body = {"model": model, "max_tokens": 500, "messages": [{"role": "user", "content": "tok " * 1000}]}
+    headers["authorization"] = "Bearer " + (key or os.environ["OPENAI_API_KEY"])
+    return post((url or os.environ["OPENAI_BASE_URL"]) + "/chat/completions", body, headers)[0]
 """
 SUMMARY = re.compile(
     r"runbreaker: (\d+) calls?(?:, (\d+) refused)?, \$([\d.]+) spent of \$([\d.]+)\. Run (\S+) ([^.]+)\."
@@ -45,8 +54,16 @@ def summaries(text):
     ]
 
 
+@cache
+def _homes():
+    return tempfile.TemporaryDirectory(prefix="exec-homes-")
+
+
 def bare(**variables):
-    return {"PATH": f"{Path(RUNBREAKER).parent}{os.pathsep}{os.environ['PATH']}"} | variables
+    """Each call gives a home of its own, so no test reads the real user's settings or writes to their account."""
+    home = tempfile.mkdtemp(dir=_homes().name)
+    path = f"{Path(RUNBREAKER).parent}{os.pathsep}{os.environ['PATH']}"
+    return {"PATH": path, "HOME": home, "XDG_DATA_HOME": f"{home}/data"} | variables
 
 
 def remote(org):
@@ -71,5 +88,24 @@ def command_line(flags, command, program=RUNBREAKER):
 
 
 def run_exec(flags, command, variables, program=RUNBREAKER, **options):
+    assert "XDG_DATA_HOME" in variables
     options = {"capture_output": True, "text": True, "timeout": 240, "input": ""} | options
     return subprocess.run(command_line(flags, command, program), env=variables, check=False, **options)
+
+
+def receipts_in(variables):
+    """The charges in the account, read from its file, which is quicker than through ClickHouse."""
+    ledger = sqlite3.connect(Path(variables["XDG_DATA_HOME"], "runbreaker/ledger.sqlite3"))
+    records = [msgpack.decode(record) for (record,) in ledger.execute("SELECT record FROM events ORDER BY position")]
+    ledger.close()
+    return [each for record in records for each in record["receipts"] if each.get("cost")]
+
+
+def waiting(flags, variables, code=""):
+    """An exec whose command has made a call, and makes another for each line of its input."""
+    pipe = subprocess.PIPE
+    loop = "\nprint(call(), flush=True)\nfor line in sys.stdin: print(call(), flush=True)"
+    line = command_line(flags, python(code + loop))
+    process = subprocess.Popen(line, env=variables, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+    assert process.stdout.readline() == "200\n"
+    return process

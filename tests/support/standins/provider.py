@@ -203,6 +203,9 @@ class StandIn:
     def _free(self, seen):
         if seen.path.endswith(("/count_tokens", "/input_tokens", ":countTokens")):
             return {"input_tokens": 1000, "totalTokens": 1000}
+        if seen.path.endswith("/wham/accounts/check"):  # Codex makes no call on a ChatGPT login without this
+            anywhere = dict.fromkeys(("workspace_backend_origin", "account_routing_override"), "NO_CONSTRAINT")
+            return {"accounts": [{"id": seen.headers.get("chatgpt-account-id"), **anywhere}]}
         if "/conversations" in seen.path:
             return more.conversation(seen)
         if "/models" in seen.path:

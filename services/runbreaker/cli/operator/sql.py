@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import click
 
 from runbreaker.cli.display import harmless, json_option, note, print_table
 from runbreaker.cli.operator.connect import UpSettings, history_of
+from runbreaker.exec.private import account_folder
 from runbreaker.history.settings import HistorySettings
+from runbreaker.log.embedded.file import FILE_NAME
 from runbreaker.runtime.settings import with_settings
 from runbreaker.schemas.errors import SetupError
 
@@ -34,14 +38,18 @@ _NUMBER: Final = re.compile(r"(Nullable\()?(U?Int|Float|Decimal)")
 def command(up: UpSettings, history: HistorySettings, statement: str, timeout: int, as_json: bool) -> None:
     """Query the history with read-only SQL.
 
-    The views are `receipts` and `runs`. With no STATEMENT, it is read from standard input. Give --data as `up` has
-    it, running or not; or --clickhouse.
+    The views are `receipts` and `runs`. With no STATEMENT, it is read from standard input. Give --data as `up` or
+    `exec` has it, running or not; or --clickhouse. With neither, and no ./runbreaker-data, it reads exec's account.
 
     \b
       runbreaker sql "SELECT model, sum(cost_usd) FROM receipts GROUP BY model"
       runbreaker sql "DESCRIBE runs"
     """
-    asyncio.run(_run(history_of(up.data, history), _text_of(statement), timeout, as_json))
+    data = up.data
+    if "data" not in up.model_fields_set and history.clickhouse is None and not data.exists():
+        data = account_folder(os.environ)
+    own = data if history.clickhouse is None and os.access(data / FILE_NAME, os.W_OK) else None
+    asyncio.run(_run(history_of(data, history), own, _text_of(statement), timeout, as_json))
 
 
 def _text_of(statement: str) -> str:
@@ -56,10 +64,14 @@ def _text_of(statement: str) -> str:
     return text
 
 
-async def _run(history: HistorySettings, statement: str, timeout: int, as_json: bool) -> None:
+async def _run(history: HistorySettings, own: Path | None, statement: str, timeout: int, as_json: bool) -> None:
     from runbreaker.history.access import query
+    from runbreaker.runtime.without_server import current_history
 
     try:
+        if own is not None:
+            async with current_history(own):
+                pass  # an `exec` writes only the ledger
         async with aclosing(query(history, statement, timeout)) as blocks:
             await (_print_json(blocks) if as_json else _print_tables(blocks))
     except SetupError as error:  # the engine's message may quote stored text

@@ -1,6 +1,7 @@
 """The console's API as the commands call it. It follows no redirect with the token."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -27,21 +28,11 @@ class ApiError(click.ClickException):
         self.transient = transient
 
 
-class Api:
+class Calls(ABC):
     """An id goes in the query, with `-` in its place in the path, so that no id needs care."""
 
-    def __init__(self, settings: ApiSettings) -> None:
-        if settings.token is None:
-            raise SetupError("A member's token is needed. Set RUNBREAKER_TOKEN, or give --token-file.")
-        self._url = settings.console_url or url_of(settings.host, settings.console_port)
-        self._authorization = f"Bearer {settings.token.get_secret_value()}"
-
-    def call(self, method: str, path: str, query: Mapping[str, object] | None = None, body: object = None) -> Any:
-        with self.open(method, path, query, body) as response:
-            try:
-                return json.load(response)
-            except ValueError:
-                raise self._not_a_console(response) from None
+    @abstractmethod
+    def call(self, method: str, path: str, query: Mapping[str, object] | None = None, body: object = None) -> Any: ...
 
     def rows(self, path: str, query: Mapping[str, object] | None = None, most: int | None = None) -> list[Any]:
         """A list's rows, across its pages."""
@@ -54,6 +45,21 @@ class Api:
                 cursor = page["next_cursor"]
 
         return list(islice(each(), most))
+
+
+class Api(Calls):
+    def __init__(self, settings: ApiSettings) -> None:
+        if settings.token is None:
+            raise SetupError("A member's token is needed. Set RUNBREAKER_TOKEN, or give --token-file.")
+        self._url = settings.console_url or url_of(settings.host, settings.console_port)
+        self._authorization = f"Bearer {settings.token.get_secret_value()}"
+
+    def call(self, method: str, path: str, query: Mapping[str, object] | None = None, body: object = None) -> Any:
+        with self.open(method, path, query, body) as response:
+            try:
+                return json.load(response)
+            except ValueError:
+                raise self._not_a_console(response) from None
 
     @contextmanager
     def open(

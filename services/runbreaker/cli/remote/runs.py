@@ -1,11 +1,12 @@
 """`runbreaker runs`: list, show, raise and stop runs."""
 
+from pathlib import Path
 from typing import Any, Final, get_args
 
 import click
 
 from runbreaker.cli.display import harmless, json_option, moment, note, print_fields, print_json, print_table
-from runbreaker.cli.remote.api import Api
+from runbreaker.cli.remote.choosing import api_for, data_option
 from runbreaker.console.settings import ApiSettings
 from runbreaker.runtime.settings import with_settings
 from runbreaker.schemas.fields import RunState
@@ -19,7 +20,10 @@ _ENDINGS: Final = {
 
 @click.group("runs")
 def command() -> None:
-    """List, show, raise and stop runs."""
+    """List, show, raise and stop runs.
+
+    With no token, these are the runs of your `runbreaker exec`s, and no server is needed.
+    """
 
 
 @command.command("list")
@@ -29,11 +33,13 @@ def command() -> None:
 @click.option("--tag", metavar="NAME=VALUE", help="Only runs with this tag.")
 @click.option("--search", metavar="TEXT", help="Any part of the id or of a tag's value.")
 @click.option("--limit", type=click.IntRange(min=0), default=50, show_default=True, help="Most runs; 0 for all.")
+@data_option
 @json_option
 @with_settings(api=ApiSettings)
-def list_runs(api: ApiSettings, limit: int, as_json: bool, **filters: str | None) -> None:
+def list_runs(api: ApiSettings, data: Path | None, limit: int, as_json: bool, **filters: str | None) -> None:
     """List runs, newest first."""
-    runs = Api(api).rows("/runs", filters, limit + 1 if limit else None)
+    with api_for(api, data) as console:
+        runs = console.rows("/runs", filters, limit + 1 if limit else None)
     shown = runs[: limit or None]
     if as_json:
         print_json(shown)
@@ -62,30 +68,32 @@ def list_runs(api: ApiSettings, limit: int, as_json: bool, **filters: str | None
 
 @command.command()
 @click.argument("run_id", metavar="ID")
+@data_option
 @json_option
 @with_settings(api=ApiSettings)
-def show(api: ApiSettings, run_id: str, as_json: bool) -> None:
+def show(api: ApiSettings, data: Path | None, run_id: str, as_json: bool) -> None:
     """Show the run with this ID, and its receipts."""
-    console = Api(api)
-    run = console.call("GET", "/runs/-", {"run_id": run_id})
-    if not as_json:
-        print_fields({name: moment(value) if name.endswith("_at") else value for name, value in run.items()})
-        click.echo()
-    receipts = console.rows("/runs/-/receipts", {"run_id": run_id})
+    with api_for(api, data) as console:
+        run = console.call("GET", "/runs/-", {"run_id": run_id})
+        receipts = console.rows("/runs/-/receipts", {"run_id": run_id})
     if as_json:
         print_json(run | {"receipts": receipts})
     else:
+        print_fields({name: moment(value) if name.endswith("_at") else value for name, value in run.items()})
+        click.echo()
         heads = ["SEQ", "TIME", "KIND", "WHAT", "IN", "OUT", "COST $", "RUN SPENT $", "NOTE"]
         print_table(heads, map(_receipt_row, receipts), right=["SEQ", "IN", "OUT", "COST $", "RUN SPENT $"])
 
 
 @command.command()
 @click.argument("run_id", metavar="ID")
+@data_option
 @json_option
 @with_settings(api=ApiSettings)
-def stop(api: ApiSettings, run_id: str, as_json: bool) -> None:
+def stop(api: ApiSettings, data: Path | None, run_id: str, as_json: bool) -> None:
     """Stop the run with this ID. Its next call is refused."""
-    run = Api(api).call("POST", "/runs/-/stop", {"run_id": run_id})
+    with api_for(api, data) as console:
+        run = console.call("POST", "/runs/-/stop", {"run_id": run_id})
     if as_json:
         print_json(run)
     else:
@@ -97,13 +105,17 @@ def stop(api: ApiSettings, run_id: str, as_json: bool) -> None:
 @click.argument("run_id", metavar="ID")
 @click.argument("budget", metavar="DOLLARS", required=False)
 @click.option("--budget", "--budget-usd", "option", metavar="DOLLARS", help="The same as the argument.")
+@data_option
 @json_option
 @with_settings(api=ApiSettings)
-def raise_run(api: ApiSettings, run_id: str, budget: str | None, option: str | None, as_json: bool) -> None:
+def raise_run(
+    api: ApiSettings, data: Path | None, run_id: str, budget: str | None, option: str | None, as_json: bool
+) -> None:
     """Raise the budget of the open run with this ID to DOLLARS. A paused run goes on."""
     if (budget is None) == (option is None):
         raise click.UsageError("Give the run's whole new budget once, as in: runbreaker runs raise nightly-7 5.00")
-    run = Api(api).call("POST", "/runs/-/raise", {"run_id": run_id}, {"budget_usd": budget or option})
+    with api_for(api, data) as console:
+        run = console.call("POST", "/runs/-/raise", {"run_id": run_id}, {"budget_usd": budget or option})
     if as_json:
         print_json(run)
     else:
@@ -113,6 +125,8 @@ def raise_run(api: ApiSettings, run_id: str, budget: str | None, option: str | N
 
 
 def _receipt_row(receipt: dict[str, Any]) -> list[object]:
+    ending = _ENDINGS.get(receipt["code"], receipt["code"])
+    covered = (receipt["provider"] or "").endswith("-subscription")
     return [
         receipt["seq"],
         moment(receipt["recorded_at"]),
@@ -122,5 +136,5 @@ def _receipt_row(receipt: dict[str, Any]) -> list[object]:
         receipt["output_tokens"] or None,
         receipt["cost_usd"],
         receipt["run_spent_usd"],
-        " ".join(filter(None, [_ENDINGS.get(receipt["code"], receipt["code"]), receipt["estimated"] and "estimated"])),
+        " ".join(filter(None, [ending, receipt["estimated"] and "estimated", "subscription" * covered])),
     ]

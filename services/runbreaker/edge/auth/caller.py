@@ -37,23 +37,14 @@ HOP_HEADERS: Final = frozenset(
         "upgrade",
     }
 )
-_KEY_HEADERS: Final = frozenset({"authorization", "x-api-key", "x-goog-api-key", "api-key"})
-_WITHHELD: Final = HOP_HEADERS | {
-    "accept-encoding",
-    "cookie",
-    "expect",
-    "host",
-    "http2-settings",
-    "referer",
-    # These would make a free route into another.
-    "x-http-method",
-    "x-http-method-override",
-    "x-method-override",
-    # These name or prove the caller's own account, and the key that goes with them is the operator's.
+KEY_HEADERS: Final = frozenset({"authorization", "x-api-key", "x-goog-api-key", "api-key"})
+# These name or prove the caller's own account, and the key that goes with them is the operator's.
+ACCOUNT_HEADERS: Final = {
     "anthropic-organization-id",
     "anthropic-user-profile-id",
     "anthropic-workspace-id",
     "chatgpt-account-id",
+    "cookie",
     "ocp-apim-subscription-key",
     "openai-organization",
     "openai-project",
@@ -65,7 +56,20 @@ _WITHHELD: Final = HOP_HEADERS | {
     "x-hf-bill-to",
     "x-ms-authorization-auxiliary",
 }
-_KEY_PARAMETERS: Final = frozenset({"key", "$key"})
+_WITHHELD: Final = {
+    *HOP_HEADERS,
+    *ACCOUNT_HEADERS,
+    "accept-encoding",
+    "expect",
+    "host",
+    "http2-settings",
+    "referer",
+    # These would make a free route into another.
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+}
+KEY_PARAMETERS: Final = frozenset({"key", "$key"})
 _ACCOUNT_PARAMETERS: Final = frozenset({"access_token", "oauth_token", "userProject", "$userProject"})
 _MAX_KEYS: Final = 4
 _signed_by: Final = re.compile(r"AWS4-\S+ +Credential=([^/]*)").match
@@ -136,7 +140,7 @@ async def identify(request: web.BaseRequest, link: Link, new_run_id: str = "") -
     others: list[tuple[str, str]] = []
     for header in request.headers.items():
         name = header[0].lower()
-        if name in _KEY_HEADERS:
+        if name in KEY_HEADERS:
             secrets.append(_secret_in(header[1].strip()))
         elif name.startswith(OWN_PREFIXES):
             own.append((name, header[1]))
@@ -147,7 +151,7 @@ async def identify(request: web.BaseRequest, link: Link, new_run_id: str = "") -
     if query := request.rel_url.raw_query_string:
         for parameter in query.split("&"):
             name, _, value = parameter.partition("=")
-            if (name := unquote_plus(name)) in _KEY_PARAMETERS:
+            if (name := unquote_plus(name)) in KEY_PARAMETERS:
                 secrets.append(unquote_plus(value))
             elif name not in _ACCOUNT_PARAMETERS:
                 parameters.append(parameter)

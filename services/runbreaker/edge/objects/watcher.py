@@ -1,7 +1,8 @@
 """Polls each batch and background response to its end and settles it, whether or not anyone fetches it.
 
 The directory lists them. The ledger lets one edge at a time poll for an organization, and another takes over within
-seconds of its death. One that ends while no edge runs is settled by the first to start.
+seconds of its death. One that ends while no edge runs is settled by the first to start. A private edge polls only the
+calls that it made itself, since another's may have been made with another key.
 """
 
 import asyncio
@@ -96,6 +97,14 @@ class Watcher:
             tell(self._link, Poll(org_id=org_id, leave=True))
         await asyncio.sleep(0)  # so that the link has them before it stops
 
+    async def charge_unfinished(self) -> int:
+        """For a private edge that is stopping: nobody will poll its calls, so they get an estimate. Counts those."""
+        own = [entry for org in self._link.directory.orgs.values() for entry in self._polled_here(org)]
+        for entry in own:
+            with suppress(RefusedError):
+                await self._charge(entry, _lost(note_of(entry)))
+        return len(own)
+
     def look(self, entry: BatchEntry) -> asyncio.Task[bool]:
         """Settles the call if it has ended. The task gives False if the provider or the ledger failed."""
         watched = self._watched.setdefault(entry.call_id, _Watched(monotonic(), 0))
@@ -106,7 +115,7 @@ class Watcher:
     async def settle_before_deleting(self, org: Org, route: Route, provider_id: str) -> None:
         """What is deleted may be the only record of what a call cost. A file may hold any batch's results."""
         entries = []
-        for entry in org.batches.values():
+        for entry in self._polled_here(org):
             note = note_of(entry)
             in_files = note.is_batch and not note.record.inline and "/files/" in route.path
             here = (note.record.kind, note.record.upstream) == (route.provider.name, route.upstream)
@@ -115,20 +124,27 @@ class Watcher:
         if not all(await asyncio.shield(asyncio.gather(*map(self.look, entries)))):
             raise unverifiable("what it cost could not be read", "Nothing was deleted; try again.")
 
+    def _polled_here(self, org: Org) -> list[BatchEntry]:
+        private = self._upstreams.private
+        return [each for each in org.batches.values() if not private or each.call_id.startswith(self._link.id)]
+
     async def _poll(self, org: Org) -> None:
-        org_id = org.entry.org_id
+        if self._upstreams.private or await self._has_turn(org.entry.org_id):
+            now = monotonic()
+            for entry in self._polled_here(org):
+                if self._watched.setdefault(entry.call_id, _Watched(now, now + LEAST_SECONDS / 2)).due <= now:
+                    self.look(entry)
+
+    async def _has_turn(self, org_id: str) -> bool:
         try:
             with suppress(UpgradeNotAdoptedError):  # until then the ledger gives no turns, and every edge polls
                 answer = await self._link.ask(Poll(org_id=org_id), _TURN_SECONDS)
                 if isinstance(answer, Done) and answer.error:
-                    return
+                    return False
                 self._turns.add(org_id)
         except LogUnavailableError:
-            return
-        now = monotonic()
-        for entry in org.batches.values():
-            if self._watched.setdefault(entry.call_id, _Watched(now, now + LEAST_SECONDS / 2)).due <= now:
-                self.look(entry)
+            return False
+        return True
 
     async def _look(self, entry: BatchEntry, watched: _Watched) -> bool:
         try:
@@ -148,8 +164,6 @@ class Watcher:
         note, org = note_of(entry), self._link.directory.orgs[entry.org_id]
         identified = entry.id != entry.call_id
         overdue = _is_overdue(entry, note)
-        code = "batch_results_lost" if note.is_batch else "response_lost"
-        lost = Bill(note.record.hold, estimated=True, model=note.record.model, code=code)
         bill: Bill | None
         try:
             if identified:
@@ -157,15 +171,18 @@ class Watcher:
             elif await self._lost.search(entry, note):
                 bill = Bill(0, model=note.record.model, code="upstream_unreachable")
             else:
-                bill = lost if overdue else None
+                bill = _lost(note) if overdue else None
         except aiohttp.ClientResponseError as error:
             if error.status != 404 or not overdue:
                 raise
-            bill = lost
+            bill = _lost(note)
         if bill is not None and entry.id in org.batches:  # or a caller's own fetch has settled it
-            bill = replace(bill, provider_request_id=entry.id if identified else "")
-            await ask(self._link, SettleHold(org_id=entry.org_id, key_id=entry.key_id, response_id=entry.id, bill=bill))
-            self._metrics.count_spend(bill)
+            await self._charge(entry, bill)
+
+    async def _charge(self, entry: BatchEntry, bill: Bill) -> None:
+        bill = replace(bill, provider_request_id=entry.id if entry.id != entry.call_id else "")
+        await ask(self._link, SettleHold(org_id=entry.org_id, key_id=entry.key_id, response_id=entry.id, bill=bill))
+        self._metrics.count_spend(bill)
 
     async def _response_bill(self, org: Org, entry: BatchEntry, note: Note) -> Bill | None:
         record, bill = note.record, None
@@ -212,6 +229,11 @@ class Watcher:
         if total.unread:
             return replace(bill, cost=max(bill.cost, record.hold), estimated=True, code="batch_results_unreadable")
         return bill if batch.status in ("", "completed") else replace(bill, code=f"batch_{batch.status}")
+
+
+def _lost(note: Note) -> Bill:
+    code = "batch_results_lost" if note.is_batch else "response_lost"
+    return Bill(note.record.hold, estimated=True, model=note.record.model, code=code)
 
 
 def _is_overdue(entry: BatchEntry, note: Note) -> bool:

@@ -15,6 +15,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
+from genai_prices.data_snapshot import get_snapshot
 from msgspec.structs import replace
 from pydantic import SecretStr, TypeAdapter, ValidationError
 from yarl import URL
@@ -27,12 +28,15 @@ from runbreaker.edge.http.traffic import Exchange
 from runbreaker.edge.settings import ApiKey, EdgeSettings, NamedUpstream
 from runbreaker.edge.upstream.posting import READ_AHEAD_BYTES, Poster, Reply
 from runbreaker.edge.upstream.signing import Signer
-from runbreaker.metering.providers.provider import Route, key_in
+from runbreaker.metering.pricing.listing import provider_at
+from runbreaker.metering.pricing.settings import PricedUpstream
+from runbreaker.metering.providers.provider import Provider, Route, key_in
 from runbreaker.metering.providers.routes import PROVIDERS, find_route
 from runbreaker.schemas.errors import SetupError
 
 SLICE_BYTES: Final = 512 * 1024
 
+_BY_HOST: Final = "/hosts/"
 _MOST_PATHS: Final = 128
 _FETCH_SECONDS: Final = 120.0  # of silence, in a request of the edge's own
 # A request that meets a closing connection cannot be sent again, since nothing shows that it was not billed. So the
@@ -123,8 +127,13 @@ class Upload:
 
 
 class Upstreams:
+    """`priced` has each name under which a call may be priced."""
+
+    private = False
+
     def __init__(self, settings: EdgeSettings) -> None:
         self._settings = settings
+        self.priced: Mapping[str, PricedUpstream] = settings.upstreams
         self._providers: dict[str, Upstream] = {}
         for name, provider in PROVIDERS.items():
             base_url, key = getattr(settings, f"{name}_base_url"), getattr(settings, f"{name}_api_key")
@@ -167,14 +176,36 @@ class Upstreams:
         await self._provider_session.close()
 
     def route(self, request: web.BaseRequest) -> Route | None:
-        headers, route = request.headers, self._route_by_path(request.method, request.path)
-        if route and not route.metered:
-            route = find_route(
-                request.method, request.path, lambda sign: sign in headers or sign in request.query, self._kinds
-            )
-        if route and route.provider.tier_header and (tier := headers.get(route.provider.tier_header)):
+        route = self._route(request)
+        if route and route.provider.tier_header and (tier := request.headers.get(route.provider.tier_header)):
             return replace(route, tier=tier.lower())
         return route
+
+    def named_at(self, host: str) -> dict[str, Provider]:
+        """The named upstreams whose base URL is on this host, each with its kind."""
+        return {name: self._kinds[name] for name, each in self._named.items() if URL(each.base_url).host == host}
+
+    def _route(self, request: web.BaseRequest) -> Route | None:
+        method, path = request.method, request.path
+        if (route := self._route_by_path(method, path)) is None:
+            return self._route_by_host(method, path) if path.startswith(_BY_HOST) else None
+        if route.metered:
+            return route
+        return find_route(method, path, lambda sign: sign in request.headers or sign in request.query, self._kinds)
+
+    def _route_by_host(self, method: str, path: str) -> Route | None:
+        """/hosts/HOST/PATH is for the upstream on that host, or else for one that has that host's price list."""
+        host, _, rest = path.removeprefix(_BY_HOST).partition("/")
+        if not (kinds := self.named_at(host)) and (listed := provider_at(get_snapshot(), f"https://{host}/")):
+            kinds = {
+                name: named.provider
+                for name, named in self._settings.upstreams.items()
+                if listed == (named.price_list or (named.provider.cloud and named.provider.price_list))
+            }
+        if not kinds:
+            sentence = f"This edge has no upstream for {refusals.quoted(host)}, so nothing was sent or charged."
+            raise refusals.RefusedError(refusals.UNKNOWN_UPSTREAM, f"{sentence} Name one in RUNBREAKER_UPSTREAMS.")
+        return next(filter(None, (self._route_by_path(method, f"/upstreams/{name}/{rest}") for name in kinds)), None)
 
     def find(self, route: Route) -> Upstream:
         if route.upstream:

@@ -65,6 +65,14 @@ class Sink:
         self._watching.cancel()
         await self._feed.stop()
 
+    async def catch_up(self) -> None:
+        """In place of `start`: store all that a started feed has, and raise if that fails."""
+        while await self._feed.lag():
+            batch = Batch()
+            batch.add(await self._feed.poll(0))
+            await self._store(batch)
+            await self._feed.commit()
+
     async def _run(self) -> None:
         try:
             while not self._stopping:

@@ -1,0 +1,168 @@
+"""One `exec`'s run and sidecar. The run is on a team's edge, on a private edge, or under an outer `exec`'s run."""
+
+import argparse
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Final
+
+from runbreaker.client import BudgetExceeded, Run, RunbreakerError, RunStatus
+from runbreaker.exec import ExecError, NoBudgetError, agents, claude, network, private, say
+from runbreaker.exec.arguments import run_of
+from runbreaker.exec.clouds import Clouds
+from runbreaker.exec.environment import RELAY_URL, Access
+from runbreaker.exec.hosts import ModelHosts, is_host_name
+from runbreaker.exec.outcome import dollars
+from runbreaker.exec.outward import parse_url
+from runbreaker.exec.sidecar import Account, Orders, Ready
+from runbreaker.exec.sidecar_process import FULL, SidecarProcess
+
+_SETTLING_SECONDS: Final = 8  # after a hang-up, an edge reads a reply for a few seconds more, to learn its cost
+
+
+class Session:
+    """`variables` are the user's, from which the command's are made."""
+
+    def __init__(self, given: argparse.Namespace, clouds: Clouds, folder: Path) -> None:
+        self._given, self._clouds, self._folder = given, clouds, folder
+        self._program = agents.program_of(given.command)[1]
+        self._sidecar: SidecarProcess | None = None
+        self.variables = variables = dict(os.environ)
+        self._key = variables.get("RUNBREAKER_KEY", "").strip()
+        self._nested = bool(self._key) and f":{self._key}@" in variables.get("HTTPS_PROXY", "")
+        self.is_private = not self._key
+        if self._program == "claude" and not self._nested:  # its settings may name a company's proxy and roots
+            saved = claude.saved_settings(variables, here=False)["env"]
+            variables |= {name: saved[name] for name in (*network.PROXIES, *network.ROOTS) if name in saved}
+
+    def open(self) -> Access:
+        given, variables = self._given, self.variables
+        proxied = given.proxy == "on" and not self._nested
+        self._orders = Orders(str(self._folder), "", proxied, self._added_hosts() if proxied else [])
+        asked = self._open_privately() if self.is_private else self._open_on_an_edge()
+        ready = self._ready
+        self._run = Run(asked.id, url=ready.edge_url, key=ready.token, timeout=30)
+        try:
+            budget = self._run.status().budget
+        except RunbreakerError as error:
+            raise ExecError(f"The run was not opened, so nothing was started. {error}") from None
+        if budget < Decimal(asked.headers.get("x-recovea-run-budget", 0)):
+            say(f"The budget is {dollars(budget)}, as the policy, a cap or the run above allows no more.", loud=True)
+        relay = ready.relay_url
+        if self._nested:  # the outer proxy serves this run too, given its token
+            self.variables = {name: value.replace(self._key, ready.token) for name, value in variables.items()}
+            relay = self.variables.get(RELAY_URL, "")
+        return Access(ready.edge_url, ready.token, asked.id, proxied or self._nested, relay, ready.configured)
+
+    def with_network(self, variables: dict[str, str]) -> dict[str, str]:
+        """The command's variables, with the proxy to use and the roots to trust."""
+        if not self._orders.proxied:
+            return variables | network.past_proxy(self._ready.edge_url, variables)
+        hosts, plain_too = ModelHosts(self._orders.hosts), bool(self._given.host)
+        return (
+            variables | network.through(self._ready.proxy_url, hosts, variables, http_too=plain_too) | self._ready.roots
+        )
+
+    def finish(self) -> RunStatus | None:
+        """Finishes the run, and waits for its last calls to settle. Refusals that this causes are not counted."""
+        assert self._sidecar is not None
+        if self._sidecar.has_died:
+            say("The process that metered the command ended early, so any later calls failed.", loud=True)
+            if self.is_private:  # another reads the ledger that it left
+                self._start(replace(self._orders, token=self._ready.token, proxied=False))
+                self._run = Run(self._run.id, url=self._ready.edge_url, key=self._ready.token, timeout=30)
+        deadline = time.monotonic() + _SETTLING_SECONDS
+        try:
+            closed = self._run.finish()
+            while closed.held and time.monotonic() < deadline:
+                time.sleep(0.1)
+                closed = replace(self._run.status(), refusals=closed.refusals, blocked_by=closed.blocked_by)
+        except RunbreakerError as error:
+            say(f"Run {self._run.id} may still be open, until its TTL. {error}", loud=True)
+            closed = None
+        for note in self._sidecar.stop(run_finished=True):
+            say(note)
+        return closed
+
+    def close(self) -> None:
+        if self._sidecar is not None:
+            self._sidecar.stop()
+
+    def _added_hosts(self) -> list[str]:
+        """Those of --host, and those that Claude Code and Codex are set to call."""
+        saved = (parse_url(each) for each in agents.saved_addresses(self.variables) if each.startswith("https://"))
+        hosts = {url.hostname for url in saved if url and url.hostname and is_host_name(url.hostname)}
+        if edge := parse_url(self.variables.get("RUNBREAKER_EDGE_URL", "")):
+            hosts.discard(edge.hostname or "")
+        return sorted({*self._given.host, *hosts})
+
+    def _labels(self) -> dict[str, str]:
+        """What tells a person's runs apart. Arguments may hold a prompt, so they are left out."""
+        with suppress(OSError):
+            return {"program": self._program, "folder": Path.cwd().name or "/"}
+        return {"program": self._program}
+
+    def _open_on_an_edge(self) -> Run:
+        given = self._given
+        if given.cap:
+            raise ExecError("--cap is for your own account. With RUNBREAKER_KEY set, the caps are those of its edge.")
+        if given.host and self._nested:
+            raise ExecError("--host cannot be added within another exec. Give it to the outer one.")
+        if given.data or given.no_keep:
+            flag = "--data" if given.data else "--no-keep"
+            say(f"{flag} has no effect, since RUNBREAKER_KEY is set: that edge keeps the receipts.")
+        on_a_private_edge = self._nested and RELAY_URL in self.variables
+        if on_a_private_edge:
+            self._never_pause()
+        run = run_of(given, labels=self._labels() if on_a_private_edge else {})
+        try:
+            token = run.open()
+        except BudgetExceeded as error:
+            raise NoBudgetError(f"Run {run.id} has no budget left, so nothing was started. {error}") from None
+        except (RunbreakerError, ValueError) as error:
+            raise ExecError(f"The run was not opened, so nothing was started. {error}") from None
+        self._orders = replace(self._orders, run_id=run.id, edge_url=run.url, token=token)
+        self._sidecar_variables = self.variables
+        try:
+            self._start(self._orders)
+        except ExecError:
+            with suppress(RunbreakerError):
+                run.finish()
+            raise
+        return run
+
+    def _open_privately(self) -> Run:
+        if not FULL:
+            raise ExecError(
+                "RUNBREAKER_KEY is not set, and runbreaker-client has no edge of its own. "
+                "Set RUNBREAKER_KEY and RUNBREAKER_EDGE_URL, or install runbreaker in full."
+            )
+        if self.variables.get("RUNBREAKER_EDGE_URL"):
+            say("RUNBREAKER_KEY is not set, so the edge at RUNBREAKER_EDGE_URL is not used.")
+        self._never_pause()
+        run = run_of(self._given, url="http://127.0.0.1", labels=self._labels())
+        data = private.data_for(self._given, self.variables, self._folder)
+        self._orders = replace(
+            self._orders, run_id=run.id, account=Account(str(data), run.headers, dict(self._given.cap))
+        )
+        settings = private.Settings(self.variables, self._clouds)
+        self._sidecar_variables = settings.variables
+        try:
+            self._start(self._orders)
+        except ExecError as error:
+            raise type(error)(settings.in_users_terms(str(error))) from None
+        self._ready.configured += settings.configured
+        return run
+
+    def _never_pause(self) -> None:
+        if self._given.at_line == "pause":
+            say("A private edge has no console to tell anyone of a pause, so this run trips at its line.")
+            self._given.at_line = "trip"
+
+    def _start(self, orders: Orders) -> None:
+        self.close()
+        self._sidecar = SidecarProcess(orders, self._sidecar_variables)
+        self._ready: Ready = self._sidecar.wait_until_ready()

@@ -1,0 +1,145 @@
+"""The process beside each `exec`. It is the command's proxy, and it finishes the run if `exec` is killed.
+
+It has a session of its own, which the terminal's signals do not reach. It reads its `Orders` from standard input,
+writes `Ready` and serves. A further line says that the run is finished; it then writes its notes and ends. The full
+distribution adds to it in `runbreaker.runtime.sidecar`.
+"""
+
+import asyncio
+import gc
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import asdict, dataclass, field
+from typing import Final
+
+from runbreaker.client import Run, RunbreakerError
+from runbreaker.exec import ExecError, NoBudgetError
+from runbreaker.exec.hosts import ModelHosts
+from runbreaker.exec.proxy import Proxy
+
+_MOST_NOTES: Final = 10
+
+
+@dataclass
+class Account:
+    """What a private edge needs: where its ledger is, the headers of the run to open, and the caps to set."""
+
+    data: str
+    run_headers: dict[str, str]
+    caps: dict[str, str]
+
+
+@dataclass
+class Orders:
+    """`folder` is private. With an `account`, the sidecar is the edge, and opens the run unless it has a token."""
+
+    folder: str
+    run_id: str
+    proxied: bool
+    hosts: list[str] = field(default_factory=list)
+    edge_url: str = ""
+    token: str = ""
+    account: Account | None = None
+
+
+@dataclass
+class Ready:
+    """`roots` are the variables that make the command trust the relay. `configured` is as in `Access`."""
+
+    edge_url: str
+    token: str
+    proxy_url: str = ""
+    relay_url: str = ""
+    roots: dict[str, str] = field(default_factory=dict)
+    configured: list[str] = field(default_factory=list)
+
+
+class Sidecar:
+    """What `stack` holds is closed when `exec` ends."""
+
+    def __init__(self, orders: Orders) -> None:
+        self.orders = orders
+        self.ready = Ready(orders.edge_url, orders.token)
+        self.hosts = ModelHosts(orders.hosts)
+        self.proxy = Proxy(self.hosts, os.environ, self.note)
+        self.stack = AsyncExitStack()
+        self.stopping = asyncio.Event()
+        self._notes: dict[str, None] = {}
+
+    def note(self, text: str) -> None:
+        """Keeps a sentence for `exec` to say at the end, since the terminal is the command's until then."""
+        if len(self._notes) < _MOST_NOTES:
+            self._notes[text] = None
+
+    async def serve(self, extend: "Extension | None") -> None:
+        loop, ready, parent = asyncio.get_running_loop(), self.ready, _Parent(self.stopping)
+        loop.add_signal_handler(signal.SIGTERM, self.stopping.set)
+        await loop.connect_read_pipe(lambda: parent, sys.stdin)
+        async with self.stack:
+            await self.proxy.start()
+            self.stack.push_async_callback(self.proxy.stop)
+            if extend is not None:
+                await extend(self)
+            if self.orders.proxied:
+                ready.proxy_url = f"http://{self.proxy.secret}:{ready.token}@127.0.0.1:{self.proxy.port}"
+            _write(ready=asdict(ready))
+            gc.freeze()
+            gc.enable()
+            await self.stopping.wait()
+            if not parent.finished_the_run:
+                with suppress(RunbreakerError):
+                    run = Run(self.orders.run_id, url=ready.edge_url, key=ready.token, timeout=5, retries=60)
+                    await asyncio.to_thread(run.finish)
+        _write(notes=list(self._notes))
+        if parent.is_gone:
+            shutil.rmtree(self.orders.folder, ignore_errors=True)
+
+
+Extension = Callable[[Sidecar], Awaitable[None]]
+
+
+class _Parent(asyncio.Protocol):
+    finished_the_run = is_gone = False
+
+    def __init__(self, stopping: asyncio.Event) -> None:
+        self._stopping = stopping
+
+    def data_received(self, data: bytes) -> None:
+        self.finished_the_run = True
+        self._stopping.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_gone = True
+        self._stopping.set()
+
+
+def _write(**message: object) -> None:
+    with suppress(BrokenPipeError):
+        os.write(sys.stdout.fileno(), json.dumps(message).encode() + b"\n")
+
+
+def read_orders() -> Orders:
+    given = json.loads(sys.stdin.readline() or sys.exit())
+    orders = Orders(**given | {"account": given["account"] and Account(**given["account"])})
+    tempfile.tempdir = orders.folder  # so that whatever this process makes goes with that folder
+    return orders
+
+
+def attend(
+    orders: Orders, extend: Extension | None = None, new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+) -> None:
+    try:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(Sidecar(orders).serve(extend))
+    except ExecError as error:
+        _write(error=str(error), no_budget=isinstance(error, NoBudgetError))
+
+
+def main() -> None:
+    attend(read_orders())

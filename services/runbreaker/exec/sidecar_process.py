@@ -1,0 +1,63 @@
+"""`exec`'s end of its sidecar: starts that process, and tells it when the command has ended."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from importlib.util import find_spec
+from typing import Final
+
+from runbreaker.exec import ExecError, NoBudgetError
+from runbreaker.exec.sidecar import Orders, Ready
+
+FULL: Final = find_spec("runbreaker.runtime") is not None
+_STOP_SECONDS: Final = 20
+# Collecting garbage while it imports would only slow its start.
+_START: Final = "import gc; gc.disable(); from {} import main; main()"
+
+
+class SidecarProcess:
+    def __init__(self, orders: Orders, variables: Mapping[str, str]) -> None:
+        full = FULL and (orders.proxied or orders.account is not None)
+        start = _START.format("runbreaker.runtime.sidecar.main" if full else "runbreaker.exec.sidecar")
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", start], env=variables, stdin=pipe, stdout=pipe, start_new_session=True
+        )
+        self._send(json.dumps(asdict(orders)))
+
+    @property
+    def has_died(self) -> bool:
+        return self._process.poll() is not None
+
+    def wait_until_ready(self) -> Ready:
+        assert self._process.stdout is not None
+        reply = json.loads(self._process.stdout.readline() or "{}")
+        if "ready" not in reply:
+            kind = NoBudgetError if reply.get("no_budget") else ExecError
+            raise kind(reply.get("error", "The process that meters the command did not start."))
+        return Ready(**reply["ready"])
+
+    def stop(self, *, run_finished: bool = False) -> list[str]:
+        """Returns its notes for the user. Unless the run is finished, the sidecar finishes it."""
+        assert self._process.stdin is not None and self._process.stdout is not None
+        if self._process.stdout.closed:
+            return []
+        if run_finished:
+            self._send("finished")
+        else:
+            self._process.terminate()
+        try:
+            self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        lines = self._process.communicate()[0].splitlines()
+        return [note for line in lines for note in json.loads(line).get("notes", ())]
+
+    def _send(self, line: str) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()

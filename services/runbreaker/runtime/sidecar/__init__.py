@@ -1,0 +1,1 @@
+"""What the full distribution adds to the sidecar of `runbreaker exec`: decryption, a private edge and its account."""

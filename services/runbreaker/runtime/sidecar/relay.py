@@ -1,0 +1,184 @@
+"""Reads the requests that a command sends to model hosts, and carries each to where `destinations` says it goes."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import traceback
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from runbreaker.edge import refusals
+from runbreaker.edge.auth.caller import ACCOUNT_HEADERS, HOP_HEADERS, KEY_HEADERS, KEY_PARAMETERS, OWN_PREFIXES
+from runbreaker.edge.http.connection import MAX_HEAD_BYTES
+from runbreaker.edge.refusals import RefusedError, shapes
+from runbreaker.edge.upstream.private import CHATGPT_SUBSCRIPTION, CLAUDE_SUBSCRIPTION, PrivateUpstreams
+from runbreaker.exec.outward import Streams
+from runbreaker.exec.sidecar import Sidecar
+from runbreaker.runtime.sidecar.certificates import Authority
+from runbreaker.runtime.sidecar.destinations import Destinations, ThroughEdge, ToEdge, ToHost
+
+# Bodies pass as they are, so the headers that describe them stay.
+_NOT_PASSED: Final = (HOP_HEADERS | {"host", "expect"}) - {"content-encoding", "content-length"}
+_NOT_ADDED: Final = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+_CONNECT_SECONDS: Final = 30
+_IDLE_SECONDS: Final = 1.0  # as at the edge: a request that meets a closing connection cannot be sent again
+_SUBSCRIPTIONS: Final = {CLAUDE_SUBSCRIPTION: "Claude", CHATGPT_SUBSCRIPTION: "ChatGPT"}
+
+logger = logging.getLogger(__name__)
+_silent: Final = logging.Logger(__name__, logging.CRITICAL)  # aiohttp would quote a bad request, and so perhaps a key
+
+
+class Relay:
+    def __init__(self, sidecar: Sidecar, authority: Authority, private: PrivateUpstreams | None) -> None:
+        self._sidecar = sidecar
+        self._authority = authority
+        self._private = private
+        self._destinations = Destinations(sidecar.hosts, os.environ, private)
+        self._accepting: set[asyncio.Task[None]] = set()
+        self._trusted: dict[str, bool] = {}  # by host: whether any client went on to send a request
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+            auto_decompress=False,
+            skip_auto_headers=_NOT_ADDED,
+            max_field_size=MAX_HEAD_BYTES,
+        )
+
+    async def open(self, origin: str, token: str) -> Streams:
+        """A connection for the proxy to join the client's to. With an https `origin`, it speaks TLS as that host."""
+        ours, theirs = socket.socketpair()
+        self._accepting.add(task := asyncio.create_task(self._accept(ours, origin, token)))
+        task.add_done_callback(self._accepting.discard)
+        return await asyncio.open_connection(sock=theirs)
+
+    async def stop(self) -> None:
+        for host in (host for host, trusted in self._trusted.items() if not trusted):
+            self._sidecar.note(
+                f"A client connected to {host} and sent nothing, so it may have rejected the run's certificate. Have "
+                "it trust the file in SSL_CERT_FILE, or give --proxy off and point it at the edge."
+            )
+        await self._session.close()
+
+    async def _accept(self, connection: socket.socket, origin: str, token: str) -> None:
+        server = web.Server(
+            partial(self._handle, origin, token),
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=_silent,
+            max_line_size=MAX_HEAD_BYTES,
+            max_field_size=MAX_HEAD_BYTES,
+        )
+        with suppress(OSError, ValueError):
+            context = None
+            if origin.startswith("https:"):
+                self._trusted.setdefault(host := URL(origin).host or "", False)
+                context = self._authority.context_for(host)
+            await asyncio.get_running_loop().connect_accepted_socket(server, connection, ssl=context)
+
+    async def _handle(self, origin: str, token: str, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            url, token = self._addressed(origin, token, request.rel_url.raw_path_qs)
+            if "websocket" in request.headers.get("upgrade", "").lower():
+                raise refusals.WEBSOCKET_UNSUPPORTED()  # Codex then uses HTTP at once
+            headers = CIMultiDict(each for each in request.headers.items() if each[0].lower() not in _NOT_PASSED)
+            try:
+                destination = self._destinations.choose(request.method, url, headers)
+            except RefusedError as refused:
+                self._sidecar.note(f"A request to {url.host} was refused. {refused}")
+                raise
+            return await self._carry(request, destination, url, headers, token)
+        except RefusedError as refused:
+            return shapes.answer(request, refused)
+        except Exception as error:  # its message may quote a key
+            place = "".join(traceback.format_tb(error.__traceback__))
+            logger.error("A request to a model host failed with %s at: %s", type(error).__name__, place)
+            raise
+
+    def _addressed(self, origin: str, token: str, path: str) -> tuple[URL, str]:
+        """With no origin, the path is /SECRET/TOKEN/SCHEME/HOST/PATH."""
+        with suppress(ValueError):
+            if origin:
+                url = URL(origin + path, encoded=True)
+                self._trusted[url.host or ""] = True
+                return url, token
+            _, secret, token, scheme, rest = path.split("/", 4)
+            url = URL(f"{scheme}://{rest}", encoded=True)
+            if secrets.compare_digest(secret.encode(), self._sidecar.proxy.secret.encode()) and url.host and url.port:
+                return url, token
+        raise refusals.NOT_FOUND(problem="Use the whole base URL that runbreaker exec set.")
+
+    async def _carry(
+        self,
+        request: web.BaseRequest,
+        destination: ToEdge | ThroughEdge | ToHost,
+        url: URL,
+        headers: CIMultiDict[str],
+        token: str,
+    ) -> web.StreamResponse:
+        if isinstance(destination, ToHost):
+            theirs = CIMultiDict(
+                each for each in destination.headers.items() if not each[0].lower().startswith(OWN_PREFIXES)
+            )
+            return await self._send(request, destination.url, theirs, self._sidecar.proxy.outward_url)
+
+        # The edge gets the run's token, and none of the command's own credentials.
+        headers = CIMultiDict(each for each in headers.items() if each[0].lower() not in KEY_HEADERS | ACCOUNT_HEADERS)
+        sign = "x-goog-api-key" if "x-goog-api-key" in request.headers or "key" in url.query else "authorization"
+        headers[sign] = f"Bearer {destination.token or token}"  # Gemini's header tells the edge whose SDK is calling
+        query = url.without_query_params(*KEY_PARAMETERS, "access_token").raw_query_string
+
+        def at_edge(path: str) -> URL:
+            return URL(f"{self._sidecar.ready.edge_url}{path}{'?' * bool(query)}{query}", encoded=True)
+
+        if isinstance(destination, ToEdge):
+            response = await self._send(request, at_edge(destination.path), headers)
+            if response.headers.get("x-runbreaker-refusal") == refusals.UNKNOWN_UPSTREAM.name:
+                self._sidecar.note(f"A request to {url.host} was refused, since the edge has no key for that host.")
+            return response
+        assert self._private is not None
+        route = destination.route
+        if maker := _SUBSCRIPTIONS.get(route.upstream):
+            self._sidecar.note(f"Calls on your {maker} subscription count at list prices, which are not your bill.")
+        with self._private.relaying(route, url.host or "", str(destination.url), destination.credentials) as name:
+            response = await self._send(request, at_edge(f"/upstreams/{name}{destination.path}"), headers)
+        if response.headers.get("x-runbreaker-refusal") == refusals.MODEL_NOT_PRICED.name:
+            self._sidecar.note(
+                f"A model at {url.host} has no price, so its calls were refused. To give it one, add an upstream on "
+                "that host to RUNBREAKER_UPSTREAMS, with `prices`."
+            )
+        return response
+
+    async def _send(
+        self, request: web.BaseRequest, url: URL, headers: CIMultiDict[str], proxy: str | None = None
+    ) -> web.StreamResponse:
+        """Follows no redirect, which would take the credentials. A hang-up cancels this, and so is passed on."""
+        if request.headers.get("expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        body, response = request.content if request.body_exists else None, web.StreamResponse()
+        try:
+            async with self._session.request(
+                request.method, url, headers=headers, data=body, proxy=proxy, allow_redirects=False
+            ) as reply:
+                response.set_status(reply.status, reply.reason)
+                response.headers.extend(each for each in reply.headers.items() if each[0].lower() not in _NOT_PASSED)
+                await response.prepare(request)
+                async for piece in reply.content.iter_any():
+                    await response.write(piece)
+        except (aiohttp.ClientError, OSError) as error:
+            if not response.prepared:
+                problem = f"did not answer ({type(error).__name__})"  # the error's own text may quote the URL's key
+                raise refusals.UPSTREAM_UNREACHABLE(upstream=url.host, problem=problem, cost="Try again.") from None
+            if request.transport is not None:
+                request.transport.close()  # before the body's end, so the client can tell that it is incomplete
+        return response
