@@ -1,6 +1,8 @@
 """Every call has a true ceiling, a stream's cost is followed as it goes, and no estimate passes the ceiling."""
 
+import base64
 import json
+import random
 
 import pytest
 from msgspec.structs import replace
@@ -219,6 +221,22 @@ def test_a_hold_falls_once_the_stream_gives_its_input():
 def test_input_that_is_not_known_yet_counts_as_uncached():
     assert Stream(messages=[{"role": "user", "content": "tok " * 50_000}]).made.so_far() >= 50_000 * 1250
     assert Stream("responses", previous_response_id="r").made.so_far() == 272_000 * 1250
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens_a_byte"),
+    [(base64.b64encode(random.Random(1).randbytes(90_000)).decode(), 0.7), ("{}[]();=" * 15_000, 0.95)],
+    ids=["base64", "punctuation"],
+)
+def test_input_that_packs_badly_counts_for_more(text, tokens_a_byte):
+    assert Stream(messages=[{"role": "user", "content": text}]).made.so_far() >= len(text) * tokens_a_byte * 1250
+
+
+def test_one_burst_does_not_set_a_models_pace():
+    recent = PriceBook().recent
+    for tokens in 100, 120, 5000:
+        recent.note_stream("openai", "gpt-5", tokens, 1)
+    assert recent.pace("openai", "gpt-5") == 120
 
 
 def test_hidden_reasoning_counts_at_a_safe_pace_and_then_at_the_models_own():

@@ -12,7 +12,7 @@ from runbreaker.metering.meters.choice import meter_for, needs_first_bytes
 from runbreaker.metering.meters.meter import HEADROOM, Meter
 from runbreaker.metering.pricing.billing import printable
 from runbreaker.metering.pricing.costing import Costing
-from runbreaker.metering.pricing.estimates import Seen, digits_in, likely_input, may_reason
+from runbreaker.metering.pricing.estimates import Seen, likely_input, may_reason, packing_of
 from runbreaker.metering.pricing.prices import PriceBook
 from runbreaker.metering.pricing.tariff import BATCH, WINDOWS
 from runbreaker.metering.providers.provider import Route
@@ -75,7 +75,7 @@ class PricedRequest:
             raise InvalidBodyError(
                 f"Only a named upstream takes a limit below 0, as this body has at `{ask.negative_limit}`."
             )
-        ask.digits = digits_in(body)
+        ask.digits, ask.density = packing_of(body)
         ask.hide_usage = ask.hide_usage and book.takes_stream_options(route)
         self._api = route.api
         self._route = route

@@ -55,6 +55,8 @@ class HttpDriver:
         self._exchange.listener = self
         try:
             self._call.start(self)
+            if (why := self._exchange.interruption) is not None:  # it came between a call and its repeat
+                self.interrupted(why)
             answer = await self._answer
         finally:
             self._exchange.listener = None

@@ -34,6 +34,7 @@ class Ask(Struct, gc=False):
     continues: bool = False  # the provider keeps the conversation so far
     refers: bool = False  # some input of unknown length is not in the body, such as that conversation or a file
     digits: float = 0  # the share of the body that is digits, which take more tokens than words do
+    density: float = 0.5  # the most tokens that a byte of it is likely to be
     reasons: bool = False
     speaks: bool = False
     draws: bool = False

@@ -52,10 +52,15 @@ class Seen(Struct, frozen=True, gc=False):
         return replace(self, events=events, text=text, hidden_seconds=hidden)
 
 
-def digits_in(body: bytes) -> float:
-    """The share of a body that is digits and their separators, each of which may be a token."""
+def packing_of(body: bytes) -> tuple[float, float]:
+    """The share of a body that is digits and their separators, and the most tokens that a byte of it is likely to be.
+
+    Only small letters and spaces pack well. Any other byte, as in base64 or a rare script, may be a token by itself.
+    """
     sample = body[:: len(body) // _SAMPLED_BYTES | 1]
-    return 1 - len(sample.translate(None, b"0123456789,.")) / (len(sample) or 1)
+    size = len(sample) or 1
+    others = len(sample.translate(None, b"abcdefghijklmnopqrstuvwxyz ")) / size
+    return 1 - len(sample.translate(None, b"0123456789,.")) / size, max(0.5, others + (1 - others) / BYTES_A_TOKEN)
 
 
 def size_of(ask: Ask) -> int:
@@ -93,8 +98,8 @@ def likely_input(ask: Ask, latest: Latest | None) -> tuple[int, int]:
 
 
 def dense_input(ask: Ask) -> int:
-    """Tokens for the body's text if it packs as badly as hashes and tables do."""
-    return int(ask.text * max(0.5, ask.digits)) + ask.media_most
+    """Tokens for the body's text, if it packs as badly as its characters allow."""
+    return int(ask.text * ask.density) + ask.media_most
 
 
 def likely_output(ask: Ask, seen: Seen, latest: Latest | None, pace: float) -> int:

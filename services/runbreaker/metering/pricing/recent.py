@@ -25,5 +25,9 @@ class Recent:
                 del self._paces[next(iter(self._paces))]
 
     def pace(self, upstream: str, model: str) -> float:
-        """The tokens a second of the model's fastest recent stream, or 0."""
-        return max(self._paces.get((upstream, model), ()), default=0)
+        """The tokens a second of the model's recent streams, or 0. Of three or more, the fastest is left out.
+
+        One reply that came in a burst would otherwise have streams cut for money that they have not spent.
+        """
+        paces = sorted(self._paces.get((upstream, model), (0,)))
+        return paces[-2 if len(paces) > 2 else -1]
