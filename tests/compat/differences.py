@@ -44,12 +44,36 @@ CHANGED = [
         "agent.costs(count=1)[0] == 0",
         "so it is charged when it has ended",
     ),
+    Edit("console/test_bad_input.py", '"abcdefghijklmnopq", "")', '"abcdefghijklmnopq", "x")', "no tag is empty"),
+    Edit("console/test_repairs.py", 'served["recorded_at"]', 'served["spent_at"]', "spend counts at the admission"),
+    Edit("console/test_runs.py", '[-1]["recorded_at"]', '[-1]["spent_at"]', "the same"),
+    Edit(
+        "console/test_repairs.py",
+        'for run_id in "short", "just", "long":',
+        'acme.do("POST", "/runs/runaway/stop")\n    for run_id in "short", "just", "long":',
+        "What if replays only runs that have ended",
+    ),
+    Edit(
+        "console/test_repairs.py",
+        'budget_usd=1")["runs"]) == ("0.010000", 1)',
+        'budget_usd=1")["runs"]) == ("0.010000", 0)',
+        "the same",
+    ),
+    Edit(
+        "console/test_webhooks.py",
+        '%3Cc|Open the run>"',
+        '%3Cc&amp;org=%s|Open the run>" % acme.org_id',
+        "links name their organization",
+    ),
+    Edit("console/test_repairs.py", '"0.205000"', '"0.200000"', "it saves nothing on a charge"),
+    Edit("console/test_repairs.py", "*usual]) == 1000", "*usual]) == 1_300_000_000", "and suggests from all good runs"),
 ]
 
 # The released tests also use names that are no part of the product's interface.
 ADAPTED = [
     moved("cli import apply", "cli.remote import apply"),
     moved("cli.tail ", "cli.remote.tail "),
+    Edit("console/test_event_types.py", "line_of", "format_event", "renamed"),
     moved("console import attempts", "console.auth import attempts"),
     moved("console.attempts ", "console.auth.attempts "),
     moved("console.bootstrap ", "console.auth.bootstrap "),
@@ -61,8 +85,9 @@ ADAPTED = [
     Edit(
         "support/console.py",
         "FILE.read_text()",
-        'open("services/runbreaker/console/api/openapi.json").read()',
-        "replies are held to the released description of the API",
+        'open("services/runbreaker/console/api/openapi.json").read()'
+        """.replace('"learned"', '"learned", "watched"').replace('t": "learned", "watched"', 't": "learned"')""",
+        "replies are held to the released description of the API, with the hold `watched` added",
     ),
     Edit(
         "support/processes.py",

@@ -154,6 +154,8 @@ def test_what_if_replays_top_level_runs_call_by_call(acme, caller):
     correct(acme, mistake, "0.005")
     for run_id in "short", "just", "long":
         caller.finish(run_id)
+    acme.do("POST", "/runs/runaway/stop")
+    caller.call("live", "0.9")
     acme.stored()
 
     def what_if(query):
@@ -161,7 +163,7 @@ def test_what_if_replays_top_level_runs_call_by_call(acme, caller):
         return answer["runs"], answer["cut"], answer["finished_cut"], answer["saved_usd"]
 
     assert what_if("0.03") == what_if("0.025") == (4, 2, 1, "0.090000")
-    assert what_if("0") == (4, 4, 3, "0.205000")
+    assert what_if("0") == (4, 4, 3, "0.200000")  # no budget refuses the charge
     assert what_if("0.10") == (4, 0, 0, "0.000000")
     assert what_if("0.03&tag=team=runaway") == (1, 1, 0, "0.070000")
     assert what_if("0.03&key_id=key_other") == what_if("0.03&to=2020-01-01") == (0, 0, 0, "0.000000")
@@ -173,7 +175,7 @@ def test_the_suggestion_ignores_runaways_and_one_outlier_in_a_hundred():
     usual = [PastRun(DOLLAR, "expired", False, 0)] * 99 + [PastRun(90 * DOLLAR, "expired", False, 0)]
     runaways = [PastRun(500 * DOLLAR, "tripped", False, 0), PastRun(500 * DOLLAR, "open", True, 0)] * 20
     assert suggested_budget(usual + runaways) == 1_300_000_000
-    assert suggested_budget([PastRun(1, "finished", False, 0), *usual]) == 1000
+    assert suggested_budget([PastRun(1, "finished", False, 0), *usual]) == 1_300_000_000
     assert suggested_budget(runaways) is None
 
 
@@ -189,9 +191,12 @@ def test_a_developer_sees_and_stops_only_the_runs_of_their_own_keys(acme, caller
     assert [row["run_id"] for row in developer.rows("/holds") + developer.rows("/estimates")] == ["mine", "mine"]
     assert developer.rows(f"/runs?key_id={acme.key_id}") == developer.rows("/runs?search=theirs") == []
     assert developer.rows(f"/estimates?key_id={acme.key_id}") == developer.rows("/estimates?run_id=theirs") == []
-    assert (developer.get("/spend")["total_usd"], developer.get("/what-if?budget_usd=1")["runs"]) == ("0.010000", 1)
+    assert developer.get("/spend")["total_usd"] == "0.010000"
     assert acme.key_id not in developer.request("GET", "/spend?format=focus").text
     for method, path in ("GET", ""), ("GET", "/receipts"), ("POST", "/stop"):
         assert developer.request(method, f"/runs/theirs{path}").refusal == (404, "not_found", None)
         assert developer.request(method, f"/runs/mine{path}").status == 200
     assert [acme.get(f"/runs/{run_id}")["state"] for run_id in ("theirs", "mine")] == ["open", "stopped"]
+    acme.do("POST", "/runs/theirs/stop")
+    acme.stored()
+    assert [each.get("/what-if?budget_usd=1")["runs"] for each in (developer, acme)] == [1, 2]

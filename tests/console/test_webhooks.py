@@ -189,6 +189,6 @@ def test_a_slack_message_has_the_facts_and_a_link_and_no_markup_of_users(acme, r
     }
     assert (facts["type"], len(facts["text"])) == ("plain_text", 3000)
     assert facts["text"].startswith("Spent: $0.02 of $0.01\nKey: &lt;!channel&gt; *bold* Key: forged (…")
-    assert link["text"] == "<https://console.example.com/run?id=a%7Cb%3E%26%3Cc|Open the run>"
+    assert link["text"] == f"<https://console.example.com/run?id=a%7Cb%3E%26%3Cc&amp;org={acme.org_id}|Open the run>"
     assert "team=&lt;https://evil.example|click&gt;" in message["text"]
     assert (message["text"].count("<"), message["mrkdwn"]) == (1, False)

@@ -255,10 +255,10 @@ async def test_a_runs_curve_has_its_sub_runs_and_few_points(database, story):
     story.open("child", parent="top")
     story.open("grandchild", parent="child")
     story.open("stranger")
-    for _ in range(200):
-        story.add("served", "top", cost=1, model="m")
+    for number in range(200):
+        story.add("served", "top", call_id=f"e-{number}", cost=1, model="m")
         story.add("served", "stranger", cost=10**6)
-        last = story.add("charged", "grandchild", cost=100, label="image")
+        last = story.add("charged", "grandchild", call_id=f"f-{number}", cost=100, label="image")
     await story.store(database)
     await story.store(database)
 

@@ -143,8 +143,8 @@ async def test_migrate_names_the_least_version_of_clickhouse(database, monkeypat
 
 async def test_no_parameter_passes_a_servers_limit_however_long_its_list(directory, story):
     story.open("r", key_id="key_19999")
-    keys = {f"key_{number}": {"team": "it's é" * 2} for number in range(20_000)}
-    where, seen = RunFilter(search="it's", key_tags=keys, scope=Scope(key_ids=list(keys))), []
+    keys = [f"key_{number}" for number in range(20_000)]
+    where, seen = RunFilter(scope=Scope(key_ids=keys)), []
     async with http_front(directory, ACCOUNT, seen=seen) as port:
         database = Database(HistorySettings(clickhouse=f"http://console:p%40ss%3A%2Fword@127.0.0.1:{port}"))
         try:

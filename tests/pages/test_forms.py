@@ -46,7 +46,7 @@ def test_a_key_is_made_shown_once_capped_and_revoked(team, page):
 
     follow(page, "Add cap to ci")
     page.get_by_label("Window").select_option("month")
-    submit(page, "Save cap", {"Limit in dollars": "$5"})
+    submit(page, "Save cap", {"Limit in dollars": "5 USD"})
     expect(page.get_by_role("alert")).to_contain_text("Limit in dollars must be dollars written as digits")
     submit(page, "Save cap", {"Limit in dollars": " 0.01 "})
     expect(page.get_by_role("status")).to_have_text("The cap is set.")
@@ -213,7 +213,7 @@ def test_a_webhook_shows_its_deliveries(team, page):
         team.runaway("loop")
         eventually(lambda: len(team.rows(f"/webhooks/{team.rows('/webhooks')[0]['id']}/deliveries")) == 2)
         follow(page, "Deliveries")
-        expect(page.locator("tbody tr")).to_contain_text(["Delivered HTTP 204", "Retrying HTTP 500"])
+        expect(page.locator("tbody tr")).to_contain_text(["Delivered HTTP 204", "Not delivered HTTP 500"])
         submit(page, "Send a test")
         expect(page.get_by_role("status")).to_have_text("The test was delivered: the endpoint answered 204.")
         follow(page, "Remove")
@@ -232,7 +232,7 @@ def test_the_keyboard_alone_signs_in_and_reaches_a_run(team, browse):
     page.keyboard.press("Tab")
     expect(page.get_by_role("link", name="Skip to the page")).to_be_focused()
     page.keyboard.press("Enter")
-    for _ in range(20):
+    for _ in range(40):  # a date control takes a press for each of its parts
         page.keyboard.press("Tab")
         if page.evaluate("document.activeElement.textContent") == "r":
             break

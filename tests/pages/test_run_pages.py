@@ -168,8 +168,7 @@ def test_a_run_says_why_it_ran_away(caller, read):
     words = read("/run?id=r")
     for sentence in (
         "This run tripped because it was caught in a loop, at $0.052 of its $1.00 budget.",
-        "Why it ran away Loop5 steps brought nothing new.",
-        "Bash with the same arguments and result came 4 times, in calls that cost $0.04.",
+        "Why it ran away LoopBash came round again and again with nothing new, in 4 calls that cost $0.04.",
         "The input to m grew from 1,000 to 5,000 tokens over 5 calls",
         "came from the cache in 1 call, but not in the last 3, which cost $0.03.",
         "fixer spent $0.05 in 5 calls, 96% of the run.",
@@ -181,7 +180,10 @@ def test_a_run_says_why_it_ran_away(caller, read):
 
 @pytest.mark.parametrize(
     ("holds", "cure"),
-    [("limit", "Holds were 100 times the calls' cost. Watched holds would cure it"), ("watched", "A larger budget")],
+    [
+        ("limit", "Holds were 100 times the calls' cost. Watched holds would cure it"),
+        ("watched", "Holds were 100 times the calls' cost. A call that cannot be stopped"),
+    ],
 )
 def test_a_run_shows_the_time_that_it_lost_and_the_cure(caller, read, holds, cure):
     run = terms("r", holds=holds)
@@ -195,10 +197,12 @@ def test_a_run_shows_the_time_that_it_lost_and_the_cure(caller, read, holds, cur
 
 
 def test_what_if_draws_the_curve_over_the_spread_and_suggests_a_budget(caller, owner, read):
-    assert "No run that spent anything matches." in read("/what-if")
+    assert "No run that has ended and spent anything matches." in read("/what-if")
     for run_id, calls in ("a", 1), ("b", 2), ("runaway", 10):
         for _ in range(calls):
             caller.call(terms(run_id, "0.1"))
+    for run_id in "a", "b":
+        caller.finish(run_id)
     words = read("/what-if")
     assert "A budget of $0.025 would have cut 1 of 3 runs, none of which finished, and saved $0.07." in words
     assert "Suggested budget: $0.025." in words
@@ -207,7 +211,9 @@ def test_what_if_draws_the_curve_over_the_spread_and_suggests_a_budget(caller, o
     assert (page.count('class="spread"'), page.count('class="spend"')) == (3, 1)
     for budget in "0", "0.000001", "1000000000":
         assert owner.get(f"/what-if?budget_usd={budget}").status == 200
-    assert "Budget in dollars must be dollars written as digits" in read("/what-if?budget_usd=$5")
+    assert "A budget of $5.00 would" in read("/what-if?budget_usd=$5")
+    assert "A budget of $0.50 would" in read("/what-if?budget_usd=.5")
+    assert "1,000 may mean one or a thousand" in read("/what-if?budget_usd=1,000")
 
 
 def test_a_developers_pages_show_nothing_of_other_keys(live, acme, caller):
@@ -234,7 +240,7 @@ def test_a_console_with_retention_lets_a_run_go_and_its_page_says_so(live, acme,
     acme.stored()
     with mock.patch("runbreaker.history.writing.retention.steady_time", lambda: time.time() + 3600):
         restart(retention_days=0.0001)
-        eventually(lambda: not acme.rows("/runs"))
+        eventually(lambda: [run["id"] for run in acme.rows("/runs")] == ["going"])
         restart()
     assert "This run tripped. It has spent $0.02 of its $0.01 budget." in (words := read("/run?id=r"))
     assert "older than the retention" in words and "Nothing has been spent" not in words

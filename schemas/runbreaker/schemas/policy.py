@@ -95,6 +95,7 @@ class Policy(Struct):
         Literal["refuse", "nearest"],
         _choice(
             "Models with no price",
+            "Refusing applies only under a budget or a cap: other calls are served, and counted as unpriced. "
             "The nearest is the dearest listed model of the same family and generation. Its costs are estimates.",
             refuse="Refuse them",
             nearest="Price them as the nearest",

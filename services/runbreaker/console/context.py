@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final, TypeVar
 
@@ -13,8 +14,9 @@ from runbreaker.console import metrics
 from runbreaker.console.auth.attempts import Attempts, client_address
 from runbreaker.console.errors import ConsoleError, ledger_away, not_found
 from runbreaker.console.settings import ConsoleSettings
-from runbreaker.history.clickhouse.database import Database
+from runbreaker.history.clickhouse.database import Database, HistoryUnavailableError
 from runbreaker.history.queries.paging import ReadAhead
+from runbreaker.history.queries.receipts import stored_through
 from runbreaker.log.directory import Directory, Org
 from runbreaker.log.interface import Log, LogUnavailableError
 from runbreaker.log.link import LEDGER_TIMEOUT, Link
@@ -31,6 +33,7 @@ R = TypeVar("R")
 MEMBER_TAG: Final = "member"  # on a Developer's keys, with their id
 REPEAT_SECONDS: Final = 60
 _ARRIVAL_SECONDS: Final = 10
+_CATCH_UP_SECONDS: Final = 2
 _RANKS: Final[dict[Role, int]] = {"developer": -1, "viewer": 0, "admin": 1, "owner": 2}
 _STATUSES: Final = {"not_found": 404, "conflict": 409, "forbidden": 403, "invalid": 400}
 
@@ -170,20 +173,28 @@ class Session:
             return False
         return True
 
-    async def edit_member(self, member_id: str, name: str, role: Role) -> None:
+    async def edit_member(self, member_id: str, name: str, role: Role, actor: str = "") -> None:
         """A Viewer may have no keys. They go first too, so that an outage leaves an edit that can be repeated."""
         if role == "viewer" and self.org.members[member_id].role != "owner":  # the last Owner's edit is refused
-            await self.revoke_keys_of(member_id)
+            await self.revoke_keys_of(member_id, actor)
         await self.change(
-            EditMember(org_id=self.org_id, actor=self.member.id, member_id=member_id, name=name, role=role)
+            EditMember(org_id=self.org_id, actor=actor or self.member.id, member_id=member_id, name=name, role=role)
         )
         if role == "viewer":
-            await self.revoke_keys_of(member_id)
+            await self.revoke_keys_of(member_id, actor)
 
-    async def revoke_keys_of(self, member_id: str) -> None:
+    async def revoke_keys_of(self, member_id: str, actor: str = "") -> None:
         """Revoke the keys that a member made as a Developer."""
         for key in [key for key in self.org.keys.values() if key.member_id == member_id and not key.revoked_at]:
-            await self.change(RevokeKey(org_id=self.org_id, actor=self.member.id, key_id=key.id))
+            await self.change(RevokeKey(org_id=self.org_id, actor=actor or self.member.id, key_id=key.id))
+
+    async def await_history(self, seq: int = 0) -> None:
+        """Give the history, which is about a second behind, a moment to show what the ledger has done up to now."""
+        with suppress(TimeoutError, HistoryUnavailableError, ConsoleError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                seq = seq or (await self.inspect()).seq
+                while await stored_through(self.context.database, self.org_id) < seq:
+                    await asyncio.sleep(0.05)
 
     async def inspect(
         self, *, run_ids: Sequence[str] = (), key_ids: Sequence[str] = (), tags: Sequence[Tag] = ()

@@ -96,6 +96,8 @@ def _dollars(decimals: int, most: int) -> PlainValidator:
     def read(value: object) -> int:
         if not isinstance(value, str):
             raise ValueError('must be dollars in a string, such as "0.50"')
+        if "," in value:
+            raise ValueError("must be dollars with no comma, since 1,000 may mean one or a thousand")
         return parse_usd(value, decimals=decimals, most=most)
 
     return PlainValidator(read)

@@ -1,5 +1,6 @@
 """Who changed what."""
 
+import json
 from typing import Final
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from runbreaker.console.context import Session
 from runbreaker.console.inputs import Data, parse
 from runbreaker.console.paging import Page, Paging, viewed
 from runbreaker.console.views import Time, Usd, View
-from runbreaker.history.queries.receipts import changes
+from runbreaker.history.queries.receipts import changes, renames
 from runbreaker.schemas.events import Receipt
 from runbreaker.schemas.money import format_usd
 from runbreaker.schemas.receipts import WAS
@@ -23,9 +24,10 @@ class ChangeQuery(Paging):
 
 
 class Change(View):
-    """Who changed what. `actor` is a member's id, or `operator`. `was` has what the values in `detail` replaced.
+    """Who changed what. `actor` is a member's id, `operator` or `identity_provider`.
 
-    `cost_usd` is what a correction added to spend.
+    `was` has what the values in `detail` replaced. `former_names` has, by id, the names that its actor, key or member
+    had then and has no longer. `cost_usd` is what a correction added to spend.
     """
 
     seq: int
@@ -40,6 +42,7 @@ class Change(View):
     cost_usd: Usd
     detail: dict[str, str]
     was: dict[str, str]
+    former_names: dict[str, str]
 
 
 @action("viewer")
@@ -54,10 +57,19 @@ async def list_changes(session: Session, query: Data) -> Page[Change]:
             detail |= {"budget_usd": format_usd(receipt.run_budget), f"{WAS}budget_usd": detail["from_usd"]}
         elif receipt.kind == "org_made":  # every role reads this, and only Owners may know other organizations' ids
             detail["org_id"] = f"…{detail['org_id'][-6:]}"
+        elif receipt.kind == "key_created" and receipt.tags:
+            detail["tags"] = json.dumps(receipt.tags)
+        concerned = (actor, receipt.key_id, detail.get("member_id"), detail.get("value"))
+        former = {
+            row_id: later.detail[f"{WAS}name"]
+            for later in reversed(renamed)
+            if later.seq > receipt.seq and (row_id := later.key_id or later.detail["member_id"]) in concerned
+        }
         return Change.from_row(
             receipt,
             actor=actor,
-            actor_name=member.name if member else actor,
+            actor_name=former.get(actor, member.name if member else actor),
+            former_names=former,
             detail={name: text for name, text in detail.items() if not name.startswith(WAS)},
             was={name.removeprefix(WAS): text for name, text in detail.items() if name.startswith(WAS)},
         )
@@ -65,6 +77,7 @@ async def list_changes(session: Session, query: Data) -> Page[Change]:
     asked = parse(ChangeQuery, query)
     database, kinds = session.context.database, asked.kind.replace(",", " ").split()
     page = await changes(database, session.org_id, **asked.model_dump(exclude={"kind"}), kinds=kinds)
+    renamed = await renames(database, session.org_id, page.data[-1].seq) if page.data else []
     return viewed(page, view)
 
 

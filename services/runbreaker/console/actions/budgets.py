@@ -16,6 +16,7 @@ Effect = Literal["raised", "pending", "none"]
 
 SHORTFALLS: Final = {
     "not_open": "The run has not opened yet. If it does, it may declare up to this much.",
+    "within_threshold": "Any run may declare that much already, so this changes nothing. An approval limits no run.",
     "closed": "The run, or one above it, is closed, and a closed run never reopens.",
     "not_higher": "The run's budget is that much or more already.",
     "spent": "The run has spent that much already.",
@@ -77,12 +78,15 @@ async def approve(session: Session, body: Data) -> Approval:
         Approve(org_id=session.org_id, actor=session.member.id, run_id=new.run_id, budget=new.budget_usd)
     )
     runs = (await session.inspect(run_ids=[new.run_id])).runs
+    code = done.reason
+    if code == "not_open" and new.budget_usd <= session.org.entry.policy.self_declare_threshold:
+        code = "within_threshold"
     return Approval(
         run_id=new.run_id,
         budget_usd=new.budget_usd,
         effect=done.effect or "none",
-        reason=SHORTFALLS.get(done.reason, done.reason) or None,
-        code=done.reason or None,
+        reason=SHORTFALLS.get(code, code) or None,
+        code=code or None,
         run_budget_usd=runs[0].budget if runs else None,
     )
 

@@ -82,7 +82,9 @@ async def set_cap(session: Session, window: str, body: Data, key_id: str = "") -
     wanted, new = window_of(window), parse(NewCap, body)
     if key_id:
         await unrevoked_key(session, key_id)
-    await _put(session, key_id, wanted, new.for_ledger(wanted))
+    await session.context.refresh_directory()  # a cap that is saved unchanged is no change to list
+    if (cap := new.for_ledger(wanted)) not in (session.org.keys[key_id] if key_id else session.org.entry).caps:
+        await _put(session, key_id, wanted, cap)
     return await get_cap(session, window, key_id)
 
 

@@ -142,6 +142,7 @@ async def correct_call(session: Session, call_id: str, body: Data) -> Correction
     cost = parse(NewCost, body).cost_usd
     if failures := await _correct(session, {call_id: cost}):
         raise failures[call_id]
+    await session.await_history()  # so that the call has left the list of estimates
     return Correction(call_id=call_id, cost_usd=cost)
 
 

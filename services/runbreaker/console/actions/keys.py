@@ -35,6 +35,12 @@ def _some_models(patterns: list[str]) -> list[str]:
     return patterns
 
 
+def _name_alone(name: str) -> str:
+    if "=" in name:
+        raise ValueError("must be a tag's name alone, such as customer")
+    return name
+
+
 class NewKeyRuns(Input):
     """A call that names no run joins the run KEY_ID/VALUE. What is null follows the policy."""
 
@@ -66,7 +72,7 @@ class _KeyFields(Input):
     name: Name
     tags: Tags = Field(default={}, description="Put on every receipt of this key, over the caller's own tags.")
     require_run: bool = Field(default=False, description="Refuse calls that name no run.")
-    require_tags: list[TagName] | None = Field(
+    require_tags: list[Annotated[TagName, AfterValidator(_name_alone)]] | None = Field(
         default=None, max_length=MAX_TAGS, description="Refuse calls that lack one of these tags."
     )
     models: Annotated[list[Name], AfterValidator(_some_models)] | None = Field(
@@ -115,7 +121,10 @@ class KeyRuns(View):
 
 
 class Key(View):
-    """`hint` is the secret's last characters. `member_id` is the Developer whose key it is, if any."""
+    """`hint` is the secret's last characters. `member_id` is the Developer whose key it is, if any.
+
+    `run_budget_usd` is what a run that it makes gets, within the self-declare threshold and the total caps.
+    """
 
     id: str
     name: str
@@ -125,6 +134,7 @@ class Key(View):
     require_tags: list[str]
     models: list[str]
     runs: KeyRuns | None
+    run_budget_usd: Usd | None
     member_id: str | None
     created_at: Time
     expires_at: Time | None
@@ -132,10 +142,17 @@ class Key(View):
     revoked_at: Time | None
 
     @classmethod
-    def of(cls, key: KeyEntry) -> "Key":
+    def of(cls, key: KeyEntry, org: directory.OrgEntry) -> "Key":
+        budget = None
+        if key.runs:
+            wanted = org.policy.default_budget if key.runs.budget is None else key.runs.budget
+            totals = (cap.limit for cap in (*key.caps, *org.caps) if cap.window == "total" and cap.armed)
+            budget = min(wanted, org.policy.self_declare_threshold, *totals)
         runs = key.runs and KeyRuns.from_row(key.runs, ttl_seconds=key.runs.ttl)
         tags = {name: value for name, value in key.tags.items() if value}  # earlier releases stored empty ones
-        return cls.from_row(key, runs=runs, tags=tags, old_secret_expires_at=key.old_secret_until or None)
+        return cls.from_row(
+            key, runs=runs, run_budget_usd=budget, tags=tags, old_secret_expires_at=key.old_secret_until or None
+        )
 
 
 class CreatedKey(Key):
@@ -146,7 +163,9 @@ class CreatedKey(Key):
 async def list_keys(session: Session, query: Data) -> Page[Key]:
     """List keys, oldest first, revoked ones too."""
     seen = (key for key in session.org.keys.values() if session.sees_key(key.id))
-    return await page_in_memory(session, "keys", seen, query, lambda key: (key.created_at, key.id), Key.of)
+    return await page_in_memory(
+        session, "keys", seen, query, lambda key: (key.created_at, key.id), lambda key: Key.of(key, session.org.entry)
+    )
 
 
 @action("viewer", developer=True)
@@ -155,7 +174,7 @@ async def get_key(session: Session, key_id: str) -> Key:
     key = await session.find("key", session.org.keys, key_id)
     if not session.sees_key(key_id):
         raise not_found("key")
-    return Key.of(key)
+    return Key.of(key, session.org.entry)
 
 
 @action("admin", developer=True)

@@ -89,6 +89,8 @@ async def get_price(session: Session, model: str) -> Price:
 @action("viewer")
 async def list_unpriced(session: Session) -> Page[Unpriced]:
     """List the models that were refused for want of a price in the last 30 days and still have none, latest first."""
+    if session.org.entry.policy.fallback_price:  # it prices every model
+        return Page(data=[], next_cursor=None)
     events = await latest_events(session.context.database, session.org_id, types=["model.unpriced"], limit=MAX_PAGE)
     since, latest = (time.time() - _UNPRICED_SECONDS) * 1000, {}
     for event in reversed(events.data):

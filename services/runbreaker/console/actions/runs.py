@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Final, Literal
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
@@ -23,7 +24,7 @@ class WhichRuns(Period):
     """The period is the one in which they opened."""
 
     key_id: str = Field(default="", description="Only runs that this key opened.")
-    tag: str = Field(default="", description="Only runs with this NAME=VALUE, or these, on themselves or their key.")
+    tag: str = Field(default="", description="Only runs with this NAME=VALUE, or these, on themselves or a receipt.")
 
     def filter(self, session: Session, *, state: str = "", parent_id: str = "", search: str = "") -> runs.RunFilter:
         name, equals, value = self.tag.partition("=")
@@ -37,7 +38,6 @@ class WhichRuns(Period):
             parent_id=parent_id,
             search=search,
             search_tags=_as_typed(search),
-            key_tags={key.id: key.tags for key in session.org.keys.values()} if self.tag or search else {},
             scope=self.scope(session, self.key_id),
         )
 
@@ -45,6 +45,7 @@ class WhichRuns(Period):
 class RunQuery(WhichRuns, Paging):
     state: Literal[RunState, "paused", "idle"] | None = Field(default=None, description="`open` leaves out idle runs.")
     parent_id: str = Field(default="", description="Only this run's own sub-runs.")
+    sort: Literal["opened", "spent"] = Field(default="opened", description="The newest first, or the dearest.")
     search: str = Field(
         default="", max_length=256, description="Any part of the id or of a tag's value, or NAME=VALUE, in any case."
     )
@@ -85,19 +86,20 @@ class Run(View):
 
     @classmethod
     def of(cls, run: RunRow) -> "Run":
-        return cls.from_row(run, parent_id=next(iter(run.ancestors), None))
+        return cls.from_row(_at_true_end(run), parent_id=next(iter(run.ancestors), None))
 
 
 @action("viewer", developer=True)
 async def run_rows(session: Session, query: Data) -> paging.Page[RunRow]:
     asked = parse(RunQuery, query)
     where = asked.filter(session, state=asked.state or "", parent_id=asked.parent_id, search=asked.search)
-    return await runs.list_runs(session.context.database, session.org_id, where, cursor=asked.cursor, limit=asked.limit)
+    listing = runs.dearest_runs if asked.sort == "spent" else runs.list_runs
+    return await listing(session.context.database, session.org_id, where, cursor=asked.cursor, limit=asked.limit)
 
 
 @action("viewer", developer=True)
 async def list_runs(session: Session, query: Data) -> Page[Run]:
-    """List runs, newest first."""
+    """List runs, the newest or the dearest first."""
     return viewed(await run_rows(session, query), Run.of)
 
 
@@ -114,7 +116,7 @@ async def run_row(session: Session, run_id: str) -> RunRow:
             raise
     if not found or not session.sees_key(found[0].key_id):
         raise not_found("run")
-    return found[0]
+    return _at_true_end(found[0])
 
 
 @action("viewer", developer=True)
@@ -132,6 +134,13 @@ async def stop_run(session: Session, run_id: str) -> Run:
         Stop(org_id=session.org_id, actor=session.member.id, run_id=run_id), malformed=not_found("run")
     )
     return await get_run(session, run_id)
+
+
+def _at_true_end(run: RunRow) -> RunRow:
+    """A ledger that was down notices an expiry late."""
+    return (
+        replace(run, closed_at=run.expires_at) if run.state == "expired" and 0 < run.expires_at < run.closed_at else run
+    )
 
 
 def _as_typed(text: str) -> dict[str, str]:

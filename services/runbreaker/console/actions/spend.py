@@ -9,7 +9,7 @@ from aiohttp import web
 from pydantic import Field
 
 from runbreaker.console.actions import Endpoint, action
-from runbreaker.console.context import Session
+from runbreaker.console.context import MEMBER_TAG, Session
 from runbreaker.console.errors import invalid
 from runbreaker.console.exports import focus
 from runbreaker.console.exports.spreadsheets import csv_file, inert
@@ -49,8 +49,9 @@ class SpendQuery(Period):
 class SpendRow(View):
     """`group` is a key's id, a model, a provider, a day or a tag's value; null for spend that has none.
 
-    `name` is a key's. `subgroup` and `subgroup_name` are the same for a second grouping. `estimated_usd` is the part
-    of the cost that is still an estimate. `unpriced_calls` counts the calls that add no cost, for want of a price.
+    `name` is a key's or a member's. `subgroup` and `subgroup_name` are the same for a second grouping.
+    `estimated_usd` is the part of the cost that is still an estimate. `unpriced_calls` counts the calls that add no
+    cost, for want of a price.
     """
 
     group: str | None
@@ -90,7 +91,8 @@ async def get_spend(session: Session, query: Data) -> Spend:
         if place >= len(groupings):
             return None, None
         key = session.org.keys.get(row.groups[place]) if groupings[place] == "key" else None
-        return row.groups[place] or None, key.name if key else None
+        named = session.org.members.get(row.groups[place]) if groupings[place] == f"tag:{MEMBER_TAG}" else key
+        return row.groups[place] or None, named.name if named else None
 
     def view(row: spend.SpendRow) -> SpendRow:
         (first, name), (second, second_name) = group(row, 0), group(row, 1)

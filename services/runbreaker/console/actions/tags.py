@@ -8,7 +8,7 @@ from pydantic import Field
 from runbreaker.console.actions import Endpoint, action
 from runbreaker.console.actions.caps import WINDOWS, Cap, window_of
 from runbreaker.console.context import MEMBER_TAG, Session
-from runbreaker.console.errors import not_found
+from runbreaker.console.errors import invalid, not_found
 from runbreaker.console.inputs import Data, Input, NewCap, TagName, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory
 from runbreaker.console.views import Removed, Time, Usd, View
@@ -123,7 +123,10 @@ async def get_tag_cap(session: Session, name: str, window: str, value: str = "")
 async def set_tag_cap(session: Session, name: str, window: str, body: Data, value: str = "") -> TagCap:
     """Set or replace the cap on each value of a tag, or the one that overrides it for one value."""
     wanted, new = window_of(window), parse(NewCap, body)
-    await _put(session, name, value, wanted, new.for_ledger(wanted))
+    value = _carried(session, name, value)
+    await session.context.refresh_directory()
+    if (cap := new.for_ledger(wanted)) not in set_on(session, name, value):
+        await _put(session, name, value, wanted, cap)
     return await get_tag_cap(session, name, window, value)
 
 
@@ -136,6 +139,25 @@ async def remove_tag_cap(session: Session, name: str, window: str, value: str = 
 
 def set_on(session: Session, name: str, value: str) -> list[directory.Cap]:
     return session.org.tag_caps.get(name, {}).get(value, [])
+
+
+def _carried(session: Session, name: str, value: str) -> str:
+    """The value that calls carry: a member's id for their name. A cap that could bind nobody is refused."""
+    parse(_Place, {"name": name, "value": value})
+    keys = session.org.keys.values()
+    if set_on(session, name, value) or any(name in key.tags and value in ("", key.tags[name]) for key in keys):
+        return value
+    if name == MEMBER_TAG and value and value not in session.org.members:
+        named = [each.id for each in session.org.members.values() if each.name == value and not each.removed_at]
+        if len(named) > 1:
+            raise invalid("value", "is the name of several members; give one's id")
+        value = named[0] if named else value
+    for param, text, reserved in ("name", name, ",="), ("value", value, ","):
+        if text != text.strip() or not text.isprintable() or set(text) & set(reserved):
+            raise invalid(
+                param, f"is on no key, and no call can send it with {' or '.join(reserved)} or an outer space"
+            )
+    return value
 
 
 async def _put(session: Session, name: str, value: str, window: Window, cap: directory.Cap | None) -> None:

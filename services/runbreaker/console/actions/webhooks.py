@@ -1,10 +1,12 @@
 """Webhooks, and the record of what was sent to them."""
 
+import asyncio
 import time
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Final, Literal
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field
 from yarl import URL
 
@@ -17,8 +19,7 @@ from runbreaker.console.inputs import Data, Input, parse
 from runbreaker.console.paging import Page, Paging, page_in_memory, viewed
 from runbreaker.console.views import Removed, Time, View
 from runbreaker.console.webhooks import journal, signing, targets
-from runbreaker.console.webhooks.posting import Poster
-from runbreaker.console.webhooks.sending import attempt_delivery
+from runbreaker.console.webhooks.posting import ATTEMPT_SECONDS, Poster
 from runbreaker.history.queries import deliveries
 from runbreaker.history.queries.receipts import events_at, events_beyond
 from runbreaker.schemas.commands import AddWebhook, RemoveWebhook, ResumeWebhook
@@ -199,13 +200,20 @@ async def retry_webhook(session: Session, webhook_id: str) -> Delivery:
     """Try at once the event that waits for its next attempt. If it is delivered, the rest follow within seconds."""
     webhook, database = await _active(session, webhook_id), session.context.database
     latest = await journal.latest_attempt(database, webhook)
-    waiting = await events_at(database, session.org_id, [latest.seq]) if latest and latest.outcome == "retrying" else []
-    if latest is None or not waiting:
+    if latest is None or latest.outcome != "retrying":
         raise ConsoleError(409, "conflict", "No event is waiting to be tried again.")
-    async with aclosing(Poster(session.context)) as poster:
-        delivery = await attempt_delivery(poster, webhook, waiting[0], latest.attempt + 1)
-    await journal.write(database, [delivery])
-    return _view(delivery, waiting[0].run_id)
+    # Only the webhook's own sender posts, so that no event goes twice. It takes up the earlier time.
+    await journal.write(
+        database, [replace(latest, next_attempt_at=min(latest.next_attempt_at, int(time.time() * 1000)))]
+    )
+    deadline, after = time.monotonic() + 2 * ATTEMPT_SECONDS, (latest.seq, latest.attempt)
+    while (made := await deliveries.next_delivery(database, session.org_id, webhook_id, *after)) is None:
+        if time.monotonic() > deadline:
+            raise ConsoleError(
+                503, "not_tried", "The event is due now, but no console has tried it yet.", retry_after=5
+            )
+        await asyncio.sleep(0.1)
+    return _view(made, "".join(event.run_id for event in await events_at(database, session.org_id, [made.seq])))
 
 
 @action("admin")

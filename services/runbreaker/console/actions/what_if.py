@@ -20,9 +20,10 @@ class WhatIfQuery(WhichRuns):
 
 
 class WhatIf(View):
-    """Of `runs` past top-level runs, `cut` would have had a call refused, and `finished_cut` of those in fact finished.
+    """Of `runs` ended top-level runs, `cut` would have had a call refused, and `finished_cut` of those finished.
 
     `saved_usd` is the part of `spent_usd` that those calls cost. With `capped`, only the newest runs were replayed.
+    The suggestion rests on `suggested_from` runs. A budget above `threshold_usd` needs an approval.
     """
 
     budget_usd: Usd
@@ -33,6 +34,8 @@ class WhatIf(View):
     spent_usd: Usd
     capped: bool
     suggested_budget_usd: Usd | None
+    suggested_from: int
+    threshold_usd: Usd
 
 
 @action("viewer", developer=True)
@@ -48,13 +51,14 @@ async def get_what_if(session: Session, query: Data) -> WhatIf:
         spent_usd=sum(run.spent for run in runs),
         capped=len(runs) == what_if.MAX_REPLAYED,
         suggested_budget_usd=suggested_budget(runs),
+        suggested_from=len(went_well(runs)),
+        threshold_usd=session.org.entry.policy.self_declare_threshold,
     )
 
 
 def went_well(runs: Sequence[PastRun]) -> list[PastRun]:
-    """Those that finished. Many agents never say so; where none did, those that nothing tripped or stopped."""
-    sound = [run for run in runs if run.spent > 0 and not run.looped and run.state not in ("tripped", "stopped")]
-    return [run for run in sound if run.state == "finished"] or sound
+    """Those that nothing tripped or stopped. Many agents never say that they finished, so that is not asked."""
+    return [run for run in runs if run.spent > 0 and not run.looped and run.state not in ("tripped", "stopped")]
 
 
 def suggested_budget(runs: Sequence[PastRun]) -> int | None:

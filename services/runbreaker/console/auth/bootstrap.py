@@ -13,6 +13,7 @@ from runbreaker.schemas.commands import AddMember, CreateOrg, RemoveMember
 from runbreaker.schemas.fields import DEFAULT_ORG
 
 OPERATOR: Final = "operator"
+IDENTITY_PROVIDER: Final = "identity_provider"
 
 logger = logging.getLogger(__name__)
 

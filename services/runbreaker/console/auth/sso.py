@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Final, NamedTuple, get_args
 
+from runbreaker.console.auth.bootstrap import IDENTITY_PROVIDER
 from runbreaker.console.auth.credentials import new_member, new_token
 from runbreaker.console.context import Context, Session
 from runbreaker.console.errors import ConsoleError
@@ -77,10 +78,10 @@ async def member_for(context: Context, claims: Mapping[str, Any]) -> MemberEntry
         seed = f"{len(known)} {subject}"
         new = member = new_member(settings.oidc_org, name, role, new_token(), seed)
         new.subject = subject
-        command = AddMember(org_id=new.org_id, actor=new.id, member=new)
+        command = AddMember(org_id=new.org_id, actor=IDENTITY_PROVIDER, member=new)
         await Session(context, new, seed).create(command, lambda: org.members.get(new.id, new).created_at)
     elif (member.name, member.role) != (name, role):
-        await Session(context, member).edit_member(member.id, name, role)
+        await Session(context, member).edit_member(member.id, name, role, IDENTITY_PROVIDER)
     return org.members[member.id]
 
 

@@ -60,13 +60,24 @@ async def cap_page(visit: Visit) -> web.Response:
                     raise invalid("name", "must be a tag's name alone, such as customer")
                 capped = Capped("", form["name"], form["value"])
             await _save(visit, capped, cap)
-            return visit.done(capped.page, "The cap is set.")
+            kept = " Runs that are open keep the budgets that they have." * (
+                form["window"] == "total" and not capped.tag
+            )
+            return visit.done(capped.page, f"The cap is set.{kept if cap else ''}")
     windows = [(window, window.capitalize()) for window in caps.WINDOWS]
-    return visit.render("cap.html", capped=capped, cap=cap, values=_texts(cap), asks_tag=asks_tag, windows=windows)
+    overridden = tags.set_on(visit.session, capped.tag, "") if capped.value else []
+    window = visit.query("window", overridden[0].window if overridden else "day")
+    return visit.render(
+        "cap.html", window=window, capped=capped, cap=cap, values=_texts(cap), asks_tag=asks_tag, windows=windows
+    )
 
 
 async def _save(visit: Visit, capped: Capped, edited: Cap | None) -> None:
     form = visit.form
+    general = Capped("", capped.tag, "").cap(visit, form["window"]) if capped.value else None
+    if general and general.armed and form["armed"] == "false" and not (edited and not edited.armed):
+        lifted = f"the {general.window} cap of {exact(general.limit)}, so nothing refuses this value's calls"
+        form.warn_once("shadow", f"Nothing is saved yet. A shadow takes the place of {lifted}. Save again to go ahead.")
     if edited:
         return await capped.put(visit, edited.window, form.over(_texts(edited)))
     window, body = form["window"], form.given("limit_usd", "armed", "mode")
@@ -106,7 +117,7 @@ async def tag_page(visit: Visit) -> web.Response:
 
 async def _capped(visit: Visit) -> Capped:
     if key_id := visit.query("key"):
-        return Capped((await keys.get_key(visit.session, key_id)).id, "", "")
+        return Capped((await keys.unrevoked_key(visit.session, key_id)).id, "", "")
     return Capped("", visit.query("tag"), visit.query("value"))
 
 

@@ -80,9 +80,15 @@ def _sentence(visit: Visit, change: audit.Change) -> str:
     """What was done. A run's id, if there is one, follows it."""
     detail = change.detail
     verb, in_run = "Changed" if change.was else "Set", " in the run" * bool(change.run_id)
-    key, member = visit.key_name(change.key_id or ""), visit.actor_name(detail.get("member_id", ""))
-    capped = Capped(change.key_id or "", detail.get("tag", ""), detail.get("value", ""))
-    cap, role = f"the {detail.get('window')} cap of {capped.words(visit)}", detail.get("role", "").capitalize()
+    key_id, member_id = change.key_id or "", detail.get("member_id", "")
+    key = change.former_names.get(key_id) or visit.key_name(key_id)
+    member = change.former_names.get(member_id) or visit.actor_name(member_id)
+    value = detail.get("value", "")
+    capped = Capped(key_id, detail.get("tag", ""), change.former_names.get(value, value))
+    cap, role = (
+        f"the {detail.get('window')} cap of {f'the key {key}' if key_id else capped.words(visit)}",
+        detail.get("role", "").capitalize(),
+    )
     sentences = {
         "org_created": f"Created the organization {detail.get('name')}",
         "org_made": f"Made another organization, {detail.get('name')} ({detail.get('org_id')})",

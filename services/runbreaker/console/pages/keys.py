@@ -4,11 +4,11 @@ from typing import Any, Final
 
 from aiohttp import web
 
-from runbreaker.console.actions import caps, keys, tags
+from runbreaker.console.actions import caps, keys, runs, tags
 from runbreaker.console.context import MEMBER_TAG
-from runbreaker.console.display import plain
+from runbreaker.console.display import exact, plain
 from runbreaker.console.errors import ConsoleError, invalid
-from runbreaker.console.inputs import Form, tag_pairs
+from runbreaker.console.inputs import Form, parse, tag_pairs
 from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.schemas.fields import MAX_TIME
@@ -51,6 +51,7 @@ async def keys_page(visit: Visit) -> web.Response:
         own_caps=own_caps,
         away=away,
         created=created,
+        lowered=created and _lowered(created),
         values=_BLANK,
         maker=visit.may(keys.create_key),
         editor=visit.may(keys.change_key),
@@ -58,13 +59,16 @@ async def keys_page(visit: Visit) -> web.Response:
 
 
 async def edit_page(visit: Visit) -> web.Response:
-    key = await keys.get_key(visit.session, visit.query("id"))
+    key = await keys.unrevoked_key(visit.session, visit.query("id"))
     values = _texts(key)
     if visit.posted:
         with visit.form:
             change = _body(visit.form, values)
-            await keys.change_key(visit.session, key.id, change)
-            return visit.done("/keys", "The key is saved." if change else "Nothing was changed.")
+            await _warn(visit, parse(keys.KeyChange, change), key)
+            saved = await keys.change_key(visit.session, key.id, change)
+            return visit.done(
+                "/keys", f"The key is saved. {_lowered(saved)}".strip() if change else "Nothing was changed."
+            )
     return visit.render("key.html", key=key, values=values)
 
 
@@ -91,6 +95,28 @@ async def revoke_page(visit: Visit) -> web.Response:
         back="/keys",
         done="The key is revoked.",
     )
+
+
+async def _warn(visit: Visit, new: keys.KeyChange, key: keys.Key) -> None:
+    """Says once what saving would do that was perhaps not meant."""
+    warnings = []
+    if new.expires_at and new.expires_at <= visit.now:
+        warnings.append("That expiry has passed, so the key's calls are refused at once.")
+    if key.runs and new.runs and (new.runs.budget_usd != key.runs.budget_usd):
+        live = await runs.run_rows(visit.session, {"key_id": key.id, "state": "open", "limit": 1})
+        if live.data:
+            warnings.append(
+                "Some of its runs are open. They take a lower budget at their next call, and trip for good if they "
+                "have spent that much. They do not take a higher one."
+            )
+    if warnings:
+        visit.form.warn_once(str(len(warnings)), f"Nothing is saved yet. {' '.join(warnings)} Save again to go ahead.")
+
+
+def _lowered(key: keys.Key) -> str:
+    if key.runs is None or key.run_budget_usd is None or key.run_budget_usd >= (key.runs.budget_usd or 0):
+        return ""
+    return f"Its runs get only {exact(key.run_budget_usd)}, because of the self-declare threshold or a total cap."
 
 
 def _texts(key: keys.Key) -> dict[str, str]:
@@ -122,15 +148,15 @@ def _body(form: Submission, present: dict[str, str]) -> Form:
     }
     body = Form({name: read() for name, read in readers.items() if form.edited(name)})
     if any(form.edited(name) for name in present if name.startswith("runs.")):
-        body["runs"] = _runs(form.over(present), making=present is _BLANK)
+        body["runs"] = _runs(form.over(present), had_source=bool(present["runs.from"]))
     return body
 
 
-def _runs(values: Form, *, making: bool) -> dict[str, str] | None:
+def _runs(values: Form, *, had_source: bool) -> dict[str, str] | None:
     terms = {name: values[f"runs.{name}"] for name in _RUN_TERMS if f"runs.{name}" in values}
     source, header = values.get("runs.from", ""), values.get("runs.header", "")
     if not source:
-        if making and (header or terms.keys() - {"holds", "at_line"}):  # those two always have a value
+        if not had_source and (header or terms.keys() - {"holds", "at_line"}):  # those two always have a value
             raise invalid("runs.from", "must be chosen, or the terms below it have no effect")
         return None
     if source == "header" and not header:

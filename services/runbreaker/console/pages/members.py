@@ -32,6 +32,8 @@ async def members_page(visit: Visit) -> web.Response:
 
 async def edit_page(visit: Visit) -> web.Response:
     member = await members.get_member(visit.session, visit.query("id"))
+    if member.removed_at:
+        return visit.done("/members", "The member is removed.")
     values = {"name": member.name, "role": member.role}
     if visit.posted:
         with visit.form:
@@ -52,6 +54,14 @@ async def remove_page(visit: Visit) -> web.Response:
         consequence += f" What they made as a Developer is revoked: {count(own, 'key')}."
     if added := _webhooks_of(visit, member.id):
         consequence += f" What they added is paused until an Admin resumes it: {count(added, 'webhook')}."
+    working = (key for key in visit.org.keys.values() if not key.revoked_at and not key.member_id)
+    if left := [visit.key_name(key.id) for key in working if key.tags.get(MEMBER_TAG) == member.id]:
+        consequence += f" Keys that an Admin made for them go on working until you revoke them: {', '.join(left)}."
+    with_tokens = [
+        each.id for each in visit.org.members.values() if each.role == "owner" and not (each.removed_at or each.subject)
+    ]
+    if with_tokens == [member.id]:
+        consequence += " No other Owner has a token, so a fault at the identity provider would lock everyone out."
     if member.sso:
         consequence += " They can sign in again, as a new member, while the identity provider gives them a role."
     return await visit.confirm(

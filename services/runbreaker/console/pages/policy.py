@@ -9,7 +9,7 @@ from aiohttp import web
 from runbreaker.console.actions import policy, prices
 from runbreaker.console.display import plain
 from runbreaker.console.errors import ConsoleError, invalid
-from runbreaker.console.inputs import Form
+from runbreaker.console.inputs import Form, parse
 from runbreaker.console.pages.base.forms import Submission
 from runbreaker.console.pages.base.visit import PageRoute, Visit
 from runbreaker.console.pages.prices import rate_texts
@@ -24,6 +24,10 @@ async def policy_page(visit: Visit) -> web.Response:
     if visit.posted:
         with visit.form:
             change = _edits(visit.form, values)
+            threshold = parse(policy.PolicyChange, change).for_ledger().get("self_declare_threshold")
+            if threshold == 0:
+                warning = "With a threshold of $0.00, every run that is not approved trips for good at its first call."
+                visit.form.warn_once("threshold", f"Nothing is saved yet. {warning} Save again to go ahead.")
             await policy.change_policy(visit.session, change)
             return visit.done("/policy", "The policy is saved." if change else "Nothing was changed.")
     unpriced = []

@@ -41,7 +41,9 @@ class SignIn:
         if form.posted:
             with form:
                 session = await self._context.sign_in(request, form["token"])
-                return self._enter(request, session.member, form["token"], form["next"], requests.over_tls(request))
+                return await self._enter(
+                    request, session.member, form["token"], form["next"], requests.over_tls(request)
+                )
             assert form.error
             form.error.param = "token"
         return self._page(form, form["next"])
@@ -70,8 +72,10 @@ class SignIn:
                 claims = await sso.claims_of(self._settings, sso.Flow(*kept), form["code"])
             member = await sso.member_for(self._context, claims)
             token = cookie.sso_token(member, self._settings)
-            response = self._enter(request, member, token, wanted, self._secure_sign_on)
+            response = await self._enter(request, member, token, wanted, self._secure_sign_on)
         except ConsoleError as error:
+            if error.status == 403:  # the provider gives this user no role
+                await self._end(request)
             form.error = error
             response = self._page(form, wanted)
         requests.delete_cookie(request, response, _FLOW_COOKIE)
@@ -80,20 +84,28 @@ class SignIn:
     async def sign_out(self, request: web.Request) -> web.Response:
         """It asks for no CSRF token, since the page that sends it may be from an earlier sign-in."""
         await requests.read_form(request)
-        response = redirect("/sign-in")
+        response = redirect("/sign-in" if await self._end(request) else url("/sign-in", note="here"))
+        requests.delete_cookie(request, response, SESSION_COOKIE)
+        return response
+
+    async def _end(self, request: web.Request) -> bool:
+        """Ends the browser's sign-in on every console. False if the ledger could not record that."""
         try:
             if who := await requests.signed_in(self._context, request):
                 until = (int(time.time()) + cookie.LIFETIME_SECONDS) * 1000
                 end = EndSession(org_id=who.member.org_id, actor=who.member.id, session=who.session_id, until=until)
                 await Session(self._context, who.member).change(end)
         except ConsoleError:
-            response = redirect(url("/sign-in", note="here"))
-        requests.delete_cookie(request, response, SESSION_COOKIE)
-        return response
+            return False
+        return True
 
-    def _enter(self, request: web.Request, member: MemberEntry, token: str, wanted: str, secure: bool) -> web.Response:
+    async def _enter(
+        self, request: web.Request, member: MemberEntry, token: str, wanted: str, secure: bool
+    ) -> web.Response:
         # Signing in again prolongs the browser's session, so that signing out ends its earlier cookies too.
         before = cookie.verify(requests.read_cookie(request, SESSION_COOKIE), self._context, int(time.time()))
+        if before and before.member.id != member.id:
+            await self._end(request)
         session_id = before.session_id if before and before.member.id == member.id else ""
         text, response = cookie.issue(member, token, int(time.time()), session_id), redirect(_destination(wanted))
         requests.set_cookie(response, SESSION_COOKIE, text, seconds=cookie.LIFETIME_SECONDS, secure=secure)

@@ -1,6 +1,5 @@
 """Spend: where the organization's money went in a period."""
 
-import asyncio
 from datetime import date, timedelta
 from typing import Final
 
@@ -11,7 +10,6 @@ from runbreaker.console.display import local
 from runbreaker.console.inputs import Form, parse
 from runbreaker.console.pages.base.chart import Chart, day_chart
 from runbreaker.console.pages.base.visit import PageRoute, Visit
-from runbreaker.history.queries.runs import RunFilter, list_runs
 from runbreaker.history.queries.scope import Scope
 from runbreaker.history.queries.spend import tag_names
 
@@ -31,10 +29,8 @@ async def spend_page(visit: Visit) -> web.Response:
         if groupings != ["day"]:
             by_day = await get_spend(visit.session, Form(query, group_by="day"))
         chart = _chart(by_day, query)
-    tags, any_runs = await asyncio.gather(
-        tag_names(visit.database, visit.member.org_id, scope),
-        list_runs(visit.database, visit.member.org_id, RunFilter(scope=scope), limit=1),
-    )
+    tags = await tag_names(visit.database, visit.member.org_id, scope)
+    fresh = report and not report.data and not (await get_spend(visit.session, Form(group_by="provider"))).data
     offered = ["day", "key", "model", "provider", *(f"tag:{name}" for name in tags), *groupings]
     rows = report.data if report else []
     if groupings[0] == "day":
@@ -49,12 +45,14 @@ async def spend_page(visit: Visit) -> web.Response:
         offered={each: each[:1].upper() + each[1:].replace(":", " ", 1) for each in offered},
         no_group=no_group,
         periods=_periods(local(visit.now, visit.zone).date()),
-        fresh=not any_runs.data,
+        fresh=fresh,
     )
 
 
 async def spend_csv(visit: Visit) -> web.Response:
-    return await spend_file(visit.session, Form(_query(visit), format=visit.query("format", "csv")))
+    with visit.form:
+        return await spend_file(visit.session, Form(_query(visit), format=visit.query("format", "csv")))
+    return await spend_page(visit)  # with the error beside its field
 
 
 def _query(visit: Visit) -> Form:

@@ -21,7 +21,7 @@ MAX_PAUSE_SECONDS: Final = 600
 MAX_RETRY_AFTER_SECONDS: Final = 3600
 GIVE_UP_SECONDS: Final = 24 * 3600
 LEAST_ATTEMPTS: Final = 3
-_RECHECK_SECONDS: Final = 3.0
+_RECHECK_SECONDS: Final = 1.0
 _SUPERVISE_SECONDS: Final = 0.25
 _STOP_SECONDS: Final = 3.0
 
@@ -111,11 +111,11 @@ class Dispatcher:
             made = delivery.attempt
 
     async def _pause(self, webhook: WebhookEntry, delivery: Delivery) -> Delivery:
-        """Wait for the next attempt's time. Returns the latest attempt: a member may make one on any console."""
+        """Wait for the next attempt's time. A member may bring that forward on any console."""
         while delivery.outcome == "retrying" and (left := delivery.next_attempt_at / 1000 - time.time()) > 0:
             await asyncio.sleep(min(left, _RECHECK_SECONDS))
             latest = await self._journal.latest(webhook)
-            if latest and latest.seq == delivery.seq and latest.attempt > delivery.attempt:
+            if latest and latest.seq == delivery.seq and latest.attempt >= delivery.attempt:
                 delivery = latest
         return delivery
 

@@ -2,6 +2,7 @@
 
 import html
 from typing import Any, Final
+from urllib.parse import quote
 
 from runbreaker.console.display import count, exact, usd
 from runbreaker.console.exports.cloudevents import TEST_TYPE, Event
@@ -38,7 +39,8 @@ def message(event: Event, org: Org, console_url: str | None) -> dict[str, Any]:
         {"type": "section", "text": _plain(text)} for text in (lines[0], "\n".join(lines[1:]))
     ]
     if console_url:
-        lines.append(f"<{html.escape(console_url + page, quote=False)}|{label}>")
+        link = f"{console_url}{page}{'&' if '?' in page else '?'}org={quote(org.entry.org_id)}"
+        lines.append(f"<{html.escape(link, quote=False)}|{label}>")
         blocks.append({"type": "section", "text": {"type": "mrkdwn", "text": lines[-1], "verbatim": True}})
     # `text` is what a notification shows.
     quiet = {"mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runbreaker.history.clickhouse.database import Database
-from runbreaker.history.queries.paging import MAX_SEQ, Page, Position, page_of, position_of
+from runbreaker.history.queries.paging import MAX_SEQ, Page, Position, cursor_at, page_of, position_of
 
 
 class Delivery(Struct):
@@ -41,10 +41,16 @@ async def list_deliveries(
         Delivery,
         "SELECT * FROM runbreaker.webhook_deliveries WHERE org_id = {org_id:String} AND webhook_id = {id:String}"
         " AND (seq < {seq:UInt64} OR seq = {seq:UInt64} AND attempt < {attempt:UInt64})"
-        " ORDER BY seq DESC, attempt DESC LIMIT 1 BY seq, attempt LIMIT {limit:UInt32}",
+        " ORDER BY seq DESC, attempt DESC, next_attempt_at LIMIT 1 BY seq, attempt LIMIT {limit:UInt32}",
         {"org_id": org_id, "id": webhook_id, "seq": seq, "attempt": attempt, "limit": limit + 1},
     )
     return page_of(rows, limit, lambda delivery: (delivery.seq, delivery.attempt))
+
+
+async def next_delivery(database: Database, org_id: str, webhook_id: str, seq: int, attempt: int) -> Delivery | None:
+    """The attempt at the same event that followed this one, if it has been made."""
+    page = await list_deliveries(database, org_id, webhook_id, cursor=cursor_at((seq, attempt + 2)), limit=1)
+    return next((each for each in page.data if (each.seq, each.attempt) == (seq, attempt + 1)), None)
 
 
 async def webhook_position(database: Database, org_id: str, webhook_id: str) -> int:

@@ -88,15 +88,23 @@ async def latest_events(
 
 
 async def recent_events(
-    database: Database, org_id: str, types: Sequence[str], since: int, *, limit: int
+    database: Database,
+    org_id: str,
+    types: Sequence[str],
+    since: int,
+    *,
+    limit: int,
+    key_ids: Collection[str] | None = None,
 ) -> list[Receipt]:
-    """The latest events of these types since a time, newest first. The older ones are not read."""
+    """The events of these types since a time, newest first. With key_ids, none is of another key's run."""
+    runs = f"SELECT id FROM runbreaker.run_states WHERE org_id = {{org_id:String}} AND {OF_KEYS}"
+    ours = "" if key_ids is None else f" AND (run_id = '' OR run_id IN ({runs}))"
     marks = await database.tuples(
         tuple[int, str],
-        f"SELECT seq, run_id {_MARKS} AND mark = 'event' AND event IN {{types:Array(String)}}"
+        f"SELECT seq, run_id {_MARKS} AND mark = 'event' AND event IN {{types:Array(String)}}{ours}"
         " AND stored_at >= fromUnixTimestamp64Milli({since:Int64}, 'UTC')"
         " ORDER BY org_id DESC, mark DESC, place DESC LIMIT 1 BY seq LIMIT {limit:UInt32}",
-        {"org_id": org_id, "types": list(types), "since": since, "limit": limit},
+        Scope(key_ids=key_ids).parameters() | {"org_id": org_id, "types": list(types), "since": since, "limit": limit},
     )
     return [each for each in reversed(await _marked(database, org_id, marks)) if each.recorded_at >= since]
 
@@ -150,6 +158,18 @@ async def changes(
         | {"actor": actor, "key_id": key_id, "kinds": [*kinds]},
     )
     return page_of(rows, limit, lambda receipt: (receipt.seq,))
+
+
+async def renames(database: Database, org_id: str, after: int) -> list[Receipt]:
+    """The receipts after this seq that gave a key or a member another name, oldest first."""
+    return await database.rows(
+        Receipt,
+        f"{_RECEIPTS} AND seq > {{after:UInt64}} AND kind IN ('key_edited', 'member_edited')"
+        f" AND (intDiv(seq, {STRETCH}), run_id, seq) IN (SELECT intDiv(seq, {STRETCH}), run_id, seq {_MARKS}"
+        " AND mark = 'change' AND place > {after:UInt64}) AND detail['was.name'] != ''"
+        " AND detail['was.name'] != detail['name'] ORDER BY seq",
+        {"org_id": org_id, "after": after},
+    )
 
 
 async def _newest_first(database: Database, org_id: str, marks: list[tuple[int, str]], limit: int) -> Page[Receipt]:

@@ -7,14 +7,22 @@ from msgspec import Struct
 from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.queries.receipts import MONEY, RECORDED
 from runbreaker.history.queries.spend import UNDATED_MODEL
-from runbreaker.schemas.events import RunRow
+from runbreaker.schemas.events import Receipt, RunRow
+from runbreaker.schemas.receipts import Looping
 
 LEAST_REPEATS: Final = 3
 
+_TREE: Final = "FROM runbreaker.run_tree WHERE org_id = {org_id:String}"
 _IN_RUN: Final = (
     "FROM runbreaker.receipt_log FINAL WHERE org_id = {org_id:String}"
     " AND run_id IN (SELECT id FROM runbreaker.run_tree WHERE org_id = {org_id:String} AND root_id = {id:String})"
     f" AND {RECORDED} >= fromUnixTimestamp64Milli({{opened_at:Int64}}, 'UTC')"
+)
+# Each call once, at its own time, with its corrections added to its cost.
+_CALLS: Final = (
+    "FROM (SELECT *, sum(cost) OVER same_call AS cost_now"
+    f" {_IN_RUN} AND {MONEY} WINDOW same_call AS (PARTITION BY run_id, call_id))"
+    " WHERE kind != 'corrected'"
 )
 _TOTALS: Final = "sum(cost) AS spent, countIf(kind != 'corrected') AS calls"
 
@@ -35,7 +43,7 @@ class Item(Struct):
 
 
 class Agent(Struct):
-    """An agent that named itself, or else a sub-run, or with neither the run itself."""
+    """An agent that named itself, or else a sub-run with all under it, or with neither the run itself."""
 
     agent_id: str
     sub_run_id: str
@@ -79,8 +87,8 @@ async def spend_over_time(database: Database, run: RunRow, *, points: int = 240)
     """0 at the run's opening, then at most `points` steps."""
     steps = await database.tuples(
         tuple[int, int],
-        "SELECT max(at), sum(cost) FROM (SELECT recorded_at AS at, sum(cost) AS cost, max(at) OVER () AS last"
-        f" {_IN_RUN} AND {MONEY} GROUP BY at)"
+        "SELECT max(at), sum(cost) FROM (SELECT recorded_at AS at, sum(cost_now) AS cost, max(at) OVER () AS last"
+        f" {_CALLS} GROUP BY at)"
         " GROUP BY intDiv((at - {opened_at:Int64}) * {points:Int64}, last - {opened_at:Int64} + 1) ORDER BY 1",
         _of(run, points=points),
     )
@@ -104,7 +112,9 @@ async def by_agent(database: Database, run: RunRow, *, limit: int = 50) -> list[
     """Dearest first."""
     return await database.rows(
         Agent,
-        f"SELECT agent_id, if(agent_id = '' AND run_id != {{id:String}}, run_id, '') AS sub_run_id, {_TOTALS},"
+        f"WITH (SELECT (groupArray(id), groupArray(root_id)) {_TREE} AND root_id IN"
+        f" (SELECT id {_TREE} AND root_id = {{id:String}} AND depth = 1)) AS under"
+        f" SELECT agent_id, if(agent_id = '', transform(run_id, under.1, under.2, ''), '') AS sub_run_id, {_TOTALS},"
         f" sum(waited_ms) AS waited_ms {_IN_RUN} AND {MONEY} GROUP BY agent_id, sub_run_id"
         " ORDER BY spent DESC, agent_id, sub_run_id LIMIT {limit:UInt32}",
         _of(run, limit=limit),
@@ -128,22 +138,36 @@ async def repeats(database: Database, run: RunRow, *, limit: int = 4) -> list[Re
     """Dearest first. A call that the provider failed is no repeat: it has to be sent again."""
     return await database.rows(
         Repeat,
-        f"SELECT any(tools) AS tools, {_TOTALS} {_IN_RUN} AND kind = 'served' AND step != ''"
+        f"SELECT any(tools) AS tools, sum(cost_now) AS spent, count() AS calls {_CALLS} AND step != ''"
         f" AND NOT startsWith(code, 'provider_') GROUP BY run_id, agent_id, step HAVING calls >= {LEAST_REPEATS}"
         " ORDER BY spent DESC, calls DESC, min(seq) LIMIT {limit:UInt32}",
         _of(run, limit=limit),
     )
 
 
+async def looped(database: Database, run: RunRow, looping: Receipt) -> Repeat:
+    """The calls that carried the steps of the cycle that a `looping` receipt reports, with those steps' tools."""
+    ours = "run_id = {id:String} AND agent_id = {agent_id:String} AND step != ''"
+    [row] = await database.tuples(
+        tuple[list[str], int, int],
+        "SELECT arrayDistinct(arrayFlatten(arraySort(groupArray((seq, tools))).2)),"
+        f" sum(cost_now) AS spent, count() AS calls {_CALLS} AND {ours} AND (step = {{step:String}} OR step IN ("
+        f"SELECT step {_IN_RUN} AND kind = 'served' AND {ours} AND step != {{step:String}} AND seq < {{seq:UInt64}}"
+        " GROUP BY step ORDER BY max(seq) DESC LIMIT {others:UInt32}))",
+        _of(run, agent_id=looping.agent_id, step=looping.step, seq=looping.seq, others=Looping.of(looping).period - 1),
+    )
+    return Repeat(*row)
+
+
 async def dearest_conversation(database: Database, run: RunRow) -> Conversation | None:
     rows = await database.rows(
         Conversation,
         "WITH cache_read_tokens * 2 >= input_tokens AS hit, maxIf(seq, hit) AS last_hit,"
-        " arrayFilter(call -> call.1 > last_hit, groupArray((seq, cost))) AS since"
+        " arrayFilter(call -> call.1 > last_hit, groupArray((seq, cost_now))) AS since"
         " SELECT model, count() AS calls, argMin(input_tokens, seq) AS first_input,"
         " argMax(input_tokens, seq) AS last_input, countIf(hit) AS hits, length(since) AS misses,"
-        f" arraySum(since.2) AS misses_spent {_IN_RUN} AND kind = 'served' AND input_tokens > 0 AND NOT estimated"
-        " GROUP BY run_id, agent_id, model ORDER BY sum(cost) DESC LIMIT 1",
+        f" arraySum(since.2) AS misses_spent {_CALLS} AND kind = 'served' AND input_tokens > 0 AND NOT estimated"
+        " GROUP BY run_id, agent_id, model ORDER BY sum(cost_now) DESC LIMIT 1",
         _of(run),
     )
     return next(iter(rows), None)

@@ -1,13 +1,14 @@
 """Queries about an organization's runs. Money is in nano-dollars and time in Unix milliseconds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import starmap
 from typing import Any, Final
 
 from msgspec import Struct
 
 from runbreaker.history.clickhouse.database import Database
-from runbreaker.history.queries.paging import Page, Position, page_of, position_of
+from runbreaker.history.queries.paging import MAX_SEQ, Page, Position, page_of, position_of
+from runbreaker.history.queries.receipts import RECORDED
 from runbreaker.history.queries.scope import EVERYTHING, OF_KEYS, Scope
 from runbreaker.schemas.events import RunRow
 
@@ -19,10 +20,17 @@ NEWEST_FIRST: Final = "ORDER BY org_id, newest_first, id"
 _CONTAINS: Final = "positionCaseInsensitiveUTF8"
 _RUNS: Final = "SELECT * FROM runbreaker.run_states FINAL WHERE org_id = {org_id:String}"
 _TREE: Final = "FROM runbreaker.run_tree WHERE org_id = {org_id:String}"
+_SINCE: Final = f"org_id = {{org_id:String}} AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')"
+# The ledger closes a sub-run of a closed run only when it next looks at it.
+_UNDER_CLOSED: Final = (
+    "arrayExists(above -> above IN (SELECT id FROM runbreaker.run_states WHERE org_id = {org_id:String}"
+    " AND closed_at != 0 AND id IN (SELECT arrayJoin(ancestors) FROM runbreaker.run_states"
+    " WHERE org_id = {org_id:String} AND closed_at = 0 AND newest_first <= -{start:Int64})), ancestors)"
+)
 _IN_STATE: Final = {
-    "open": "state = 'open' AND idle_at = 0",
-    "paused": "state = 'open' AND paused_at != 0",
-    "idle": "idle_at != 0",
+    "open": f"state = 'open' AND idle_at = 0 AND NOT {_UNDER_CLOSED}",
+    "paused": f"state = 'open' AND paused_at != 0 AND NOT {_UNDER_CLOSED}",
+    "idle": f"idle_at != 0 AND NOT {_UNDER_CLOSED}",
 }
 _AFTER: Final = "(newest_first > {after:Int64} OR newest_first = {after:Int64} AND id > {after_id:String})"
 
@@ -32,7 +40,7 @@ class RunFilter(Struct, frozen=True):
 
     The state may also be `paused` or `idle`, and `open` leaves out the idle runs.
     It must have all the tags of one of `tags`. search is any part of its id or of a tag's value, in any case; a run
-    also matches it by having tags like all of search_tags. The tags of its key, in key_tags, count as its own.
+    also matches it by having tags like all of search_tags. The tags on its receipts count as its own.
     """
 
     state: str = ""
@@ -41,7 +49,6 @@ class RunFilter(Struct, frozen=True):
     top_level: bool = False
     search: str = ""
     search_tags: Tags = {}
-    key_tags: Mapping[str, Tags] = {}
     scope: Scope = EVERYTHING
 
 
@@ -70,28 +77,50 @@ async def list_runs(
     return page_of(rows, limit, lambda run: (run.opened_at, run.id))
 
 
+async def dearest_runs(database: Database, org_id: str, where: RunFilter, *, cursor: str, limit: int) -> Page[RunRow]:
+    """By their spend, the most first. Raises BadCursorError."""
+    spent, after_id = position_of(cursor, tuple[Position, str]) if cursor else (MAX_SEQ, "")
+    matching, parameters = conditions(where)
+    rows = await database.rows(
+        RunRow,
+        f"{_RUNS} AND {matching} AND (-spent, id) > (-{{spent:Int64}}, {{after_id:String}})"
+        " ORDER BY spent DESC, id LIMIT {limit:UInt32}",
+        parameters | {"org_id": org_id, "spent": spent, "after_id": after_id, "limit": limit + 1},
+    )
+    return page_of(rows, limit, lambda run: (run.spent, run.id))
+
+
+async def opening_tags(database: Database, runs: Sequence[RunRow]) -> dict[str, dict[str, str]]:
+    """Each run's tags with those that its key had when it opened, where retention has kept that receipt."""
+    if not runs:
+        return {}
+    rows = await database.tuples(
+        tuple[str, dict[str, str]],
+        f"SELECT run_id, tags FROM runbreaker.receipt_log WHERE {_SINCE} AND kind = 'opened'"
+        " AND run_id IN {run_ids:Array(String)}",
+        {"org_id": runs[0].org_id, "start": min(run.opened_at for run in runs), "run_ids": [run.id for run in runs]},
+    )
+    return dict(rows)
+
+
 def conditions(where: RunFilter, after: str = "true") -> tuple[str, dict[str, Any]]:
     """The filter as SQL on run_states, and its parameters."""
     parameters = where.scope.parameters() | {"state": where.state, "parent_id": where.parent_id}
 
-    def bound(value: str | list[str]) -> str:
+    def bound(value: str) -> str:
         name = f"value{len(parameters)}"
         parameters[name] = value
-        return f"{{{name}:{'String' if isinstance(value, str) else 'Array(String)'}}}"
+        return f"{{{name}:String}}"
 
-    def tagged(sql: str, test: Callable[[str, str], bool]) -> str:
-        """Has a tag whose name and value pass the test, which is given for the run's tags and for its key's."""
-        keys = [key_id for key_id, tags in where.key_tags.items() if any(starmap(test, tags.items()))]
-        return f"(mapExists((name, value) -> {sql}, tags){f' OR key_id IN {bound(keys)}' if keys else ''})"
+    def tagged(test: str) -> str:
+        exists = f"mapExists((name, value) -> {test}, tags)"
+        return f"({exists} OR id IN (SELECT run_id FROM runbreaker.receipt_log WHERE {_SINCE} AND {exists}))"
 
     def has(name: str, value: str) -> str:
-        return tagged(f"name = {bound(name)} AND value = {bound(value)}", lambda *tag: tag == (name, value))
+        return tagged(f"name = {bound(name)} AND value = {bound(value)}")
 
     def has_like(name: str, value: str) -> str:
-        return tagged(
-            f"{_CONTAINS}(name, {bound(name)}) > 0 AND {_CONTAINS}(value, {bound(value)}) > 0",
-            lambda its_name, its_value: name.lower() in its_name.lower() and value.lower() in its_value.lower(),
-        )
+        return tagged(f"{_CONTAINS}(name, {bound(name)}) > 0 AND {_CONTAINS}(value, {bound(value)}) > 0")
 
     found = [f"{_CONTAINS}(id, {bound(where.search)}) > 0", has_like("", where.search)]
     found += [" AND ".join(starmap(has_like, where.search_tags.items()))] if where.search_tags else []
@@ -121,9 +150,10 @@ async def count_runs(database: Database, org_id: str, scope: Scope = EVERYTHING)
     matching, parameters = conditions(RunFilter(scope=scope))
     rows = await database.tuples(
         tuple[str, int, int, int],
-        "SELECT state, count(), sum(own_spent), min(opened_at) FROM (SELECT state, own_spent, opened_at"
+        "SELECT listed, count(), sum(own_spent), min(opened_at) FROM (SELECT"
+        f" if(state != 'open' OR {_IN_STATE['open']}, state, '') AS listed, own_spent, opened_at"
         f" FROM runbreaker.run_states FINAL WHERE org_id = {{org_id:String}} AND {matching}"
-        f" {NEWEST_FIRST} LIMIT {{limit:UInt32}}) GROUP BY state",
+        f" {NEWEST_FIRST} LIMIT {{limit:UInt32}}) GROUP BY listed",
         parameters | {"org_id": org_id, "limit": MAX_COUNTED},
     )
     by_state = {state: count for state, count, _, _ in rows}

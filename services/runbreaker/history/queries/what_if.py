@@ -12,25 +12,33 @@ from runbreaker.history.queries.seals import latest_seal
 
 MAX_REPLAYED: Final = 50_000
 
-# Follows `WITH chosen AS (...),`. A call is refused if those before it had reached the budget, and a correction counts
-# in its call's place.
+# Follows `WITH chosen AS (...),`. A request is refused if those before it had reached the budget. One that really was
+# refused is replayed at no cost, and a correction counts in its call's place. No budget refuses a charge.
 _REPLAY: Final = f"""
     family AS (
         SELECT DISTINCT root_id, id FROM runbreaker.run_tree
         WHERE org_id = {{org_id:String}} AND root_id IN (SELECT id FROM chosen)),
     calls AS (
-        SELECT run_id, min(seq) AS place, sum(cost) AS amount FROM runbreaker.receipt_log FINAL
-        WHERE org_id = {{org_id:String}} AND {MONEY} AND run_id IN (SELECT id FROM family)
+        SELECT run_id, min(seq) AS place, sum(cost) AS amount, max(kind IN ('served', 'refused') OR hold > 0) AS asked,
+            maxIf(run_budget, kind = 'refused' AND code = 'budget_exceeded' AND detail['scope'] = 'run'
+                AND detail['ancestor'] = '') AS refused_under
+        FROM runbreaker.receipt_log FINAL
+        WHERE org_id = {{org_id:String}} AND ({MONEY} OR kind = 'refused') AND run_id IN (SELECT id FROM family)
             AND {RECORDED} >= fromUnixTimestamp64Milli({{start:Int64}}, 'UTC')
-        GROUP BY run_id, call_id),
+        GROUP BY run_id, if(kind = 'refused', toString(seq), call_id)),
     histories AS (
         SELECT root_id IN (SELECT id FROM chosen WHERE state = 'finished') AS finished,
-            arraySort(groupArray((place, amount))).2 AS costs,
-            arrayPushFront(arrayPopBack(arrayCumSum(costs)), 0) AS before
+            arraySort(groupArray((place, amount, asked))) AS requests,
+            arrayPushFront(arrayPopBack(arrayCumSum(requests.2)), 0) AS before,
+            maxIf(refused_under, run_id = root_id) AS really_cut_at
         FROM calls JOIN family ON calls.run_id = family.id GROUP BY root_id)
-SELECT budget, countIf(before[-1] >= budget) AS cut, countIf(before[-1] >= budget AND finished) AS finished_cut,
-    sum(arraySum((cost, spent) -> if(spent >= budget, cost, 0), costs, before)) AS saved
-FROM histories ARRAY JOIN {{budgets:Array(Int64)}} AS budget GROUP BY budget
+SELECT budget, countIf(refused) AS cut, countIf(refused AND finished) AS finished_cut, sum(unspent) AS saved
+FROM (
+    SELECT budget, finished, arrayMap((request, spent) -> request.3 AND spent >= budget, requests, before) AS over,
+        has(over, 1) OR (really_cut_at > 0 AND budget <= really_cut_at) AS refused,
+        arraySum((request, is_over) -> if(is_over, request.2, 0), requests, over) AS unspent
+    FROM histories ARRAY JOIN {{budgets:Array(Int64)}} AS budget)
+GROUP BY budget
 """
 
 
@@ -51,7 +59,7 @@ class Outcome(Struct):
 
 
 async def past_runs(database: Database, org_id: str, where: RunFilter) -> list[PastRun]:
-    """The newest MAX_REPLAYED top-level runs that match and still have all their receipts, newest first."""
+    """The newest MAX_REPLAYED top-level runs that match, have ended or fallen idle, and have all their receipts."""
     sealed_at = (await latest_seal(database, org_id)).recorded_at
     scope = structs.replace(where.scope, start=max(where.scope.start or 0, sealed_at + 1))
     matching, parameters = conditions(structs.replace(where, top_level=True, scope=scope))
@@ -83,5 +91,5 @@ async def replay(
 def _chosen(matching: str) -> str:
     return (
         f"FROM runbreaker.run_states FINAL WHERE org_id = {{org_id:String}} AND {matching}"
-        f" {NEWEST_FIRST} LIMIT {{limit:UInt32}}"
+        f" AND (closed_at != 0 OR idle_at != 0) {NEWEST_FIRST} LIMIT {{limit:UInt32}}"
     )

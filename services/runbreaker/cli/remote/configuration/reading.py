@@ -12,7 +12,7 @@ from runbreaker.console.actions.policy import PolicyChange
 from runbreaker.console.actions.prices import ModelName, NewRates
 from runbreaker.console.actions.webhooks import NewWebhook
 from runbreaker.console.inputs import Input, NewCap, TagName, first_fault, refusal
-from runbreaker.schemas.directory import KeyEntry, Policy
+from runbreaker.schemas.directory import KeyEntry, OrgEntry, Policy
 from runbreaker.schemas.fields import MAX_TAG_VALUE, Window
 from runbreaker.schemas.money import format_usd
 from runbreaker.schemas.policy import public_name
@@ -81,7 +81,7 @@ def read(source: Source) -> state.State:
     for name, tag in file.tags.items():
         wanted.tags |= {(name, value): _caps(caps) for value, caps in ({"": tag.caps} | tag.values).items()}
     for key in file.keys:
-        body = keys.Key.of(KeyEntry("", "", secret_hash="", **key.for_ledger())).model_dump()
+        body = keys.Key.of(KeyEntry("", "", secret_hash="", **key.for_ledger()), OrgEntry("", "", 0)).model_dump()
         wanted.keys.append(state.Key(key.id, state.key_body(body), _caps(key.caps)))
     for webhook in file.webhooks:
         body = {"url": webhook.url, "types": sorted(set(webhook.types)), "format": webhook.format}

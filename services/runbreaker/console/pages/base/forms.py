@@ -30,7 +30,10 @@ class Submission:
         return False
 
     def __getitem__(self, name: str) -> str:
-        return self.values.get(name, "").strip()
+        text = self.values.get(name, "").strip()
+        if name.endswith(("_usd", "_per_mtok")):  # people type $5 and .5
+            text = re.sub(r"^\.", "0.", text.removeprefix("$").strip())
+        return text
 
     def given(self, *names: str) -> Form:
         """These fields for an action. An empty one is left out, so that it takes its default or is called missing."""

@@ -36,6 +36,9 @@ _ERRORS: Final = {
 }
 
 
+_OTHER_ORG: Final = ("Another organization", "Sign out, and sign in to that one.")
+
+
 class PageServer:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -67,6 +70,9 @@ class PageServer:
         sent = repr((request.raw_path, [*form.values.items()]))
         session = Session(self._context, who.member, cookie.form_seed(who.cookie, sent) if form["once"] else "")
         visit = request[_VISIT] = Visit(request, session, cookie.csrf_token(who.cookie), form)
+        if visit.query("org", session.org_id) != session.org_id:  # a link from an alert, or a tab from another sign-in
+            message = f"That address is of another organization, and you are signed in to {visit.org.entry.name}."
+            raise ConsoleError(409, "other_organization", message)
         if visit.posted and not hmac.compare_digest(form["csrf"].encode(), visit.csrf.encode()):
             raise ConsoleError(403, "csrf", "Nothing was changed: that form is from another sign-in. Open it again.")
         return visit
@@ -94,7 +100,7 @@ def answering(handler: Handler) -> Handler:
 
 
 def _error_page(request: web.Request, error: ConsoleError) -> web.Response:
-    heading, advice = _ERRORS.get(error.status, _ERRORS[400])
+    heading, advice = _OTHER_ORG if error.code == "other_organization" else _ERRORS.get(error.status, _ERRORS[400])
     told = Submission(MultiDict())
     told.error = error
     retry = request.raw_path if error.status >= 500 and OWN_ADDRESS.fullmatch(request.raw_path) else ""

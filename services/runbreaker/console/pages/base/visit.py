@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from aiohttp import web
 
 from runbreaker.console.actions import Action
-from runbreaker.console.auth.bootstrap import OPERATOR
+from runbreaker.console.auth.bootstrap import IDENTITY_PROVIDER, OPERATOR
 from runbreaker.console.context import MEMBER_TAG, Session
 from runbreaker.console.links import url
 from runbreaker.console.pages.base.forms import Submission
@@ -26,7 +26,7 @@ R = TypeVar("R")
 PAGE_ROWS: Final = 100
 MAX_OPTIONS: Final = 300
 _NOTICE: Final = "runbreaker_notice"
-_OPERATOR: Final = "The operator"
+_NOT_MEMBERS: Final = {OPERATOR: "The operator", IDENTITY_PROVIDER: "The identity provider"}
 
 
 class Visit:
@@ -87,7 +87,7 @@ class Visit:
     @cached_property
     def _actor_names(self) -> dict[str, str]:
         names = {member.id: member.name for member in self.org.members.values()}
-        return _unambiguous(names | {OPERATOR: _OPERATOR}) | {OPERATOR: _OPERATOR}
+        return _unambiguous(names | _NOT_MEMBERS) | _NOT_MEMBERS
 
     def render(self, template: str, /, **values: object) -> web.Response:
         status = self.form.error.status if self.form.error else 200

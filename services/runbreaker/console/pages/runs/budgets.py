@@ -8,6 +8,7 @@ from runbreaker.console.errors import ConsoleError
 from runbreaker.console.inputs import Form, parse
 from runbreaker.console.links import url
 from runbreaker.console.pages.base.visit import PageRoute, Visit
+from runbreaker.console.pages.runs.standing import obstacle
 
 
 async def raise_page(visit: Visit) -> web.Response:
@@ -28,8 +29,9 @@ async def raise_page(visit: Visit) -> web.Response:
                     or raised.budget_usd != parse(budgets.NewBudget, body).budget_usd
                 ):
                     raise
-            going_on = " It goes on." if run.paused_at and raised.state == "open" and not raised.paused_at else ""
-            return visit.done(back, f"The run's budget is now {exact(raised.budget_usd)}.{going_on}")
+            in_the_way = await obstacle(visit, await runs.run_row(visit.session, run.id))
+            outlook = in_the_way or ("It goes on." if run.paused_at else "")
+            return visit.done(back, f"The run's budget is now {exact(raised.budget_usd)}. {outlook}".strip())
     return visit.render("runs/raise.html", run=run, back=back)
 
 
@@ -63,6 +65,8 @@ async def withdraw_page(visit: Visit) -> web.Response:
 
 
 def _effect(approval: budgets.Approval) -> str:
+    if approval.code == "within_threshold":
+        return f"{approval.run_id} has not opened yet. {approval.reason}"
     if approval.run_budget_usd is None:
         return f"{approval.run_id} has not opened yet. If it does, it may declare up to {exact(approval.budget_usd)}."
     budget, reason = exact(approval.run_budget_usd), approval.reason or ""

@@ -9,7 +9,7 @@ from runbreaker.console.pages.runs import sentences
 from runbreaker.history.clickhouse.database import Database
 from runbreaker.history.queries import run_spend
 from runbreaker.history.queries.run_spend import Agent, Conversation, Repeat, Waiting
-from runbreaker.schemas.events import RunRow
+from runbreaker.schemas.events import Receipt, RunRow
 
 MOST_AGENTS: Final = 8
 
@@ -34,19 +34,29 @@ class Findings:
     waits: list[Finding]
 
 
-async def findings(database: Database, run: RunRow) -> Findings:
+async def findings(database: Database, run: RunRow, looping: Receipt | None) -> Findings:
     repeats, conversation, agents, waiting = await asyncio.gather(
-        run_spend.repeats(database, run),
+        _repeats(database, run, looping),
         run_spend.dearest_conversation(database, run),
         run_spend.by_agent(database, run, limit=MOST_AGENTS + 1),
         run_spend.waiting(database, run),
     )
     sub_agents = [agent for agent in agents if agent.agent_id or agent.sub_run_id]
-    causes = [_repeat(repeat) for repeat in repeats] + (_context(conversation) if conversation else [])
+    causes = repeats + (_context(conversation) if conversation else [])
     if len(agents) > 1 and sub_agents and sub_agents[0].spent > 0:
         causes.append(_dearest(sub_agents[0], run))
     waits = [_wait(each, waiting, run) for each in waiting if each.waited_ms >= _LEAST_WAIT_MS]
     return Findings(causes, agents if sub_agents else [], sum(each.duration_ms for each in waiting), waits)
+
+
+async def _repeats(database: Database, run: RunRow, looping: Receipt | None) -> list[Finding]:
+    """In a run that looped, its other repeated steps are ordinary work."""
+    if looping is None:
+        return [_repeat(repeat) for repeat in await run_spend.repeats(database, run)]
+    loop = await run_spend.looped(database, run, looping)
+    tools = ", ".join(dict.fromkeys([*loop.tools, *looping.tools])) or "The same steps"
+    words = f"{tools} came round again and again with nothing new, in {count(loop.calls, 'call')} that cost"
+    return [Finding("Loop", f"{words} {usd(loop.spent)}.")]
 
 
 def _repeat(repeat: Repeat) -> Finding:

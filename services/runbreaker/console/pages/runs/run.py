@@ -1,7 +1,6 @@
 """A run's page, and stopping the run."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Final
@@ -18,7 +17,7 @@ from runbreaker.console.pages.runs.standing import since_closing, standing, stan
 from runbreaker.history.clickhouse.database import HistoryUnavailableError
 from runbreaker.history.queries import run_spend
 from runbreaker.history.queries.calls import Charge, charges
-from runbreaker.history.queries.receipts import latest_of_kinds, run_receipts, stored_through
+from runbreaker.history.queries.receipts import latest_of_kinds, run_receipts
 from runbreaker.history.queries.runs import RunFilter, list_runs
 from runbreaker.history.queries.scope import Scope
 from runbreaker.history.queries.seals import latest_seal
@@ -29,7 +28,6 @@ PAGE_SIZE: Final = 50
 _SUB_RUNS: Final = 20
 _GROUPS: Final = 6
 _JUST_NOW_MS: Final = 3000
-_CATCH_UP_SECONDS: Final = 2.0
 _REQUESTS: Final = ("served", "charged", "held", "refused")
 _SHOWN: Final = {
     "": ("All", ()),
@@ -42,8 +40,12 @@ async def run_page(visit: Visit) -> web.Response:
     run = await runs.run_row(visit.session, visit.query("id"))
     try:
         if visit.notice or visit.now - run.closed_at < _JUST_NOW_MS:
-            await _catch_up(visit, run)
-        parts = await asyncio.gather(_outcome(visit, run), _money(visit, run), _receipts(visit, run))
+            await visit.session.await_history(run.seq)
+        kinds = [*_REQUESTS, "looping", run.state]
+        latest = await latest_of_kinds(visit.database, run, kinds, visit.session.own_keys)
+        parts = await asyncio.gather(
+            _outcome(visit, run, latest), _money(visit, run, latest.get("looping")), _receipts(visit, run)
+        )
         past: dict[str, object] = {"away": False} | parts[0] | parts[1] | parts[2]
     except HistoryUnavailableError:  # the ledger's figures are still worth showing, and the run can still be stopped
         stands = standing(visit, run)
@@ -51,7 +53,7 @@ async def run_page(visit: Visit) -> web.Response:
     return visit.render(
         "runs/run.html",
         run=run,
-        clamp=sentences.CLAMPS.get(run.clamp_reason),
+        clamp=sentences.clamp(visit, run),
         may_stop=visit.may(runs.stop_run),
         may_raise=visit.may(budgets.raise_run),
         may_correct=visit.may(corrections.correct_call),
@@ -68,27 +70,16 @@ async def stop_page(visit: Visit) -> web.Response:
     return visit.render(
         "confirm.html",
         question=f"Stop the run {run.id}?",
-        consequence="Its next call is refused, and so are those of its sub-runs. Replies under way finish. "
+        consequence="Its next call is refused, and so are those of its sub-runs. Streams under way are cut. "
         "A stopped run cannot be reopened.",
         verb="Stop run",
         back=back,
     )
 
 
-async def _catch_up(visit: Visit, run: RunRow) -> None:
-    """The history is about a second behind the ledger, and what has just happened is what the reader came to see."""
-    deadline = time.monotonic() + _CATCH_UP_SECONDS
-    while await stored_through(visit.database, run.org_id) < run.seq and time.monotonic() < deadline:
-        await asyncio.sleep(0.1)
-
-
-async def _outcome(visit: Visit, run: RunRow) -> dict[str, object]:
-    [stands], seal, latest = await asyncio.gather(
-        standings(visit, [run]),
-        latest_seal(visit.database, run.org_id),
-        latest_of_kinds(visit.database, run, [*_REQUESTS, "looping", run.state], visit.session.own_keys),
-    )
-    closing, looping = latest.get(run.state), latest.get("looping")
+async def _outcome(visit: Visit, run: RunRow, latest: dict[str, Receipt]) -> dict[str, object]:
+    [stands], seal = await asyncio.gather(standings(visit, [run]), latest_seal(visit.database, run.org_id))
+    closing = latest.get(run.state)
     last = max((latest[kind] for kind in _REQUESTS if kind in latest), key=lambda each: each.seq, default=None)
     refused = visit.session.visible(last) if last and last.kind == "refused" else None
     return {
@@ -97,16 +88,15 @@ async def _outcome(visit: Visit, run: RunRow) -> dict[str, object]:
         "since_closing": since_closing(run, closing),
         "refused": refused,
         "sealed_at": seal.recorded_at if run.opened_at <= seal.recorded_at else 0,
-        "loop": sentences.loop(looping) if looping else "",
     }
 
 
-async def _money(visit: Visit, run: RunRow) -> dict[str, object]:
+async def _money(visit: Visit, run: RunRow, looping: Receipt | None) -> dict[str, object]:
     database, sub_runs = visit.database, RunFilter(parent_id=run.id, scope=Scope(key_ids=visit.session.own_keys))
     curve, groups, found, children = await asyncio.gather(
         run_spend.spend_over_time(database, run),
         run_spend.by_item(database, run, limit=_GROUPS + 1),
-        findings(database, run),
+        findings(database, run, looping),
         list_runs(database, run.org_id, sub_runs, cursor=visit.query("sub_cursor"), limit=_SUB_RUNS),
     )
     # An expiry comes long after the last call; drawn to scale it would squeeze the whole story into the margin.

@@ -7,7 +7,7 @@ from runbreaker.console.actions.budgets import SHORTFALLS
 from runbreaker.console.display import count, duration, exact, usd
 from runbreaker.console.pages.base.visit import Visit
 from runbreaker.schemas import receipts
-from runbreaker.schemas.events import Receipt
+from runbreaker.schemas.events import Receipt, RunRow
 
 CLAMPS: Final = {
     "policy_max": "the self-declare threshold",
@@ -67,10 +67,15 @@ _ENDINGS: Final = {
     "provider_error": ("Provider error", "The provider's reply ended in an error"),
     "provider_refusal": ("Declined", "The provider declined to answer"),
     "provider_cancelled": ("Cancelled", "It was cancelled at the provider"),
-    "usage_missing": ("", "The reply gave no usage"),
+    "usage_missing": ("No usage", "The reply gave no usage"),
     "cut": ("Cut", "The stream was ended early, by a limit, a stop or a silent ledger"),
     "repeated": ("Repeated", "The reply reached a limit that runbreaker had added, so the call was to be sent again"),
     "output_limited": ("Cut short", "The reply ended at the output limit that strict mode had lowered"),
+}
+_DOUBTS: Final = {
+    "nearest_model": "priced as the nearest listed model",
+    "model_not_priced": "a model that it used had no price",
+    "usage_missing": "the reply gave no usage",
 }
 _TONES: Final = {
     **dict.fromkeys(("tripped", "stopped", "refused"), "bad"),
@@ -124,6 +129,7 @@ def _particulars(receipt: Receipt) -> str:
         case "opened" if lowered:
             return f"Lowered from {exact(receipts.Opened.of(receipt).declared_usd or 0)} to {lowered}"
         case "budget_changed":
+            lowered = "the amount approved" if receipt.code == "policy_max" else lowered
             before = exact(receipts.BudgetChanged.of(receipt).from_usd)
             return f"From {before}" + (f", limited by {lowered}" if lowered else "")
         case "tripped" | "paused":
@@ -143,6 +149,8 @@ def _particulars(receipt: Receipt) -> str:
             return "A run above it had closed"
         case "idle":
             return "No call for a day"
+        case "corrected" if not receipt.estimated:
+            return f"Its call's cost changed by {'+' * (receipt.cost > 0)}{exact(receipt.cost)}"
         case "held":
             return f"{exact(receipt.hold)} held"
         case "approved" | "approval_withdrawn":
@@ -156,11 +164,14 @@ def why_estimated(receipt: Receipt) -> str:
     pricing = json.loads(receipt.pricing or "{}")
     if not receipt.cost and "model_not_priced" in pricing.get("estimated_because", ()):
         return "The model had no price"
+    if receipt.code == "upstream_unreachable":  # a request that never arrived is free, and so is no estimate
+        return "The provider took the request, and gave no reply"
     if receipt.code:
         return _ending(receipt)[1]
     if pricing.get("no_rate"):
         return f"No rate is known for {', '.join(pricing['no_rate'])}"
-    return "Priced as the nearest listed model" if "nearest_model" in pricing.get("estimated_because", ()) else ""
+    because = pricing.get("estimated_because", ())
+    return ", ".join(_DOUBTS.get(each, each.replace("_", " ")) for each in because).capitalize()
 
 
 def loop(receipt: Receipt) -> str:
@@ -188,6 +199,17 @@ def alarm(visit: Visit, receipt: Receipt) -> str:
         case _, "max_calls":
             return f"made all the calls that it may, at {figures}"
     return f"spent {figures}" + (", leaving no room for another call" if receipt.code == "no_room" else "")
+
+
+def clamp(visit: Visit, run: RunRow) -> str:
+    """What lowered the run's budget. A limit that has moved since then is not named as if it still bound the run."""
+    key = visit.org.keys.get(run.key_id)
+    caps = {"key_cap": key.caps if key else [], "org_cap": visit.org.entry.caps}.get(run.clamp_reason)
+    if caps is not None and not any(cap.window == "total" and cap.limit == run.budget for cap in caps):
+        return f"{exact(run.budget)}, by {CLAMPS[run.clamp_reason]} as it was then"
+    if run.clamp_reason == "policy_max" and run.budget != visit.org.entry.policy.self_declare_threshold:
+        return f"{exact(run.budget)}, by an approval or an earlier threshold"
+    return CLAMPS.get(run.clamp_reason, "")
 
 
 def run_figures(spent: int, budget: int) -> str:

@@ -1,12 +1,15 @@
 """How a run stands. A run that the ledger calls open may be paused, or refused because of its key or a run above it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from runbreaker.console.display import count, duration, exact, usd
 from runbreaker.console.pages.base.visit import Visit
 from runbreaker.console.pages.runs import sentences
-from runbreaker.history.queries.runs import get_runs
+from runbreaker.history.queries.runs import get_runs, opening_tags
+from runbreaker.schemas.commands import Tag
 from runbreaker.schemas.events import Receipt, RunRow
 
 
@@ -17,6 +20,7 @@ class Standing:
     run: RunRow
     above: RunRow | None = None
     key_ending: str = ""
+    advice: str = "Raise its budget to let it go on, or stop it."
 
     @property
     def word(self) -> str:
@@ -37,6 +41,13 @@ class Standing:
         )
 
     @property
+    def is_over(self) -> bool:
+        """No budget would let it go on."""
+        return (
+            self.run.state != "open" or bool(self.above and self.above.state != "open") or self.key_ending == "revoked"
+        )
+
+    @property
     def tone(self) -> str:
         return self.run.state if self.word == self.run.state else "warn" if "paused" in self.word else "plain"
 
@@ -53,7 +64,7 @@ class Standing:
             ending = "was revoked" if self.key_ending == "revoked" else "has expired"
             return f"This run's key {ending}, so its calls are refused. It has spent {figures}."
         if run.paused_at:
-            return f"This run is paused at {figures}. Raise its budget to let it go on, or stop it."
+            return f"This run is paused at {figures}. {self.advice}"
         if above:
             return f"This run's calls wait because {above.id}, the run above it, is paused."
         if run.idle_at:
@@ -64,10 +75,27 @@ class Standing:
 
 
 async def standings(visit: Visit, runs: Sequence[RunRow]) -> list[Standing]:
+    """Their runs also have the tags that their keys gave them."""
     known = {run.id: run for run in runs}
     if wanted := {each for run in runs if run.state == "open" for each in run.ancestors} - known.keys():
         known |= {run.id: run for run in await get_runs(visit.database, visit.member.org_id, list(wanted))}
-    return [standing(visit, run, [known[each] for each in run.ancestors if each in known]) for run in runs]
+    tags = await opening_tags(visit.database, runs)
+    tagged = (structs.replace(run, tags=run.tags | tags.get(run.id, {})) for run in runs)
+    return [standing(visit, run, [known[each] for each in run.ancestors if each in known]) for run in tagged]
+
+
+async def obstacle(visit: Visit, run: RunRow) -> str:
+    """What keeps the run's next call from going ahead, by the ledger's own figures. Empty if nothing does."""
+    key = visit.org.keys[run.key_id]
+    tags = [Tag(name, value) for name, value in (run.tags | key.tags).items() if visit.org.caps_on(name, value)]
+    report = await visit.session.inspect(run_ids=run.ancestors, key_ids=[key.id], tags=tags)
+    if (stands := standing(visit, run, report.runs)).word not in ("open", "idle"):
+        return stands.verdict()
+    for row in report.caps:
+        if row.cap.armed and row.spent >= row.cap.limit:
+            whose = f"the tag {row.tag}={row.value}" if row.tag else "its key" if row.key_id else "the organization"
+            return f"Its calls are still refused, because the {row.cap.window} cap of {whose} is reached."
+    return ""
 
 
 def standing(visit: Visit, run: RunRow, ancestors: Sequence[RunRow] = ()) -> Standing:
@@ -75,7 +103,8 @@ def standing(visit: Visit, run: RunRow, ancestors: Sequence[RunRow] = ()) -> Sta
     in_the_way = [each for each in ancestors if each.state != "open"] or [each for each in ancestors if each.paused_at]
     key = visit.org.keys.get(run.key_id)
     ending = "" if key is None or key.works_at(visit.now) else "revoked" if key.revoked_at else "expired"
-    return Standing(run, next(iter(in_the_way), None), ending)
+    stands = Standing(run, next(iter(in_the_way), None), ending)
+    return stands if visit.session.may("admin") else replace(stands, advice="An Admin can raise its budget.")
 
 
 def _closed(run: RunRow) -> str:

@@ -44,6 +44,7 @@ function keepLive(button) {
     const reply = await fetch(button.dataset.source, { redirect: "manual", signal: AbortSignal.timeout(30000) });
     if (paused) return;
     if (reply.type === "opaqueredirect") return show("Signed out: reload", "bad");
+    if (reply.status === 409) return show("Signed in to another organization: reload", "bad");
     if (!reply.ok) throw new Error(reply.statusText);
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     const selection = getSelection();

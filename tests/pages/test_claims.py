@@ -1,0 +1,262 @@
+"""What a page says of a run, a change or a form is what really happened."""
+
+import json
+import re
+
+import pytest
+
+from runbreaker.console.actions.runs import Run
+from runbreaker.console.pages.runs import listing
+from runbreaker.console.webhooks import sending
+from runbreaker.schemas.commands import Admit, Quote
+from tests.history.story import Story
+from tests.pages.test_privacy import developer
+from tests.pages.visitor import Visitor
+from tests.support.caller import Caller, step, terms
+from tests.support.console import Tenant, eventually
+
+
+@pytest.fixture
+def caller(acme):
+    return Caller(acme)
+
+
+@pytest.fixture
+def owner(live, acme):
+    return Visitor(live.port, acme.token)
+
+
+@pytest.fixture
+def read(acme, owner):
+    return lambda path: acme.stored() or owner.words(path)
+
+
+def notice(owner, reply):
+    assert reply.status == 303, reply.text
+    return owner.words(reply.headers["Location"])
+
+
+def ids(client, query):
+    return [run["id"] for run in client.rows(f"/runs?{query}")]
+
+
+def test_what_if_at_a_runs_own_budget_gives_what_happened_to_it(acme, caller, read):
+    for number in range(5):
+        while (
+            caller.call(terms(f"r{number}", "0.03", mode="strict" if number else "line"), "0.02").outcome == "admitted"
+        ):
+            pass
+    caller.charge(terms("tools", "25"), "24")
+    caller.finish("tools")
+    caller.call(terms("paused", "0.01", at_line="pause"), "0.5")
+    assert "self-declare threshold of $25.00" in read("/what-if")
+    answer = acme.get("/what-if?budget_usd=0.03")
+    assert (answer["runs"], answer["cut"], answer["saved_usd"], answer["suggested_from"]) == (6, 5, "0.000000", 1)
+    assert acme.get("/what-if?budget_usd=0.05")["cut"] == 0
+
+
+def test_a_loop_is_its_own_steps_at_their_corrected_cost(acme, caller, owner, read):
+    run, number = terms("r", on_loop="stop"), 0
+    for number in range(1, 16):  # real work, which comes back to one step now and then
+        caller.call(
+            run,
+            "0.02",
+            step=step(number, "ls", action=7) if number % 3 == 0 else step(number, "edit", action=100 + number),
+        )
+    served = []
+    while not served or served[-1].outcome == "admitted":
+        number += 1
+        served.append(
+            caller.call(
+                run,
+                bill={"estimated": True},
+                step=step(number, ("build", "deploy", "check")[number % 3], action=1 + number % 3),
+            )
+        )
+    acme.do("POST", f"/calls/{served[0].call_id}/correct", {"cost_usd": "0.51"})
+    calls = len(served) - 1
+    assert served[0].call_id not in [row["call_id"] for row in acme.rows("/estimates")]
+    words = read("/run?id=r")
+    assert f"Loopdeploy, check, build came round again and again with nothing new, in {calls} calls" in words
+    assert f"that cost ${0.5 + calls / 100:.2f}." in words and "Repeated step" not in words
+    costs = re.findall(r'data-label="Cost"><span title="\$([\d.]+)"', owner.get("/run?id=r").text)
+    assert sum(map(float, costs)) == pytest.approx(0.8 + calls / 100)
+
+
+def test_a_sub_run_is_as_dear_as_all_under_it(caller, read):
+    caller.call("top", "0.01")
+    caller.call(terms("deep", parent_id="top"), "0.01")
+    caller.call(terms("sibling", parent_id="top"), "0.05")
+    for name in "abcdef":
+        caller.call(terms(name, parent_id="deep"), "0.04")
+    words = read("/run?id=top")
+    assert "deep spent $0.25 in 7 calls" in words and "sub-runs' calls are on their pages" in words
+
+
+@pytest.mark.parametrize(
+    ("bill", "words"),
+    [
+        ({"code": "upstream_unreachable"}, "The provider took the request, and gave no reply"),
+        ({"pricing": json.dumps({"estimated_because": ["usage_missing"]})}, "The reply gave no usage"),
+        ({"code": "stream_broken"}, "The provider's reply broke off"),
+    ],
+)
+def test_an_estimate_says_why_it_is_one(caller, read, bill, words):
+    caller.call("r", bill=bill | {"estimated": True})
+    assert words in read("/run?id=r") and words in read("/estimates")
+
+
+def test_runs_keep_the_tags_that_they_were_charged_under_and_sort_by_spend(acme, caller, read):
+    for run_id, cost in ("old", "0.02"), ("new", "0.03"):
+        acme.do("PATCH", f"/keys/{acme.key_id}", {"tags": {"team": run_id}})
+        caller.call(run_id, cost)
+    caller.call("late", "0.01")
+    caller.call("late", "0.01", tags={"customer": "zed"})
+    assert "old team=old" in read("/runs")
+    assert [ids(acme, query) for query in ("tag=team=old", "tag=customer=zed", "search=ZED")] == [
+        ["old"],
+        ["late"],
+        ["late"],
+    ]
+    first = acme.get("/runs?sort=spent&limit=2")
+    assert [run["id"] for run in first["data"]] + ids(acme, f"sort=spent&cursor={first['next_cursor']}") == [
+        "new",
+        "late",
+        "old",
+    ]
+
+
+def test_a_raise_says_what_is_still_in_the_way(acme, caller, owner):
+    pausing = {"at_line": "pause"}
+    caller.call(terms("top", "0.05", **pausing), "0.04")
+    caller.call(terms("sub", "0.01", parent_id="top", **pausing), "0.01")
+    assert "calls wait because top, the run above it, is paused" in notice(
+        owner, owner.open("/run/raise?id=sub")(budget_usd="0.02")
+    )
+    acme.do("PUT", f"/keys/{acme.key_id}/caps/day", {"limit_usd": "0.05"})
+    words = notice(owner, owner.open("/run/raise?id=top")(budget_usd="1"))
+    assert "the day cap of its key is reached" in words and "It goes on" not in words
+
+
+def test_a_sub_run_of_a_closed_run_is_neither_listed_as_open_nor_offered_a_raise(acme, caller, read):
+    caller.call("top")
+    caller.call(terms("sub", "0.01", parent_id="top", at_line="pause"))
+    caller.call("other")
+    acme.do("POST", "/runs/top/stop")
+    assert "Raise budget" not in read("/run?id=sub")
+    assert (ids(acme, "state=open"), ids(acme, "state=paused")) == (["other"], [])
+    assert "Open1" in read("/runs")
+
+
+def test_an_expiry_that_was_noticed_late_has_its_true_time():
+    story = Story("acme")
+    story.open("r")
+    story.now += 9_000_000
+    story.close("r", "expired")
+    assert Run.of(story.runs["r"]).closed_at == story.runs["r"].expires_at
+
+
+def test_the_limit_that_is_named_is_the_one_that_binds(acme, caller, owner, read):
+    acme.do("PATCH", "/policy", {"self_declare_threshold_usd": "0.05"})
+    caller.call(terms("r", "10"))
+    acme.do("POST", "/approvals", {"run_id": "r", "budget_usd": "0.10"})
+    assert "lowered from $10.00 to $0.10, by an approval" in read("/run?id=r")
+    assert "this changes nothing" in notice(owner, owner.open("/approvals")(run_id="later", budget_usd="0.02"))
+    edit = owner.open(f"/keys/edit?id={acme.key_id}")
+    assert "must be chosen" in edit(**{"runs.budget_usd": "5"}).text
+    assert "Its runs get only $0.05" in notice(owner, edit(**{"runs.budget_usd": "5", "runs.from": "session"}))
+    assert "Some of its runs are open" in owner.open(f"/keys/edit?id={acme.key_id}")(**{"runs.budget_usd": "0.01"}).text
+
+
+def test_a_slip_that_would_trip_runs_or_lift_a_cap_is_said_first(acme, caller, owner):
+    call_id = caller.call("r", bill={"estimated": True}).call_id
+    acme.do("PUT", "/tags/customer/caps/month", {"limit_usd": "5"})
+    acme.stored()
+    assert '<option value="month" selected>' in owner.get("/caps?tag=customer&value=zed").text
+    for path, typed, warning in [
+        (f"/run/correct?call={call_id}", {"cost_usd": "125"}, "uses up the budget of r, which then trips for good"),
+        ("/policy", {"self_declare_threshold_usd": "0"}, "trips for good at its first call"),
+        ("/caps?tag=customer&value=zed", {"window": "month", "limit_usd": "1", "armed": "false"}, "nothing refuses"),
+        (f"/keys/edit?id={acme.key_id}", {"expires_at": "2020-01-01"}, "That expiry has passed"),
+    ]:
+        before, warned = acme.stored() or acme.rows("/audit"), owner.open(path)(**typed)
+        assert (warned.status, warning in warned.text, acme.stored() or acme.rows("/audit")) == (409, True, before)
+        assert owner.form(path, warned)(**typed).status in (200, 303)
+
+
+def test_a_cap_binds_the_member_that_it_names_or_is_refused(acme):
+    ann = developer(acme)
+    assert acme.do("PUT", "/tags/member/values/developer/caps/day", {"limit_usd": "0"})["value"] == ann.member_id
+    assert ann.call("r").scope == "tag"
+    for path, param in ("/tags/a%2Cb", "name"), ("/tags/a/values/b%20", "value"):
+        assert acme.request("PUT", f"{path}/caps/day", {"limit_usd": "1"}).refusal == (400, "invalid_value", param)
+    assert acme.request("POST", "/keys", {"name": "k", "require_tags": ["customer=acme"]}).status == 400
+
+
+def test_changes_keep_the_names_of_their_time_and_list_no_cap_that_did_not_change(acme, read):
+    admin = acme.member("admin")
+    key_id = admin.do("POST", "/keys", {"name": "first", "tags": {"team": "a"}})["id"]
+    for _ in range(2):
+        admin.do("PUT", f"/keys/{key_id}/caps/day", {"limit_usd": "1"})
+    acme.do("PATCH", f"/keys/{key_id}", {"name": "second"})
+    acme.do("PATCH", f"/members/{admin.member_id}", {"name": "Renamed"})
+    words = read("/changes")
+    assert "admin Created the key first Tags: team=a" in words and "Added admin as Admin" in words
+    assert re.findall(r"\w+ the day cap of the key \w+", words) == ["Set the day cap of the key first"]
+
+
+def test_a_fallback_price_empties_the_list_of_refused_models(live, acme):
+    admit = Admit(org_id=acme.org_id, key_id=acme.key_id, run=terms("r"), model="x", quote=Quote(0, unpriced=True))
+    live.run(live.link.request(admit))
+    acme.wait_for("/unpriced-models", 1)
+    acme.do("PATCH", "/policy", {"fallback_price": {"input_per_mtok": "1", "output_per_mtok": "1"}})
+    assert acme.rows("/unpriced-models") == []
+
+
+def test_alarms_lead_with_who_waits_and_reach_a_developer_in_a_busy_organization(live, acme, caller, read, monkeypatch):
+    monkeypatch.setattr(listing, "_MOST_EVENTS", 3)
+    ann = developer(acme)
+    acme.do("PUT", "/tags/member/caps/day", {"limit_usd": "0.02"})
+    caller.call(terms("waiting", "0.01", at_line="pause"))
+    ann.trip("hers")
+    acme.stored()
+    for number in range(6):
+        acme.trip(f"noise-{number}")
+    assert re.search(r"Paused waiting paused for a decision.*noise-5 spent", read("/runs"))
+    hers = Visitor(live.port, ann.token).words("/runs")
+    assert "hers spent $0.02" in hers and "The tag member=developer reached its day cap" in hers
+
+
+def test_with_no_runs_there_is_no_tutorial_over_spend_or_an_alarm(acme, caller, read):
+    assert "No spend yet" in read("/spend")
+    acme.do("PUT", "/org/caps/day", {"limit_usd": "0.01"})
+    caller.call(terms("", None))
+    assert "Nothing was spent in this period" in read("/spend?from=2020-01-01&to=2020-01-02")
+    assert "reached its day cap" in read("/runs") and "No runs yet" not in read("/runs")
+    assert "To must not be before" in read("/spend.csv?from=2020-01-02&to=2020-01-01")
+
+
+def test_a_link_or_a_live_tab_of_one_organization_shows_nothing_of_another(live, acme, owner):
+    other = Tenant(live)
+    for each in acme, other:
+        each.call("nightly")
+    source = re.search(r'data-source="([^"]*)"', owner.get("/run?id=nightly").text)[1].replace("&amp;", "&")
+    assert owner.get(source).status == 200
+    earlier = {name: morsel.value for name, morsel in owner.cookies.items()}
+    owner.post("/sign-in", {"token": other.token})
+    assert (owner.get(source).status, "Another organization" in owner.words(source)) == (409, True)
+    owner.cookies.load(earlier)
+    assert owner.get("/runs").status == 303  # the earlier sign-in has ended
+
+
+def test_retry_now_posts_once_and_its_rows_agree(acme, owner, receiver, monkeypatch):
+    monkeypatch.setattr(sending, "pause_after", lambda *_: 600)
+    receiver.status = 500
+    webhook = acme.do("POST", "/webhooks", {"url": receiver.url})["id"]
+    acme.trip("r")
+    acme.wait_for(f"/webhooks/{webhook}/deliveries", 1)
+    receiver.status = 200
+    assert acme.do("POST", f"/webhooks/{webhook}/retry")["outcome"] == "delivered"
+    eventually(lambda: acme.get(f"/webhooks/{webhook}/backlog")["count"] == 0)
+    words = owner.words(f"/webhook?id={webhook}")
+    assert (len(receiver.posts), "Retrying" in words, "Not delivered HTTP 500" in words) == (2, False, True)
