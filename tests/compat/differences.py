@@ -21,6 +21,15 @@ def moved(released, present):
 # Results that users see, changed on purpose. CHANGELOG.md has a line for each.
 CHANGED = [
     Edit(
+        "e2e/test_clouds.py",
+        'converse: ("0.0024"',
+        'converse: ("0.00276"',
+        "Bedrock is priced by the upstream's region",
+    ),
+    Edit("e2e/test_clouds.py", "converse: (0.8, 3.2)", "converse: (0.92, 3.68)", "the same"),
+    Edit("e2e/test_batches.py", "< 20 * sdk.each", "< 25 * sdk.each", "a batch holds its ceiling"),
+    Edit("e2e/test_more_routes.py", '("0.006100", True)', '("0.006000", True)', "a recording's length is read exactly"),
+    Edit(
         "client/test_run.py",
         'BudgetExceeded, match="stopped for good"',
         'BudgetExceeded, match="more than is left"',

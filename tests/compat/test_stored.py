@@ -49,8 +49,15 @@ class Stored:
 
     def check(self):
         agent, org = self.agent, self.agent.org
+        present = {path: checked(org.api("GET", path)) for path in PATHS}
+        # The adoption moves the default hold, and records that as the latest change.
+        assert (present["/policy"].pop("default_holds"), present["/audit"]["data"].pop(0)["kind"]) == (
+            "watched",
+            "policy_set",
+        )
+        self.answers["/policy"].pop("default_holds", None)
         for path, answer in self.answers.items():
-            assert within(answer, present := checked(org.api("GET", path))), (path, answer, present)
+            assert within(answer, present[path]), (path, answer, present[path])
         assert line_of(agent.refused(run="tripped", budget="9")) == RUN_LINE
         checked(agent.post(f"/runbreaker/v1/holds/{self.hold}/settle", run=None, json={"amount_usd": "0.25"}))
         agent.chat(run="open")
