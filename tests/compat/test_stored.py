@@ -49,12 +49,11 @@ class Stored:
 
     def check(self):
         agent, org = self.agent, self.agent.org
-        present = {path: checked(org.api("GET", path)) for path in PATHS}
         # The adoption moves the default hold, and records that as the latest change.
-        assert (present["/policy"].pop("default_holds"), present["/audit"]["data"].pop(0)["kind"]) == (
-            "watched",
-            "policy_set",
-        )
+        eventually(lambda: checked(org.api("GET", "/audit"))["data"][0]["actor"] == "operator")
+        present = {path: checked(org.api("GET", path)) for path in PATHS}
+        assert present["/audit"]["data"].pop(0)["kind"] == "policy_set"
+        assert present["/policy"].pop("default_holds") == "watched"
         self.answers["/policy"].pop("default_holds", None)
         for path, answer in self.answers.items():
             assert within(answer, present[path]), (path, answer, present[path])

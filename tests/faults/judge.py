@@ -186,7 +186,8 @@ def outran_its_last_report(attempt, receipt):
 
 
 def says_closed(attempt):
-    at_its_line = (attempt.refusal, attempt.scope) == ("budget_exceeded", "run")
+    """A tool's hold may be refused for its size, which leaves the run open."""
+    at_its_line = (attempt.refusal, attempt.scope) == ("budget_exceeded", "run") and attempt.kind != "hold"
     return at_its_line or attempt.refusal in ("run_expired", "run_stopped", "max_calls", "loop_detected")
 
 
