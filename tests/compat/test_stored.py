@@ -55,6 +55,8 @@ class Stored:
         assert present["/audit"]["data"].pop(0)["kind"] == "policy_set"
         assert present["/policy"].pop("default_holds") == "watched"
         self.answers["/policy"].pop("default_holds", None)
+        for founding in self.answers["/audit"]["data"][-2:]:  # by another organization's Owner, who is no longer named
+            del founding["actor"], founding["actor_name"]
         for path, answer in self.answers.items():
             assert within(answer, present[path]), (path, answer, present[path])
         assert line_of(agent.refused(run="tripped", budget="9")) == RUN_LINE
