@@ -128,7 +128,7 @@ for file in pathlib.Path(os.environ["TMPDIR"]).rglob("*"):
 def test_a_key_in_a_variable_reaches_its_host_but_not_the_command(provider, outside):
     names = ("OPENAI", "OPENROUTER", "DEEPSEEK", "GEMINI", "GROQ")
     keys = {f"{name}_API_KEY": f"the-key-for-{name.lower()}" for name in names}
-    addresses = {"GEMINI_API_BASE": f"{provider.url}/gateway", "GROQ_BASE_URL": "https://groq.corp.example/v1"}
+    addresses = {"GEMINI_API_BASE": f"{provider.url}/gateway", "GROQ_BASE_URL": "https://Groq.Corp.example/v1"}
 
     def bearer(name):
         return {"authorization": f"Bearer {{{name}_API_KEY}}"}
@@ -139,19 +139,20 @@ def test_a_key_in_a_variable_reaches_its_host_but_not_the_command(provider, outs
         request(f"https://api.deepseek.com{CHAT}", "deepseek-chat", bearer("DEEPSEEK")),
         request("{GEMINI_API_BASE}/models/gemini-2.5-flash:generateContent?key={GEMINI_API_KEY}"),
         request(f"{{GROQ_BASE_URL}}{CHAT}", "llama-3.3-70b-versatile", bearer("GROQ")),
-        request(f"{{OPENAI_BASE_URL}}{CHAT}", "gpt-4o", {"authorization": "Bearer in-code"}),
+        request(f"{{OPENAI_BASE_URL}}{CHAT}", "gpt-4o", {"authorization": "Bearer sk-proj-in-code"}),
+        request(f"{{OPENAI_BASE_URL}}{CHAT}", "gpt-4o", {"authorization": "Bearer sk-or-for-a-router"}),
         request(f"https://api.x.ai/v1{CHAT}", "grok-3", bearer("OPENAI")),
     ]
     check = "assert 'the-key' not in str(os.environ) and 'ANTHROPIC_API_KEY' not in os.environ"
     done, answers, seen = send(requests, provider, bare(**keys, **addresses) | outside.variables(), then=check)
-    assert (done.returncode, [status for status, _ in answers]) == (0, [200] * 6 + [404]), (answers, done.stderr)
+    assert (done.returncode, [status for status, _ in answers]) == (0, [200] * 6 + [403, 404]), done.stderr
     assert [(each.headers["host"], each.headers.get("authorization") or each.query["key"]) for each in seen] == [
         ("api.openai.com", "Bearer the-key-for-openai"),
         ("openrouter.ai", "Bearer the-key-for-openrouter"),
         ("api.deepseek.com", "Bearer the-key-for-deepseek"),
         (URL(provider.url).authority, "the-key-for-gemini"),
         ("groq.corp.example", "Bearer the-key-for-groq"),
-        ("api.openai.com", "Bearer in-code"),
+        ("api.openai.com", "Bearer sk-proj-in-code"),
     ]
     assert summaries(done.stderr)[0].calls == 6 and "api.x.ai was refused" in done.stderr
 

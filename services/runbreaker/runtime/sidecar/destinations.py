@@ -34,6 +34,12 @@ _signed_headers: Final = re.compile(r"AWS4-.*SignedHeaders=([\w;-]+)").match
 _NOT_CLAUDE_CODE: Final = (
     "Anthropic's terms keep a Claude subscription to its own programs, so this call was not sent. Use an API key."
 )
+# What each provider's own keys and sign-ins look like. Other services' keys begin with a bare "sk-" too.
+_KEY_MARKS: Final = {
+    "openai": re.compile(r"sk-(proj|svcacct|admin)-|sk-.*T3BlbkFJ"),
+    "anthropic": re.compile(r"sk-ant-"),
+    "gemini": re.compile(r"AIza|AQ\.|ya29\."),
+}
 
 
 @dataclass(frozen=True)
@@ -76,8 +82,13 @@ class Destinations:
             self._aliases += [(url, BY_NAME[name]) for url, name in own]
             self._aliases += [(variables[name], each) for name, each in environment.other_addresses(variables)]
 
-    def choose(self, method: str, url: URL, headers: CIMultiDict[str]) -> ToEdge | ThroughEdge | ToHost:
-        """Raises a RefusedError for a request that may cost and cannot be metered."""
+    def choose(
+        self, method: str, url: URL, headers: CIMultiDict[str], *, by_base_url: bool = False
+    ) -> ToEdge | ThroughEdge | ToHost:
+        """Raises a RefusedError for a request that may cost and cannot be metered.
+
+        With `by_base_url`, the client took the address from a variable, and did not name the host itself.
+        """
         host = (url.host or "").rstrip(".")
         service = self._hosts.service_at(host) or UNLISTED
         if service.refusal:
@@ -98,9 +109,25 @@ class Destinations:
                 headers = CIMultiDict((name, value) for name, value in headers.items() if token not in value)
             else:
                 return ToEdge(f"/hosts/{host}{path or url.raw_path}", token)
+        if by_base_url:
+            self._refuse_stray_keys(url, headers)
         if route is None or not costs:
             return ToHost(url, headers)
         return ThroughEdge(self._priced(route, url, service, headers), path, url, _credentials(headers), token)
+
+    def _refuse_stray_keys(self, url: URL, headers: CIMultiDict[str]) -> None:
+        """Given only a key, `exec` supplies the provider's base URL. That hides any in a .env file, so a key in the
+        command's code may be meant for another host."""
+        for name, address in environment.ADDRESSES.items():
+            own = {self._variables.get(each, "").strip() for each in environment.KEY_VARIABLES[name]} - {""}
+            if not own or not _is_under(url, address) or environment.base_url(self._variables, name):
+                continue
+            keys = {each.removeprefix("Bearer").strip() for each in _key_places(url, headers)} - own - {""}
+            if not all(map(_KEY_MARKS[name].match, keys)):
+                raise refusals.FORBIDDEN(
+                    problem=f"Its key does not look like one for {url.host}, so it was not sent. If it is for another "
+                    f"address, set {environment.URL_VARIABLES[name][0]} before exec starts: a .env file is too late."
+                )
 
     def _root_path(self, method: str, url: URL) -> str:
         """The edge's own path for a URL of one of the providers that it serves at its root."""
@@ -167,9 +194,12 @@ def _is_under(url: URL, address: str) -> bool:
     return same_host and f"{url.path}/".startswith(f"{base.path.rstrip('/')}/")
 
 
+def _key_places(url: URL, headers: CIMultiDict[str]) -> list[str]:
+    return [*(headers.get(name, "") for name in KEY_HEADERS), *(url.query.get(name, "") for name in KEY_PARAMETERS)]
+
+
 def _token_of(url: URL, headers: CIMultiDict[str]) -> str:
-    places = [*(headers.get(name, "") for name in KEY_HEADERS), *(url.query.get(name, "") for name in KEY_PARAMETERS)]
-    return found[0] if (found := _token_in(" ".join(places))) else ""
+    return found[0] if (found := _token_in(" ".join(_key_places(url, headers)))) else ""
 
 
 def _has_other_key(headers: CIMultiDict[str], token: str) -> bool:

@@ -92,7 +92,7 @@ class Relay:
                 raise refusals.WEBSOCKET_UNSUPPORTED()  # Codex then uses HTTP at once
             headers = CIMultiDict(each for each in request.headers.items() if each[0].lower() not in _NOT_PASSED)
             try:
-                destination = self._destinations.choose(request.method, url, headers)
+                destination = self._destinations.choose(request.method, url, headers, by_base_url=not origin)
             except RefusedError as refused:
                 self._sidecar.note(f"A request to {url.host} was refused. {refused}")
                 raise
@@ -114,7 +114,7 @@ class Relay:
             _, secret, token, scheme, rest = path.split("/", 4)
             url = URL(f"{scheme}://{rest}", encoded=True)
             if secrets.compare_digest(secret.encode(), self._sidecar.proxy.secret.encode()) and url.host and url.port:
-                return url, token
+                return url.with_host(url.host.lower()), token
         raise refusals.NOT_FOUND(problem="Use the whole base URL that runbreaker exec set.")
 
     async def _carry(

@@ -1,0 +1,49 @@
+"""Where a command's requests go, decided with no process and no connection."""
+
+import pytest
+from multidict import CIMultiDict
+from yarl import URL
+
+from runbreaker.edge.refusals import RefusedError
+from runbreaker.edge.settings import EdgeSettings
+from runbreaker.edge.upstream.private import PrivateUpstreams
+from runbreaker.exec.hosts import ModelHosts
+from runbreaker.runtime.sidecar.destinations import Destinations, ThroughEdge, ToHost
+
+CHAT = "https://api.openai.com/v1/chat/completions"
+MESSAGES = "https://api.anthropic.com/v1/messages"
+GENERATE = "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-flash:generateContent"
+
+
+def fate(url, key="saved", variables=None, method="POST", **how):
+    destinations = Destinations(ModelHosts(), variables or {}, PrivateUpstreams(EdgeSettings()))
+    try:
+        chosen = destinations.choose(method, URL(url), CIMultiDict(authorization=f"Bearer {key}"), **how)
+    except RefusedError:
+        return "refused"
+    return {ThroughEdge: "metered", ToHost: "passed"}[type(chosen)]
+
+
+@pytest.mark.parametrize(
+    ("method", "url", "key", "expected"),
+    [
+        ("POST", CHAT, "sk-or-v1-abc", "refused"),
+        ("GET", "https://api.openai.com/v1/models", "sk-0123abcd", "refused"),
+        ("POST", MESSAGES, "sk-0123abcd", "refused"),
+        ("POST", f"{GENERATE}?key=a-gateways", "", "refused"),
+        ("POST", CHAT, "sk-proj-abc", "metered"),
+        ("POST", CHAT, "sk-abcT3BlbkFJabc", "metered"),
+        ("POST", CHAT, "the-shells", "metered"),
+        ("POST", MESSAGES, "sk-ant-api03-abc", "metered"),
+        ("POST", f"{GENERATE}?key=AIzaabc", "", "metered"),
+    ],
+)
+def test_a_base_url_that_exec_supplied_takes_only_that_providers_keys(method, url, key, expected):
+    keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "the-shells")
+    assert fate(url, key, keys, method, by_base_url=True) == expected
+    assert fate(url, key, keys, method) != "refused"
+
+
+def test_the_users_own_base_url_takes_any_key():
+    variables = {"OPENAI_API_KEY": "the-shells", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
+    assert fate(CHAT, "any", variables, by_base_url=True) == "metered"
