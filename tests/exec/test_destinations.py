@@ -1,5 +1,7 @@
 """Where a command's requests go, decided with no process and no connection."""
 
+import re
+
 import pytest
 from multidict import CIMultiDict
 from yarl import URL
@@ -7,6 +9,7 @@ from yarl import URL
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.settings import EdgeSettings
 from runbreaker.edge.upstream.private import PrivateUpstreams
+from runbreaker.exec import network
 from runbreaker.exec.hosts import ModelHosts
 from runbreaker.runtime.sidecar.destinations import Destinations, ThroughEdge, ToHost
 
@@ -47,3 +50,35 @@ def test_a_base_url_that_exec_supplied_takes_only_that_providers_keys(method, ur
 def test_the_users_own_base_url_takes_any_key():
     variables = {"OPENAI_API_KEY": "the-shells", "OPENAI_BASE_URL": "https://api.openai.com/v1"}
     assert fate(CHAT, "any", variables, by_base_url=True) == "metered"
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("acme.azure-api.net/openai/deployments/gpt-image-1/images/generations", "metered"),
+        ("acme.azure-api.net/team/openai/v1/responses/compact", "metered"),
+        ("acme.azure-api.net/v1/audio/speech", "refused"),
+        ("acme.azure-api.net/openai/fine_tuning/jobs", "refused"),
+        ("acme.azure-api.net/v1beta/models/gemini-2.5-pro:streamGenerateContent", "refused"),
+        ("acme.azure-api.net/model/m/invoke", "refused"),
+        ("acme.azure-api.net/orders", "passed"),
+        ("eastus.api.cognitive.microsoft.com/openai/deployments/gpt-4o/chat/completions", "metered"),
+        ("acme.eastus.models.ai.azure.com/v1/chat/completions", "metered"),
+        ("acme.openai.azure.us/openai/v1/responses", "metered"),
+        ("acme.cloud.databricks.com//serving-endpoints/chat/completions", "metered"),
+        ("api.cloudflare.com/client/v4//accounts/a/ai/run/m", "refused"),
+        ("generativelanguage.googleapis.com/upload/v1beta/fileSearchStores/s:uploadToFileSearchStore", "refused"),
+        ("generativelanguage.googleapis.com/upload/v1beta/files", "passed"),
+        ("chatgpt.com/backend-api/codex/analytics-events/events", "passed"),
+    ],
+)
+def test_what_costs_is_not_passed_as_free(url, expected):
+    assert fate(f"https://{url}") == expected
+    assert all(re.match(ModelHosts().pattern, url.partition("/")[0] + end) for end in ("", "."))
+
+
+@pytest.mark.parametrize("entry", ["openai.com.", "API.OpenAI.com:443", "https://api.x.ai/", "ai.com", ".api.aws"])
+def test_no_spelling_of_a_model_host_stays_in_no_proxy(entry):
+    own = {"NO_PROXY": f"wiki.corp,{entry}", "HTTP_PROXY": "http://theirs"}
+    given = network.through("http://ours", ModelHosts(), own, http_too=False)
+    assert (given["NO_PROXY"], given["HTTP_PROXY"]) == ("wiki.corp,127.0.0.1", "http://ours")

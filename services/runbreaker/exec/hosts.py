@@ -44,7 +44,11 @@ _IN_ANY_REGION: Final = {
     "vertex": re.compile(r"([\w-]+-aiplatform(\.mtls)?|aiplatform\.(mtls|[\w-]+\.rep))\.googleapis\.com"),
 }
 # For hosts that serve much besides models.
-_NO_MODEL_ROUTE: Final = r"(?!.*/(completions|responses|messages|embeddings)/?$)"
+_NO_MODEL_ROUTE: Final = (
+    r"(?!.*(/(completions|responses(/compact)?|messages|embeddings|images/(generations|edits|variations)"
+    r"|audio/(speech|transcriptions|translations)|converse(-stream)?)|:\w*(Content|Contents|[Pp]redict))/?$"
+    r"|.*/(openai/|model/.+/invoke))"
+)
 
 SERVICES: Final = (
     Service("openai", (".api.openai.com",), ("OPENAI_API_KEY", "CODEX_API_KEY"), ("openai",)),
@@ -60,7 +64,7 @@ SERVICES: Final = (
         ("generativelanguage.googleapis.com",),
         ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
         ("gemini", "openai"),
-        r"/upload/",
+        r"/upload/\w+/files",
     ),
     Service(
         "chatgpt-subscription",
@@ -91,7 +95,11 @@ SERVICES: Final = (
     ),
     Service(
         "azure",
-        (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"),
+        (
+            *(f".openai.azure.{end}" for end in ("com", "us", "cn")),
+            *(f".{name}.ai.azure.com" for name in ("services", "inference", "models")),
+            ".cognitiveservices.azure.com",
+        ),
         (
             "AZURE_OPENAI_API_KEY",
             "AZURE_API_KEY",
@@ -101,7 +109,9 @@ SERVICES: Final = (
         ),
         ("azure", "openai"),
     ),
-    Service("azure", (".azure-api.net",), kinds=("azure", "openai"), free=_NO_MODEL_ROUTE),
+    Service(
+        "azure", (".azure-api.net", ".api.cognitive.microsoft.com"), kinds=("azure", "openai"), free=_NO_MODEL_ROUTE
+    ),
     _service("arcee", "api.arcee.ai", "ARCEE"),
     _service("avian", "api.avian.io", "AVIAN"),
     _service("baseten", "inference.baseten.co", "BASETEN"),
@@ -168,7 +178,7 @@ class ModelHosts:
             for host in self._services
             if host not in regional
         )
-        return f"^({'|'.join([*listed, *(each.pattern for each in _IN_ANY_REGION.values())])})$"
+        return f"^({'|'.join([*listed, *(each.pattern for each in _IN_ANY_REGION.values())])})\\.?$"
 
     def service_at(self, host: str) -> Service | None:
         regional = (BY_NAME[name] for name, pattern in _IN_ANY_REGION.items() if pattern.fullmatch(host))
@@ -178,8 +188,10 @@ class ModelHosts:
         return self._listed(host) is not None
 
     def overlap(self, domain: str) -> bool:
-        """Whether this name, or any under it, is a model host."""
-        return self.service_at(domain) is not None or any(host.endswith(f".{domain}") for host in self._services)
+        """Whether a model host may end in this. Some clients match NO_PROXY so, even in the middle of a label."""
+        if self.service_at(domain) or f".{domain}".endswith(".api.aws"):
+            return True
+        return any(host.endswith(domain) for host in self._services)
 
     def _listed(self, host: str) -> Service | None:
         labels = host.split(".")

@@ -36,7 +36,7 @@ def _exceptions(variables: Mapping[str, str]) -> list[str]:
 
 
 def _domain(exception: str) -> str:
-    return re.sub(r"^\w+://|^[*.]+|(?<!:):\d+$", "", exception.lower())
+    return re.sub(r"^\w+://|^[*.]+|(?<!:):\d+$", "", exception.lower()).rstrip("./")
 
 
 def bypasses(variables: Mapping[str, str], host: str) -> bool:
@@ -60,6 +60,8 @@ def through(proxy: str, hosts: ModelHosts, variables: Mapping[str, str], *, http
     if _exceptions(variables) == ["*"] and not http_too:
         changed = dict.fromkeys(("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy") & variables.keys(), "")
     else:
+        # Or plain HTTP to the hosts that were taken out would go to the user's proxy.
+        http_too |= kept != _exceptions(variables) and bool(own_proxy(variables, "http"))
         changed = dict.fromkeys(("HTTP_PROXY", "http_proxy") * http_too, proxy)
     changed |= dict.fromkeys(("HTTPS_PROXY", "https_proxy"), proxy)
     changed |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(dict.fromkeys([*kept, "127.0.0.1"])))

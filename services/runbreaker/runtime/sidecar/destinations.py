@@ -93,7 +93,8 @@ class Destinations:
         service = self._hosts.service_at(host) or UNLISTED
         if service.refusal:
             raise refusals.FORBIDDEN(problem=service.refusal)
-        stays_free = bool(service.free and re.match(service.free, url.path)) and ".." not in url.parts
+        plain_path = re.sub("/+", "/", url.path)  # a base URL that ends in a slash often doubles one
+        stays_free = bool(service.free and re.match(service.free, plain_path)) and ".." not in url.parts
         route, path = (None, "") if stays_free else _route_in(method, url, service)
         costs = route is not None and bool(route.metered or route.response_id or route.role == "submit")
         if route is None and not stays_free and method not in _READS:
