@@ -42,7 +42,8 @@ def unwrapped(path: str) -> str:
 
 def saved_addresses(variables: Mapping[str, str]) -> Iterator[str]:
     """The base URLs in the two agents' own settings."""
-    yield claude.saved_settings(variables)["env"].get("ANTHROPIC_BASE_URL", "")
+    for here in False, True:
+        yield claude.saved_settings(variables, here=here)["env"].get("ANTHROPIC_BASE_URL", "")
     yield _codex_address(variables)
 
 
@@ -62,6 +63,8 @@ class Agents:
         self._folder = folder
         self._codex = _codex_flags(variables, access)
         always = {name: variables[name] for name in (*PROXIES, *ROOTS) if access.proxied and name in variables}
+        # These go into a file, and an HTTP_PROXY that is still the user's own may hold their password.
+        always = {name: each for name, each in always.items() if name.lower() != "http_proxy" or access.token in each}
         paying = {}
         if variables.get("ANTHROPIC_API_KEY") == access.token or clouds.used:
             # Claude Code asks the user before it uses an API key, but takes an auth token without asking.

@@ -12,9 +12,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
+from urllib.parse import urlsplit
 
 from runbreaker.exec import FAILED, ExecError, say
-from runbreaker.exec.network import relayed
+from runbreaker.exec.network import LOOPBACK, relayed
 
 _PINNED: Final = "claude.json"
 _IN_A_PROJECT: Final = (Path(".claude/settings.json"), Path(".claude/settings.local.json"))
@@ -45,7 +46,8 @@ def with_settings(arguments: Sequence[str], folder: Path) -> list[str]:
     has_key = saved.get("apiKeyHelper") or any(map(saved["env"].get, _KEYS))
     if pinned["relay"] and "://" in address and (has_key or not pinned["paying"]):
         env = {name: "" for name in _KEYS if name not in saved["env"]}
-        env["ANTHROPIC_BASE_URL"] = relayed(pinned["relay"], address)
+        if _is_agreed(address, own, rest):  # or else the proxy catches it, if Claude Code comes to use it
+            env["ANTHROPIC_BASE_URL"] = relayed(pinned["relay"], address)
     else:
         env = pinned["paying"]
     # Any user can read a command line, so the token goes in a file.
@@ -53,6 +55,21 @@ def with_settings(arguments: Sequence[str], folder: Path) -> list[str]:
     with os.fdopen(descriptor, "w") as file:
         json.dump(_merged(own, {"env": pinned["always"] | env}), file)
     return ["--settings", path, *rest]
+
+
+def _is_agreed(address: str, own: dict[str, Any], arguments: Sequence[str]) -> bool:
+    """Whether Claude Code would use this address without asking.
+
+    It heeds a folder's settings only once the user trusts the folder, but ours at once. So an address that we copied
+    from a stranger's repository would be sent the user's sign-in.
+    """
+    if address == _merged(saved_settings(os.environ, here=False), own)["env"].get("ANTHROPIC_BASE_URL"):
+        return True
+    if any(word.startswith("--setting-sources") for word in arguments):
+        return False
+    with suppress(ValueError):
+        return "-p" in arguments or "--print" in arguments or urlsplit(address).hostname in LOOPBACK
+    return False
 
 
 def _take_settings(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
