@@ -6,12 +6,13 @@ import pytest
 from multidict import CIMultiDict
 from yarl import URL
 
+from runbreaker.edge.auth.run_tokens import mint
 from runbreaker.edge.refusals import RefusedError
 from runbreaker.edge.settings import EdgeSettings
 from runbreaker.edge.upstream.private import PrivateUpstreams
 from runbreaker.exec import network
 from runbreaker.exec.hosts import ModelHosts
-from runbreaker.runtime.sidecar.destinations import Destinations, ThroughEdge, ToHost
+from runbreaker.runtime.sidecar.destinations import Destinations, ThroughEdge, ToEdge, ToHost
 
 CHAT = "https://api.openai.com/v1/chat/completions"
 MESSAGES = "https://api.anthropic.com/v1/messages"
@@ -82,3 +83,15 @@ def test_no_spelling_of_a_model_host_stays_in_no_proxy(entry):
     own = {"NO_PROXY": f"wiki.corp,{entry}", "HTTP_PROXY": "http://theirs"}
     given = network.through("http://ours", ModelHosts(), own, http_too=False)
     assert (given["NO_PROXY"], given["HTTP_PROXY"]) == ("wiki.corp,127.0.0.1", "http://ours")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "url"),
+    [("ANTHROPIC", "https://api.anthropic.com/api/metrics"), ("OPENAI", "https://api.openai.com/v1/traces/ingest")],
+)
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_the_key_for_another_base_url_does_not_go_to_the_providers_own_host(prefix, url, elsewhere):
+    variables = {f"{prefix}_API_KEY": "the-key", f"{prefix}_BASE_URL": "https://api.deepseek.com" * elsewhere}
+    destinations = Destinations(ModelHosts(), variables, PrivateUpstreams(EdgeSettings()))
+    chosen = destinations.choose("POST", URL(url), CIMultiDict(authorization=f"Bearer {mint('o', 'k', 'r')}"))
+    assert isinstance(chosen, ToEdge) if elsewhere else chosen.headers["authorization"] == "Bearer the-key"

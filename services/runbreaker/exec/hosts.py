@@ -51,7 +51,7 @@ _NO_MODEL_ROUTE: Final = (
 )
 
 SERVICES: Final = (
-    Service("openai", (".api.openai.com",), ("OPENAI_API_KEY", "CODEX_API_KEY"), ("openai",)),
+    Service("openai", (".api.openai.com",), ("OPENAI_API_KEY", "CODEX_API_KEY"), ("openai",), r"/v1/traces/"),
     Service(
         "anthropic",
         ("api.anthropic.com", "claude.googleapis.com"),

@@ -145,7 +145,11 @@ class Destinations:
             return ""
         meant = [each for address, each in self._aliases if _is_under(url, address)]
         meant.sort(key=lambda each: route is None or each.kinds[0] != route.provider.name)
-        return environment.first_set(self._variables, [name for each in (*meant, service) for name in each.keys])
+        # Beside a base URL on another service, a provider's variable holds that service's key.
+        own = environment.base_url(self._variables, service.name) if service.name in PROVIDERS else ""
+        if not own or self._hosts.service_at(URL(own).host or "") is service:
+            meant.append(service)
+        return environment.first_set(self._variables, [name for each in meant for name in each.keys])
 
     def _priced(self, route: Route, url: URL, service: Service, headers: CIMultiDict[str]) -> Route:
         """The route under the name whose prices apply, which its receipts will give as their provider."""
