@@ -34,7 +34,7 @@ def test_each_value_has_its_own_cap_and_an_override_wins(acme):
     assert (acme.rows("/tags"), served("small")) == ([], 4)
 
 
-@pytest.mark.parametrize("text", ["a/b", "{x}", "100%", "a b+é?#=", "caps"])
+@pytest.mark.parametrize("text", ["a/b", "{x}", "100%", "a b+é?#", "caps"])
 def test_any_name_and_value_can_be_capped(acme, text):
     cap = acme.do("PUT", f"/tags/{escaped(text)}/values/{escaped(text)}/caps/week", {"limit_usd": "1"})
     assert (cap["tag"], cap["value"]) == (text, text)

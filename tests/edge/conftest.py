@@ -19,7 +19,9 @@ async def gateway(request, tmp_path, provider, caplog):
     yield gateway
     provider.release(gateway.tag)
     await gateway.close()
-    assert [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR] == []
+    errors = [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+    # The collector may find aiohttp's handler for an earlier test's unread request, whose loop has closed.
+    assert [error for error in errors if "coro=<RequestHandler.start()" not in error] == []
     assert gateway.secret not in caplog.text
 
 

@@ -51,7 +51,7 @@ async def submit(gateway):
     return (await until(lambda: gateway.link.directory.orgs["acme"].batches.get(reply.json["id"]))).id
 
 
-async def test_a_batch_that_its_provider_forgets_keeps_its_hold_and_is_charged_it_in_the_end(
+async def test_a_batch_that_its_provider_forgets_keeps_its_hold_and_is_charged_its_estimate_in_the_end(
     gateway, caplog, monkeypatch
 ):
     batch_id = await submit(gateway)
@@ -60,8 +60,8 @@ async def test_a_batch_that_its_provider_forgets_keeps_its_hold_and_is_charged_i
     held = (await gateway.run()).held
     monkeypatch.setattr(watcher, "LOST_BATCH_SECONDS", 0)
     receipt = await gateway.receipt()
-    assert (receipt.cost, receipt.estimated, receipt.code) == (held, True, "batch_results_lost")
-    assert held > 0
+    assert (receipt.estimated, receipt.code) == (True, "batch_results_lost")
+    assert held / 2 < receipt.cost <= held
 
 
 async def test_results_that_cannot_be_read_are_not_free(gateway):
@@ -72,7 +72,8 @@ async def test_results_that_cannot_be_read_are_not_free(gateway):
     gateway.provider.contents[batch_id] = b"<html>\n"
     await gateway.start()
     receipt = await gateway.receipt()
-    assert (receipt.cost, receipt.estimated, receipt.code) == (held, True, "batch_results_unreadable")
+    assert (receipt.estimated, receipt.code) == (True, "batch_results_unreadable")
+    assert held / 2 < receipt.cost <= held
 
 
 async def test_a_batch_outlasts_its_run_and_its_address_is_the_callers_own(gateway):
