@@ -11,6 +11,7 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
+from runbreaker.edge.http.traffic import Traffic
 from runbreaker.metering.meters.meter import Meter
 from runbreaker.metering.meters.streams import EventMeter
 from tests.support.gateway import C, read_request, read_until_broken, until
@@ -179,6 +180,13 @@ async def test_each_event_is_passed_on_at_once(gateway):
         gateway.provider.release(gateway.tag)
         assert (await reply.read()).endswith(b"data: [DONE]\n\n")
     assert (await gateway.receipt()).cost == C
+
+
+async def test_a_reply_is_relayed_by_its_own_bytes_and_waits_for_no_sweep(gateway, monkeypatch):
+    monkeypatch.setattr(Traffic, "sweep", lambda *_: None)
+    async with asyncio.timeout(30):
+        assert (await gateway.call(CHAT, STREAM, chunk_delay=0.002)).body.endswith(b"data: [DONE]\n\n")
+        assert len((await gateway.call(pad=3_000_000)).body) > 3_000_000
 
 
 async def test_a_plain_call_is_read_to_its_end_after_a_hang_up(gateway):

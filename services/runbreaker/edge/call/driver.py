@@ -150,7 +150,7 @@ class HttpDriver:
         except Exception as error:
             self._tell(self._broke, error)
             return
-        if protocol := protocol_of(reply.content):
+        if (protocol := protocol_of(reply.content)) is not None:
             self._protocol, protocol.on_change = protocol, self._relay
         self._tell(self._call.reply_began, reply.status, reply.headers)
 
