@@ -71,9 +71,10 @@ CHANGED = [
     Edit(
         "console/test_webhooks.py",
         '%3Cc|Open the run>"',
-        '%3Cc&amp;org=%s|Open the run>" % acme.org_id',
+        '%3Cc&amp;org=%s|Open the run>".replace("%s", acme.org_id)',
         "links name their organization",
     ),
+    Edit("console/test_tags.py", '"a b+é?#="', '"a b+é?#"', "no call can carry a tag whose name has ="),
     Edit("console/test_repairs.py", '"0.205000"', '"0.200000"', "it saves nothing on a charge"),
     Edit("console/test_repairs.py", "*usual]) == 1000", "*usual]) == 1_300_000_000", "and suggests from all good runs"),
 ]
@@ -83,6 +84,7 @@ ADAPTED = [
     moved("cli import apply", "cli.remote import apply"),
     moved("cli.tail ", "cli.remote.tail "),
     Edit("console/test_event_types.py", "line_of", "format_event", "renamed"),
+    Edit("console/test_event_types.py", ".stored()", ".as_text()", "renamed"),
     moved("console import attempts", "console.auth import attempts"),
     moved("console.attempts ", "console.auth.attempts "),
     moved("console.bootstrap ", "console.auth.bootstrap "),

@@ -50,7 +50,9 @@ def reaches(path):
     own = {node.attr for node in private if isinstance(node.ctx, ast.Store)}
     own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return [node.lineno for node in private if ast.unparse(node.value) not in ("self", "super()") or node.attr not in own]
+    own |= {"_kinds"}  # of Upstreams, which the private edge's extends
+    ours = ("self", "super()")
+    return [node.lineno for node in private if ast.unparse(node.value) not in ours or node.attr not in own]
 
 
 def test_no_other_module_reaches_into_private_parts():

@@ -2,9 +2,11 @@
 
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 
+from runbreaker.edge.call import abandoned
 from runbreaker.schemas.money import DOLLAR
 from tests.support.gateway import until
 from tests.support.standins.provider import PATHS
@@ -31,6 +33,7 @@ async def start_edge(gateway):
     await gateway.start(upstreams={"openrouter": upstream})
 
 
+@patch.object(abandoned, "BRIEF_SECONDS", 0.02)  # no more of a stream that is left will come
 async def replay(gateway, run, leave_every=0):
     """What the run is charged. A call that is left stops half way through its output, and states no cost."""
     name, messages, size = f"{run['id']}-{leave_every}", [], 0
