@@ -64,5 +64,5 @@ def test_the_code_in_the_clients_manual_runs(python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "client.md").read_text(), re.DOTALL)
     results = [python("-c", block) for block in blocks]
     assert [result.stderr for result in results] == [""] * 3
-    assert results[0].stdout.splitlines()[-1].startswith("Stopped at $0.1")
+    assert results[0].stdout.splitlines()[-1].startswith("Stopped at $0.08")  # a third hold would not fit
     assert [result.stdout for result in results[1:]] == ["0.030000\n"] * 2

@@ -33,7 +33,8 @@ def test_several_run_at_once_with_the_users_key_and_leave_nothing(provider, tmp_
         assert (done.returncode, KEYS["openai"] in done.stdout) == (124, False)
         assert [(each.calls, each.spent) for each in summaries(done.stderr)] == [(2, Decimal("0.015"))]
         assert len(done.stderr.splitlines()) == 1
-    assert [each.headers["authorization"] for each in provider.requests[before:]] == [f"Bearer {KEYS['openai']}"] * 6
+    posted = [each for each in provider.requests[before:] if each.method == "POST"]  # other edges poll it too
+    assert [each.headers["authorization"] for each in posted] == [f"Bearer {KEYS['openai']}"] * 6
     assert list(tmp_path.iterdir()) == []
 
 

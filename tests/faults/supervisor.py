@@ -45,7 +45,12 @@ class Supervisor:
         self.release(process)
 
     def all_ready(self):
-        return all(process.ready() for process in self.processes if process not in self.parked)
+        """For `eventually`: it raises, so that a wait which fails names the process."""
+        for process in self.processes:
+            assert process in self.parked or process.ready(), (
+                f"{process.log.name} is not ready:\n{process.output[-600:]}"
+            )
+        return True
 
     def _watch(self):
         while not self._stopping.wait(0.2):

@@ -94,7 +94,7 @@ async def test_totals_stay_a_tripped_run_stays_tripped_and_verify_starts_at_the_
     assert await counts(other) == others
 
     [old] = (await books.link.ask(Inspect(org_id=books.org_id, run_ids=["old"]), 30)).runs
-    assert (old.state, old.spent, old.tags) == ("tripped", 2 * CALL, {})
+    assert (old.state, old.spent, old.tags) == ("tripped", 2 * CALL, {"env": "ci", "team": "a"})
     refusal = await books.link.request(Check(org_id=books.org_id, key_id="key_1", run=RunTerms("old", 100 * CALL)))
     assert refusal.code == "budget_exceeded"
     outcome = await verified(books)

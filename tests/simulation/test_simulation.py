@@ -14,7 +14,7 @@ from tests.simulation.planted.bugs import BUGS
 from tests.simulation.planted.seeds import seeds_for
 from tests.simulation.simulator import Simulation, simulate
 
-SEEDS = range(20)
+SEEDS = range(21)
 COMMANDS = 3000
 ROOT = Path(__file__).parents[2]
 SITUATIONS = {
