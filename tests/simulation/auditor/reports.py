@@ -57,8 +57,8 @@ def judge_directory(step, org, rows, listed):
         is_listed = row_name(org.id, "batch", command.response_id) in listed
         if (call.request.batch or call.request.poll) and call.state == "timed" and type(command) is c.Defer:
             # A repeat may come after an edge has found the batch's id, under which it is then listed.
-            is_listed = is_listed or any(getattr(entry, "call_id", "") == call.id for entry in listed.values())
-            require(is_listed, "batch that nobody will poll", call)
+            names = (row_name(org.id, "batch", name) for name, each in org.deferred.items() if each is call)
+            require(is_listed or not listed.isdisjoint(names), "batch that nobody will poll", call)
         elif type(command) is c.SettleHold and step.fresh:
             require(not is_listed, "batch polled for ever", call)
 
