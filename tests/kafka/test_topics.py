@@ -54,7 +54,8 @@ async def test_migrates_at_the_same_moment_agree_and_lay_out_what_the_guarantees
     for topic in first.counts(topics).keys() - {topics.replies}:
         assert (await config_of(settings, topic))["flush.messages"] == "1"  # this broker has the only copy
     for topic in (topics.directory, *topics.changelogs.values()):
-        assert (await config_of(settings, topic))["cleanup.policy"] == "compact"
+        config = await config_of(settings, topic)
+        assert (config["cleanup.policy"], config["message.timestamp.type"]) == ("compact", "LogAppendTime")
 
 
 async def test_a_repeat_restores_what_is_required_and_keeps_what_the_operator_chose(settings):

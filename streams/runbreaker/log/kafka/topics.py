@@ -95,7 +95,9 @@ def _required(topics: Topics, topic: str, copies: int) -> Config:
     }
     if config["cleanup.policy"] == "compact":
         config["delete.retention.ms"] = str(TOMBSTONE_SECONDS * 1000)
-    if topic == topics.commands:
+    # The commands' times are the ledger's clock. The compacted topics are written in transactions, and a broker whose
+    # clock steps back would otherwise reject its own commit marker, and leave that transaction open for ever.
+    if topic == topics.commands or config["cleanup.policy"] == "compact":
         config["message.timestamp.type"] = "LogAppendTime"
     if topic in (*topics.trimmed, topics.layout):
         config |= {"retention.ms": "-1", "retention.bytes": "-1"}
