@@ -15,22 +15,33 @@ _TOOL_MODULES = (
 )
 # These files get the mark `slow`. Each spends seconds of CPU on a few tests.
 _SLOW = (
+    "tests/cli/test_reconcile.py",
     "tests/cli/test_up.py",
+    "tests/client/test_sdks.py",
     "tests/console/test_commands.py",
     "tests/console/test_deployed.py",
+    "tests/console/test_webhooks.py",
     "tests/e2e/test_batches.py",
     "tests/e2e/test_clouds.py",
+    "tests/e2e/test_faults.py",
+    "tests/e2e/test_more_routes.py",
+    "tests/edge/call/test_loops.py",
     "tests/examples/",
+    "tests/exec/test_exec.py",
     "tests/exec/test_private.py",
     "tests/history/test_commands.py",
+    "tests/history/test_queries.py",
     "tests/history/test_retention.py",
     "tests/history/test_sql.py",
     "tests/history/test_verify.py",
+    "tests/pages/test_access.py",
+    "tests/pages/test_claims.py",
     "tests/pages/test_privacy.py",
     "tests/pages/test_roles.py",
     "tests/pages/test_run_pages.py",
     "tests/pages/test_spend.py",
     "tests/simulation/test_fuzz.py",
+    "tests/simulation/test_simulation.py",
 )
 # These take minutes, so they start first, and the workers end together.
 _LONGEST = ("tests/faults/", "tests/compat/", "tests/recipes/", "tests/deploy/", "tests/kafka/")
