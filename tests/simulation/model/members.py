@@ -92,7 +92,8 @@ class Members:
         def lower(report):
             rows = report.caps if isinstance(report, Report) else []
             wanted = key_id, tag, window
-            spent = max((row.spent for row in rows if (row.key_id, row.tag, row.cap.window) == wanted), default=0)
+            # A correction of a level-1 charge, whose receipt has no time of admission, can take a window below 0.
+            spent = max([0, *(row.spent for row in rows if (row.key_id, row.tag, row.cap.window) == wanted)])
             limit = (
                 0
                 if world.chance(0.03)
