@@ -98,7 +98,8 @@ async def test_totals_stay_a_tripped_run_stays_tripped_and_verify_starts_at_the_
     refusal = await books.link.request(Check(org_id=books.org_id, key_id="key_1", run=RunTerms("old", 100 * CALL)))
     assert refusal.code == "budget_exceeded"
     outcome = await verified(books)
-    assert (outcome.fault, outcome.runs) == (None, 4) and 0 < outcome.sealed < outcome.receipts
+    assert (outcome.fault, outcome.runs) == (None, 5)  # its refusal lists `old` again
+    assert 0 < outcome.sealed < outcome.receipts
 
 
 async def test_an_open_run_stays_listed_until_it_or_one_above_it_has_closed(books):
