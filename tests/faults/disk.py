@@ -43,6 +43,9 @@ class Ext4:
 
     def free(self, pid):
         self._ballast.unlink()
+        folder = os.open(self._folder, os.O_RDONLY)
+        os.fsync(folder)  # or a power cut would bring the ballast back
+        os.close(folder)
 
     def cut_power(self):
         """Drop all that was not synced. Kill the processes that use the disk first."""
