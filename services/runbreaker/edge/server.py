@@ -23,6 +23,7 @@ from runbreaker.schemas.errors import SetupError
 
 _BACKLOG: Final = 4096
 _SWEEP_SECONDS: Final = 0.25
+_FROZEN_SECONDS: Final = 0.75
 _POLL_SECONDS: Final = 0.02
 _LAST_BYTES_SECONDS: Final = 3.0
 
@@ -129,7 +130,11 @@ class Edge:
 
     async def _sweep(self) -> None:
         while True:
+            began = monotonic()
             await asyncio.sleep(_SWEEP_SECONDS)
+            if monotonic() - began > _FROZEN_SECONDS:
+                # Replies and verdicts came meanwhile. Unread, they would look like silence and go uncounted.
+                await asyncio.sleep(_SWEEP_SECONDS)
             now = monotonic()
             self._traffic.sweep(now)
             self._server.sweep(now)
