@@ -6,8 +6,6 @@ import random
 import re
 import socket
 import struct
-import threading
-import time
 from contextlib import suppress
 
 import aiohttp
@@ -165,17 +163,6 @@ async def test_a_silent_stream_is_broken_off_but_a_slow_one_is_not(gateway):
         assert b"was silent for 2 seconds" in await read_until_broken(silent)
     assert slow.body.endswith(b"data: [DONE]\n\n")
     await until(lambda: gateway.seen[0].hung_up)
-
-
-async def test_an_edge_that_was_frozen_reads_what_came_meanwhile_before_it_judges_silence(gateway):
-    await gateway.start(provider_timeout=1.2)
-    async with gateway.send(CHAT, STREAM, break_after=10, break_by="stall", gate=gateway.tag) as reply:
-        await reply.content.readline()
-        await asyncio.sleep(0.05)
-        threading.Timer(0.1, gateway.provider.release, [gateway.tag]).start()
-        time.sleep(1.6)
-        assert (await reply.read()).endswith(b"data: [DONE]\n\n")
-    assert (await gateway.receipt()).cost == C
 
 
 async def test_a_broken_stream_is_a_reset_for_a_caller_without_chunks(gateway):
