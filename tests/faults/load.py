@@ -80,6 +80,7 @@ class Load:
         self._ending.set()
         for playing in self._playing:
             playing.result()
+        self._pass_a_line_with_streams()
         for terms in self._brief:
             self.caller.finish(terms, 0)
         for turn, terms in enumerate(list(self._closed.values())):
@@ -134,6 +135,13 @@ class Load:
         run = self._shared(self.orgs[0], "streams", rng.randrange(150, 300) * 1_000_000)
         for _ in range(2):
             self._step(rng, run, "stream", seconds=3, tokens=rng.randrange(2500, 6000), max_tokens=8000)
+
+    def _pass_a_line_with_streams(self):
+        """Among the faults, too few streams may overlap for any to be cut. With none under way, these always are."""
+        run = self._run(self._open[self.orgs[0].id], "streams", 200_000_000)
+        with ThreadPoolExecutor(4) as threads:
+            how = {"seconds": 6, "tokens": 8000, "max_tokens": 8000}
+            list(threads.map(lambda edge: self.caller.call(run, edge, "stream", **how), range(4)))
 
     def _unbounded(self, rng, org):
         """Plain calls with a vast output limit. The edge lowers it, and repeats a call whose reply ends there."""
